@@ -1,0 +1,135 @@
+//! The work that a stream runs.
+
+use crate::kernel::LaunchConfig;
+use crate::{Access, KernelHandle, Region, Scalar};
+use std::fmt;
+use std::panic::Location;
+
+/// One piece of work. Its regions may be device, pinned or registered memory, in any mix.
+///
+/// A backend answers a variant that it does not know with [`Error::unsupported`](crate::Error::unsupported).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Command<'a> {
+    /// Copies bytes. The regions are equally long and do not overlap, but they can be in one
+    /// allocation and have any alignment.
+    Copy {
+        /// What is written.
+        to: Region,
+        /// What is read.
+        from: Region,
+    },
+    /// Repeats a pattern. The region's address and length are multiples of the pattern's width.
+    Fill {
+        /// What is written.
+        to: Region,
+        /// What it is filled with.
+        pattern: Pattern,
+    },
+    /// Runs a kernel.
+    Launch(Launch<'a>),
+}
+
+impl Command<'_> {
+    /// Calls `visit` with each region that the command touches.
+    pub fn for_each_region(&self, mut visit: impl FnMut(Region, Access)) {
+        match *self {
+            Self::Copy { to, from } => {
+                visit(to, Access::Write);
+                visit(from, Access::Read);
+            }
+            Self::Fill { to, .. } => visit(to, Access::Write),
+            Self::Launch(launch) => {
+                for arg in launch.args {
+                    if let Arg::Buffer { region, access } = *arg {
+                        visit(region, access);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The value that a fill repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pattern {
+    /// One byte.
+    U8(u8),
+    /// Two bytes.
+    U16(u16),
+    /// Four bytes.
+    U32(u32),
+    /// Eight bytes.
+    U64(u64),
+}
+
+impl Pattern {
+    /// The pattern's bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::U8(value) => bytemuck::bytes_of(value),
+            Self::U16(value) => bytemuck::bytes_of(value),
+            Self::U32(value) => bytemuck::bytes_of(value),
+            Self::U64(value) => bytemuck::bytes_of(value),
+        }
+    }
+}
+
+/// A kernel and what it is run with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// The kernel.
+    pub kernel: KernelHandle,
+    /// A grid that is not empty and keeps to the device's [`Limits`](crate::Limits).
+    pub config: LaunchConfig,
+    /// One argument for each of the kernel's parameters, of its type and alignment.
+    pub args: &'a [Arg],
+}
+
+impl<'a> Launch<'a> {
+    /// Gathers the parts of a launch.
+    pub const fn new(kernel: KernelHandle, config: LaunchConfig, args: &'a [Arg]) -> Self {
+        Self { kernel, config, args }
+    }
+}
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arg {
+    /// A value.
+    Scalar(Scalar),
+    /// A pointer to the start of a region. Two buffers of one launch can overlap.
+    Buffer {
+        /// The bytes that the kernel may touch.
+        region: Region,
+        /// What it does to them.
+        access: Access,
+    },
+    /// A buffer with no elements: a null pointer.
+    EmptyBuffer,
+}
+
+/// The line of the user's program that asked for something. Only reports use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin(&'static Location<'static>);
+
+impl Origin {
+    /// The calling line, looking through `#[track_caller]` functions.
+    #[track_caller]
+    #[inline]
+    pub const fn caller() -> Self {
+        Self(Location::caller())
+    }
+
+    /// The file, line and column.
+    pub const fn location(self) -> &'static Location<'static> {
+        self.0
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0.file(), self.0.line())
+    }
+}

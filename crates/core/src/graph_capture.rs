@@ -1,0 +1,158 @@
+//! Native graphs, built from the runtime's recording.
+
+use crate::{Command, Error, ForeignHandle, GraphHandle, Origin, RawHandle, Result, StreamHandle};
+
+/// A node's position in its [`Recording`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct NodeIndex(pub u32);
+
+impl NodeIndex {
+    /// The position as a slice index.
+    pub const fn get(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What a node does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Work<'a> {
+    /// A command, as [`Device::submit`](crate::Device::submit) takes it.
+    Command(Command<'a>),
+    /// Captured foreign work. The node takes a copy: the handle is released after the call.
+    Foreign(ForeignHandle),
+}
+
+/// One node of a [`Recording`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Node<'a> {
+    /// What it does.
+    pub work: Work<'a>,
+    /// The earlier nodes that must finish first, each named once.
+    pub after: &'a [NodeIndex],
+    /// Who recorded it.
+    pub origin: Origin,
+}
+
+impl<'a> Node<'a> {
+    /// Gathers the parts of a node.
+    pub const fn new(work: Work<'a>, after: &'a [NodeIndex], origin: Origin) -> Self {
+        Self { work, after, origin }
+    }
+}
+
+/// A finished capture. It has at least one node, and nodes with no path between them may run at
+/// the same time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Recording<'a> {
+    /// The nodes, in the order recorded.
+    pub nodes: &'a [Node<'a>],
+}
+
+impl<'a> Recording<'a> {
+    /// Wraps the nodes.
+    pub const fn new(nodes: &'a [Node<'a>]) -> Self {
+        Self { nodes }
+    }
+}
+
+/// Graphs that the driver runs. Without this trait the runtime replays a recording itself.
+///
+/// # Safety
+///
+/// A launch is one piece of work on its stream, with the promises of [`Device`](crate::Device).
+/// It runs every node once, after the nodes that it names, with the work that the node had when
+/// the launch was queued.
+#[cfg_attr(feature = "mock", mockall::automock)]
+pub unsafe trait GraphCapture: Send + Sync {
+    /// Builds an executable graph. Nothing runs.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds for every node, and nodes that
+    /// conflict have a path between them.
+    unsafe fn instantiate<'a>(&self, recording: &Recording<'a>) -> Result<GraphHandle>;
+
+    /// Queues one run of `graph`.
+    ///
+    /// # Safety
+    ///
+    /// The contract of [`Device::submit`](crate::Device::submit) holds for every node.
+    unsafe fn launch(&self, graph: GraphHandle, stream: StreamHandle, origin: Origin)
+    -> Result<()>;
+
+    /// Changes one node for later launches, without waiting for queued ones. After any error the
+    /// graph is only destroyed; [`Unsupported`](crate::ErrorKind::Unsupported) says that the driver
+    /// cannot make this change in place, and the runtime instantiates afresh.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, for the node's present regions
+    /// too. `work` differs from the node's only in scalars, in a pattern's value, in regions of
+    /// the same length and sort of memory, or in the foreign handle.
+    unsafe fn patch<'a>(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'a>) -> Result<()>;
+
+    /// Releases a graph. The memory that its nodes name may be gone already.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds: its launches have finished.
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()>;
+
+    /// Starts the driver's own capture of `stream`: what is queued there, through its raw handle
+    /// or by [`Device::submit`](crate::Device::submit), is kept and not run. Other threads' calls
+    /// must not disturb it.
+    ///
+    /// Goes with [`Capability::ForeignCapture`](crate::Capability::ForeignCapture).
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds. The stream serves no other
+    /// purpose, and this thread calls [`end_foreign`](Self::end_foreign) next.
+    unsafe fn begin_foreign(&self, _stream: StreamHandle) -> Result<()> {
+        Err(Error::unsupported("capturing foreign work"))
+    }
+
+    /// Ends the capture, which may be empty. After an error the stream is only destroyed.
+    ///
+    /// # Safety
+    ///
+    /// This thread called [`begin_foreign`](Self::begin_foreign) on `stream`.
+    unsafe fn end_foreign(&self, _stream: StreamHandle) -> Result<ForeignHandle> {
+        Err(Error::unsupported("capturing foreign work"))
+    }
+
+    /// Releases captured foreign work. Nodes that were made from it are unaffected.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn release_foreign(&self, _foreign: ForeignHandle) -> Result<()> {
+        Ok(())
+    }
+
+    /// The driver's graph, such as a `CUgraph`, as it was instantiated.
+    ///
+    /// Goes with [`Capability::RawGraphs`](crate::Capability::RawGraphs).
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn raw_graph(&self, _graph: GraphHandle) -> Result<RawHandle> {
+        Err(Error::unsupported("raw graph handles"))
+    }
+
+    /// The driver's executable, such as a `CUgraphExec`.
+    ///
+    /// Goes with [`Capability::RawGraphs`](crate::Capability::RawGraphs).
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn raw_executable(&self, _graph: GraphHandle) -> Result<RawHandle> {
+        Err(Error::unsupported("raw graph handles"))
+    }
+}

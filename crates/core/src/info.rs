@@ -1,0 +1,221 @@
+//! What a device is, what it can do, and how far.
+
+use crate::ByteSize;
+use std::fmt;
+
+/// A device's position among those of its backend: the 1 of `cuda:1`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ordinal(pub u32);
+
+impl fmt::Display for Ordinal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The sort of hardware behind a device, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum DeviceClass {
+    /// A graphics processor.
+    Gpu,
+    /// Another accelerator.
+    Accelerator,
+    /// The host's own processor.
+    Cpu,
+    /// No hardware at all.
+    Simulator,
+}
+
+/// A description of one device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The backend's short name, such as `cuda`. It is for people: code asks for a capability.
+    pub backend: String,
+    /// Which of the backend's devices this is.
+    pub ordinal: Ordinal,
+    /// The product's name.
+    pub name: String,
+    /// The sort of hardware.
+    pub class: DeviceClass,
+    /// The size of device memory.
+    pub total_memory: ByteSize,
+    /// The optional parts that it has.
+    pub capabilities: Capabilities,
+    /// Its limits.
+    pub limits: Limits,
+}
+
+impl DeviceInfo {
+    /// Describes a backend's first device, with no capabilities and the default limits.
+    pub fn new(
+        backend: impl Into<String>,
+        name: impl Into<String>,
+        class: DeviceClass,
+        total_memory: ByteSize,
+    ) -> Self {
+        Self {
+            backend: backend.into(),
+            ordinal: Ordinal(0),
+            name: name.into(),
+            class,
+            total_memory,
+            capabilities: Capabilities::NONE,
+            limits: Limits::default(),
+        }
+    }
+
+    /// Whether the device has `capability`.
+    pub fn supports(&self, capability: Capability) -> bool {
+        self.capabilities.contains(capability)
+    }
+}
+
+/// Writes the device as `backend:ordinal`.
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.backend, self.ordinal)
+    }
+}
+
+/// The bounds that the runtime keeps to on a device's behalf.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest single allocation, of device or pinned memory.
+    pub max_allocation: ByteSize,
+    /// The alignment of every device and pinned allocation, a power of two of 8 or more. Fresh
+    /// tensors have it too.
+    pub alignment: ByteSize,
+    /// The most threads in one block of a launch.
+    pub max_block_threads: u32,
+    /// The most threads along each dimension of a block.
+    pub max_block: [u32; 3],
+    /// The most blocks along each dimension of a grid.
+    pub max_grid: [u32; 3],
+    /// The most shared memory that a launch may ask for.
+    pub max_dynamic_shared: ByteSize,
+    /// For a driver that leaks on each node patch: after so many, the runtime instantiates afresh.
+    pub max_patches_per_graph: Option<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_allocation: ByteSize::MAX,
+            alignment: ByteSize::new(256),
+            max_block_threads: 1024,
+            max_block: [1024, 1024, 64],
+            max_grid: [i32::MAX as u32, 65_535, 65_535],
+            max_dynamic_shared: ByteSize::ZERO,
+            max_patches_per_graph: None,
+        }
+    }
+}
+
+macro_rules! capabilities {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// An optional part of a backend. The conformance suite tests each one that is claimed.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Capability {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Capability {
+            /// Every capability.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name that reports use.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+capabilities! {
+    /// It runs [`Command::Fill`](crate::Command::Fill). Otherwise the runtime fills with copies.
+    Fill = "fill",
+    /// It loads and launches kernels. Loading one that has no body for it is still unsupported.
+    Kernels = "kernels",
+    /// Memory has a [`DeviceAddress`](crate::DeviceAddress).
+    DeviceAddresses = "device_addresses",
+    /// The host may have one part of a pinned allocation while work uses another part. Otherwise
+    /// host access takes the whole allocation, and the runtime never shares one between tensors.
+    CoherentHostMemory = "coherent_host_memory",
+    /// It allocates [write-combined](crate::HostCaching::WriteCombined) pinned memory.
+    WriteCombined = "write_combined",
+    /// It registers existing host memory.
+    HostRegistration = "host_registration",
+    /// It registers memory that cannot be written, such as a read-only file mapping.
+    ReadOnlyRegistration = "read_only_registration",
+    /// Registered memory is as good as its own pinned memory, so the runtime makes large pinned
+    /// allocations from huge pages, which is several times faster.
+    PinByRegistration = "pin_by_registration",
+    /// It implements [`GraphCapture`](crate::GraphCapture). Needs [`Fill`](Self::Fill).
+    NativeGraphs = "native_graphs",
+    /// Its native graphs can hold foreign work.
+    ForeignCapture = "foreign_capture",
+    /// Its streams and allocations have [raw handles](crate::RawHandle).
+    RawHandles = "raw_handles",
+    /// Its native graphs have [raw handles](crate::RawHandle).
+    RawGraphs = "raw_graphs",
+    /// A model can run on it with its parameters left on the host.
+    HostParameters = "host_parameters",
+    /// It wants to hear of the runtime's blocks, through
+    /// [`Allocator::observe_block`](crate::Allocator::observe_block).
+    BlockObserver = "block_observer",
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A set of [`Capability`] values.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Capabilities(u64);
+
+impl Capabilities {
+    /// The empty set.
+    pub const NONE: Self = Self(0);
+
+    /// This set and `capability`.
+    #[must_use]
+    pub const fn with(self, capability: Capability) -> Self {
+        Self(self.0 | 1 << capability as u32)
+    }
+
+    /// This set less `capability`.
+    #[must_use]
+    pub const fn without(self, capability: Capability) -> Self {
+        Self(self.0 & !(1 << capability as u32))
+    }
+
+    /// Whether the set holds `capability`.
+    pub const fn contains(self, capability: Capability) -> bool {
+        self.0 & 1 << capability as u32 != 0
+    }
+
+    /// The members.
+    pub fn iter(self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.iter().copied().filter(move |&capability| self.contains(capability))
+    }
+}
+
+impl FromIterator<Capability> for Capabilities {
+    fn from_iter<I: IntoIterator<Item = Capability>>(members: I) -> Self {
+        members.into_iter().fold(Self::NONE, Self::with)
+    }
+}
+
+impl fmt::Debug for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}

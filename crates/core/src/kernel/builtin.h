@@ -1,0 +1,31 @@
+/* Each built-in type to and from float, the type that built-in kernels compute in. */
+
+#define gw_widen_f32(x) (x)
+#define gw_widen_f16 gw_f16_to_f32
+#define gw_widen_bf16 gw_bf16_to_f32
+#define gw_widen_i32(x) ((float)(x))
+#define gw_widen_i64(x) ((float)(x))
+
+#define gw_narrow_f16 gw_f32_to_f16
+#define gw_narrow_bf16 gw_f32_to_bf16
+
+/* Devices disagree on the bits of the NaN that they produce. */
+GW_FUNCTION float gw_narrow_f32(float x) {
+  gw_u32 bits = gw_f32_bits(x);
+  return gw_f32_from_bits((bits & 0x7fffffffu) > 0x7f800000u ? 0x7fc00000u : bits);
+}
+
+GW_FUNCTION gw_i32 gw_narrow_i32(float x) {
+  if (x != x) return 0;
+  if (x >= 2147483648.0f) return 2147483647;
+  if (x <= -2147483648.0f) return -2147483647 - 1;
+  return (gw_i32)x;
+}
+
+GW_FUNCTION gw_i64 gw_narrow_i64(float x) {
+  gw_i64 largest = (gw_i64)(~(gw_u64)0 >> 1);
+  if (x != x) return 0;
+  if (x >= 9223372036854775808.0f) return largest;
+  if (x <= -9223372036854775808.0f) return -largest - 1;
+  return (gw_i64)x;
+}

@@ -1,0 +1,240 @@
+//! The description of a kernel that every backend builds from.
+
+use super::{HostCall, Param, portable};
+use crate::{Error, ErrorKind, Result};
+use std::fmt;
+use std::sync::Arc;
+
+/// A language that a driver compiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// CUDA C++, for NVRTC. The kernel is `extern "C"`, and a buffer is one pointer.
+    Cuda,
+    /// HIP C++, for hiprtc, with the same conventions. CUDA source stands in where there is none.
+    Hip,
+    /// OpenCL C 1.2. A buffer is two parameters: a `__global` pointer to its allocation, then its
+    /// offset in bytes as a `ulong`.
+    OpenCl,
+}
+
+/// A form of compiled kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ImageFormat {
+    /// NVIDIA's assembly text.
+    Ptx,
+    /// NVIDIA's machine code: a cubin or a fat binary.
+    Cubin,
+    /// An AMD code object.
+    CodeObject,
+    /// Whatever a custom device loads.
+    Vendor,
+}
+
+pub(super) type HostBody = dyn Fn(&HostCall<'_>) -> Result<()> + Send + Sync;
+
+/// A kernel's name, signature and bodies. Every body computes the same thing.
+///
+/// A backend takes an image if there is one for it, else source in its dialect, else the portable
+/// body. The simulator takes the Rust body.
+#[derive(Clone)]
+pub struct KernelSpec {
+    name: String,
+    params: Vec<Param>,
+    elementwise: bool,
+    helpers: String,
+    portable: Option<String>,
+    sources: Vec<(Dialect, String)>,
+    images: Vec<(ImageFormat, Arc<[u8]>)>,
+    pub(super) host: Option<Arc<HostBody>>,
+}
+
+impl KernelSpec {
+    /// The most parameters that a kernel may have.
+    pub const MAX_PARAMS: usize = 64;
+
+    /// A kernel with no body yet. The names are C identifiers.
+    pub fn new(name: impl Into<String>, params: impl IntoIterator<Item = Param>) -> Self {
+        Self {
+            name: name.into(),
+            params: params.into_iter().collect(),
+            elementwise: false,
+            helpers: String::new(),
+            portable: None,
+            sources: Vec::new(),
+            images: Vec::new(),
+            host: None,
+        }
+    }
+
+    /// Gives the statements of one C body for CUDA, HIP and OpenCL. The function's head is written
+    /// from the signature, so the two cannot disagree, and each buffer points at its tensor's
+    /// first element. The body may use this prelude:
+    ///
+    /// | Name | Meaning |
+    /// |---|---|
+    /// | `GW_FOR_EACH(i, n)` | a loop that shares `0..n` among all threads along x |
+    /// | `GW_GLOBAL_ID(d)`, `GW_GLOBAL_SIZE(d)` | this thread among all, for `d` in 0, 1, 2 |
+    /// | `GW_THREAD_ID(d)`, `GW_BLOCK_SIZE(d)` | this thread in its block |
+    /// | `GW_BLOCK_ID(d)`, `GW_GRID_SIZE(d)` | this block in the grid |
+    /// | `GW_SHARED`, `GW_BARRIER()` | declares an array that a block shares; waits for the block |
+    /// | `GW_GLOBAL`, `GW_FUNCTION` | qualifies a pointer into a buffer; a helper function |
+    /// | `gw_u8` to `gw_i64`, `gw_f16`, `gw_bf16` | the types, the last two as 16 bits |
+    /// | `gw_f16_to_f32`, `gw_f32_to_f16`, and so for `bf16` | conversions, to nearest even |
+    /// | `gw_f32_bits`, `gw_f32_from_bits` | a float's encoding |
+    #[must_use]
+    pub fn portable(self, body: impl Into<String>) -> Self {
+        Self { portable: Some(body.into()), ..self }
+    }
+
+    /// Adds `GW_FUNCTION` helpers and macros, which stand before the portable body.
+    #[must_use]
+    pub fn helpers(mut self, source: &str) -> Self {
+        self.helpers.extend([source, "\n"]);
+        self
+    }
+
+    /// Gives a whole source file in one dialect, which defines a kernel of this name.
+    #[must_use]
+    pub fn source(mut self, dialect: Dialect, source: impl Into<String>) -> Self {
+        self.sources.retain(|(other, _)| *other != dialect);
+        self.sources.push((dialect, source.into()));
+        self
+    }
+
+    /// Gives a compiled image that holds a kernel of this name. It needs no compiler at run time.
+    #[must_use]
+    pub fn image(mut self, format: ImageFormat, image: impl Into<Arc<[u8]>>) -> Self {
+        self.images.retain(|(other, _)| *other != format);
+        self.images.push((format, image.into()));
+        self
+    }
+
+    /// Gives a Rust body, which is called once for a whole launch.
+    #[must_use]
+    pub fn host(self, body: impl Fn(&HostCall<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { host: Some(Arc::new(body)), ..self }
+    }
+
+    /// Declares that the kernel is still right when a written buffer is exactly the same range as
+    /// another. Without this, a graph refuses a replacement that would make it so.
+    #[must_use]
+    pub fn elementwise(self) -> Self {
+        Self { elementwise: true, ..self }
+    }
+
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The signature.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// Whether it was declared [`elementwise`](Self::elementwise).
+    pub fn is_elementwise(&self) -> bool {
+        self.elementwise
+    }
+
+    /// Whether it has a Rust body.
+    pub fn has_host_body(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// The image in `format`, if one was given.
+    pub fn image_for(&self, format: ImageFormat) -> Option<&[u8]> {
+        self.images.iter().find(|(other, _)| *other == format).map(|(_, image)| &**image)
+    }
+
+    /// A whole source file in `dialect`, if the kernel has a body that serves.
+    pub fn source_for(&self, dialect: Dialect) -> Option<String> {
+        let written = |wanted| self.sources.iter().find(|(other, _)| *other == wanted);
+        let expand = |body: &String| portable::expand(self, &self.helpers, body, dialect);
+        let stand_in = || written(Dialect::Cuda).filter(|_| dialect == Dialect::Hip);
+        (written(dialect).map(|(_, source)| source.clone()))
+            .or_else(|| self.portable.as_ref().map(expand))
+            .or_else(|| stand_in().map(|(_, source)| source.clone()))
+    }
+
+    /// Checks the names, the alignments and the number of parameters.
+    pub fn validate(&self) -> Result<()> {
+        let refuse = |problem: String| {
+            Err(Error::new(
+                ErrorKind::InvalidArgument,
+                format!("kernel {:?}: {problem}", self.name),
+            ))
+        };
+        if !is_identifier(&self.name) {
+            return refuse("its name is not a C identifier".into());
+        }
+        if self.params.len() > Self::MAX_PARAMS {
+            return refuse(format!("it has more than {} parameters", Self::MAX_PARAMS));
+        }
+        for (index, param) in self.params.iter().enumerate() {
+            let name = param.name();
+            if !is_identifier(name) {
+                return refuse(format!("parameter {name:?} is not a C identifier"));
+            }
+            if self.params[..index].iter().any(|earlier| earlier.name() == name) {
+                return refuse(format!("it has two parameters named `{name}`"));
+            }
+            if !param.alignment().get().is_power_of_two() {
+                return refuse(format!("the alignment of `{name}` is not a power of two"));
+            }
+        }
+        let mut texts = self.sources.iter().map(|(_, text)| text).chain(&self.portable);
+        if self.helpers.contains('\0') || texts.any(|text| text.contains('\0')) {
+            return refuse("its source holds a NUL character".into());
+        }
+        Ok(())
+    }
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+impl fmt::Debug for KernelSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut spec = f.debug_struct("KernelSpec");
+        spec.field("name", &self.name).field("params", &self.params).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ByteSize, DType};
+    use rstest::rstest;
+
+    fn buffer(name: &str) -> Param {
+        Param::read(name, DType::F32)
+    }
+
+    #[rstest]
+    #[case(KernelSpec::new("", []), "its name")]
+    #[case(KernelSpec::new("2x", []), "its name")]
+    #[case(KernelSpec::new("k", [buffer("a b")]), "\"a b\"")]
+    #[case(KernelSpec::new("k", [buffer("a"), buffer("a")]), "two parameters")]
+    #[case(KernelSpec::new("k", [buffer("a").aligned(ByteSize::new(12))]), "power of two")]
+    #[case(KernelSpec::new("k", (0..65).map(|i| buffer(&format!("a{i}")))), "more than 64")]
+    #[case(KernelSpec::new("k", []).portable("\0"), "NUL")]
+    fn an_invalid_spec_names_its_fault(#[case] spec: KernelSpec, #[case] fault: &str) {
+        let error = spec.validate().unwrap_err();
+        assert!(error.to_string().contains(fault), "{error}");
+    }
+
+    #[test]
+    fn cuda_source_serves_hip_only_when_nothing_else_does() {
+        let spec = KernelSpec::new("k", []).source(Dialect::Cuda, "cuda");
+        assert_eq!(spec.source_for(Dialect::Hip).as_deref(), Some("cuda"));
+        assert_eq!(spec.source_for(Dialect::OpenCl), None);
+        let spec = spec.portable("portable_body();");
+        assert_eq!(spec.source_for(Dialect::Cuda).as_deref(), Some("cuda"));
+        assert!(spec.source_for(Dialect::Hip).unwrap().contains("portable_body();"));
+    }
+}
