@@ -1,0 +1,118 @@
+//! One device's primary context.
+
+use crate::calls::{self, cuda};
+use crate::kernel::{self, Architecture};
+use crate::library::Api;
+use crate::{error, graph_capture};
+use cudarc::driver::sys::{self, CUcontext};
+use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use gangway_core::{ByteSize, DeviceInfo, DriverError, RawHandle, Result};
+use gangway_gpu::{Calls, Driver, Flags, Object, Operation, Status, Transfer};
+use std::sync::Arc;
+
+pub(crate) struct Cuda {
+    pub(crate) api: &'static Api,
+    context: RawHandle,
+    architecture: Architecture,
+    shared_memory: ByteSize,
+}
+
+impl Cuda {
+    pub(crate) fn start(info: &DeviceInfo) -> Result<Self> {
+        let api = Api::get()?;
+        let (device, mut context) = (api.device(info.ordinal)?, std::ptr::null_mut());
+        let architecture = Architecture::of(api, device)?;
+        // SAFETY: the call writes one context, which is never released.
+        unsafe { cuda!(api, cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
+        let shared_memory = info.limits.max_dynamic_shared;
+        Ok(Self { api, context: RawHandle::new(context), architecture, shared_memory })
+    }
+
+    pub(crate) fn context(&self) -> CUcontext {
+        self.context.as_ptr().cast()
+    }
+}
+
+// SAFETY: the table and the methods are the driver's functions of the same meaning, and a sticky
+// error stops all of the context's work.
+unsafe impl Driver for Cuda {
+    const CALLS: &'static Calls = &calls::CALLS;
+    const FLAGS: Flags = calls::FLAGS;
+    const DIALECT: Dialect = Dialect::Cuda;
+    const IMAGE_FORMATS: &'static [ImageFormat] = &[ImageFormat::Cubin, ImageFormat::Ptx];
+
+    type Current = CUcontext;
+
+    /// Asks the driver each time, because any library can change the context between two calls. A
+    /// thread that had none keeps this one, which saves its later calls the switch.
+    #[inline]
+    fn make_current(&self) -> Result<Option<CUcontext>> {
+        let mut current = std::ptr::null_mut();
+        // SAFETY: the call writes one context.
+        unsafe { cuda!(self, cuCtxGetCurrent(&raw mut current)) }?;
+        if current == self.context() {
+            return Ok(None);
+        }
+        // SAFETY: the context is retained.
+        unsafe { cuda!(self, cuCtxSetCurrent(self.context())) }?;
+        Ok((!current.is_null()).then_some(current))
+    }
+
+    fn restore(&self, displaced: CUcontext) {
+        // SAFETY: this thread had the context current a moment ago.
+        unsafe { sys::cuCtxSetCurrent(displaced) };
+    }
+
+    fn explain(&self, call: &'static str, status: Status) -> DriverError {
+        self.api.explain(call, status)
+    }
+
+    fn is_fault(&self, status: Status) -> bool {
+        error::is_sticky(status)
+    }
+
+    #[inline]
+    unsafe fn copy(&self, stream: Object, transfer: &Transfer) -> Result<()> {
+        let (to, from) = (transfer.to as u64, transfer.from as u64);
+        // SAFETY: the caller vouches for both ranges, whose addresses tell the driver the direction.
+        unsafe { cuda!(self, cuMemcpyAsync(to, from, transfer.len, stream.cast())) }
+    }
+
+    unsafe fn add_node(
+        &self,
+        graph: Object,
+        after: &[Object],
+        operation: &Operation<'_>,
+    ) -> Result<Object> {
+        // SAFETY: the contracts are the same.
+        unsafe { graph_capture::add_node(self, graph.cast(), after, operation) }
+    }
+
+    unsafe fn update_node(
+        &self,
+        executable: Object,
+        node: Object,
+        operation: &Operation<'_>,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { graph_capture::update_node(self, executable.cast(), node.cast(), operation) }
+    }
+
+    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>> {
+        kernel::compile(self.api, self.architecture, name, source)
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Object> {
+        // SAFETY: the contracts are the same.
+        unsafe { kernel::load_module(self, image) }
+    }
+
+    unsafe fn prepare_function(&self, function: Object) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { kernel::allow_shared_memory(self, function.cast(), self.shared_memory) }
+    }
+
+    fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {
+        kernel.image(ImageFormat::Ptx, &include_bytes!("transfer_kernels.ptx")[..])
+    }
+}

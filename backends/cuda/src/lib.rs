@@ -1,0 +1,39 @@
+//! Gangway's backend for NVIDIA GPUs.
+//!
+//! - **It starts anywhere.** The driver is loaded at run time. If it is missing or older than CUDA
+//!   12.0, both functions return [`DriverUnavailable`](gangway_core::ErrorKind::DriverUnavailable).
+//! - **It lives beside other libraries.** It uses each device's primary context and non-blocking
+//!   streams, never synchronizes the context, and gives a thread's current context back.
+//! - **Only source needs NVRTC.** Memory, copies, fills, graphs and PTX or cubin kernels need the
+//!   driver alone.
+//!
+//! ```
+//! match gangway_cuda::devices() {
+//!     Ok(devices) => devices.iter().for_each(|device| println!("{device}: {}", device.name)),
+//!     Err(reason) => println!("no CUDA: {reason}"),
+//! }
+//! ```
+//!
+//! The four traits are implemented in `gangway-gpu`, which the HIP backend shares. This crate holds
+//! what is CUDA's own.
+
+mod calls;
+mod device;
+mod error;
+mod graph_capture;
+mod kernel;
+mod library;
+
+use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
+use gangway_gpu::OpenDevices;
+
+/// The CUDA devices, of which there is at least one. Listing them creates no context.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    library::Api::get()?.devices()
+}
+
+/// Opens a device. Its primary context is retained until the process ends.
+pub fn open(ordinal: Ordinal) -> Result<Backend> {
+    static OPEN: OpenDevices = OpenDevices::new();
+    OPEN.open(ordinal, devices, device::Cuda::start)
+}

@@ -1,0 +1,127 @@
+//! Loading the driver, and asking it what devices there are.
+
+use crate::calls::cuda;
+use crate::graph_capture::{AddKernelNode, UpdateKernelNode};
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
+use gangway_core::{
+    ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
+};
+use gangway_gpu::{COMMON_CAPABILITIES, Call, Library, Status};
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::LazyLock;
+
+/// In cudarc's order, so that the library examined here is the one that it then loads.
+const NAMES: &[&str] =
+    if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+
+const OLDEST_MAJOR_VERSION: c_int = 12;
+
+/// Proof that a recent driver is loaded and initialised, without which cudarc's functions panic.
+pub(crate) struct Api {
+    pub(crate) major_version: c_int,
+    /// cudarc's own takes an enum, which lacks the codes of drivers newer than its feature.
+    pub(crate) error_string: unsafe extern "C" fn(u32, *mut *const c_char) -> u32,
+    /// Every driver has these two, but cudarc's names for them depend on its version feature.
+    pub(crate) add_kernel_node: Call<AddKernelNode>,
+    pub(crate) update_kernel_node: Call<UpdateKernelNode>,
+}
+
+impl Api {
+    pub(crate) fn get() -> Result<&'static Self> {
+        static API: LazyLock<Result<Api>> = LazyLock::new(Api::load);
+        API.as_ref().map_err(Error::clone)
+    }
+
+    fn load() -> Result<Self> {
+        type GetVersion = unsafe extern "C" fn(*mut c_int) -> u32;
+        let mut version = 0;
+        // SAFETY: the library is NVIDIA's driver, whose functions have these types.
+        let api = unsafe {
+            let library = Library::find("the NVIDIA driver", NAMES, &[])?;
+            let status = library.function::<GetVersion>("cuDriverGetVersion")?(&raw mut version);
+            let api = Self {
+                major_version: version / 1000,
+                error_string: library.function("cuGetErrorString")?,
+                add_kernel_node: library.call("cuGraphAddKernelNode")?,
+                update_kernel_node: library.call("cuGraphExecKernelNodeSetParams")?,
+            };
+            api.check("cuDriverGetVersion", Status(status))?;
+            api
+        };
+        if api.major_version < OLDEST_MAJOR_VERSION {
+            let message = format!(
+                "the NVIDIA driver is for CUDA {}.{}, and {OLDEST_MAJOR_VERSION}.0 or later is needed",
+                api.major_version,
+                version % 1000 / 10
+            );
+            return Err(Error::new(ErrorKind::DriverUnavailable, message));
+        }
+        // SAFETY: the driver is there, and the call has no other requirement.
+        unsafe { cuda!(api, cuInit(0)) }?;
+        Ok(api)
+    }
+
+    pub(crate) fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        let mut count = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { cuda!(self, cuDeviceGetCount(&raw mut count)) }?;
+        if count == 0 {
+            return Err(Error::new(
+                ErrorKind::DriverUnavailable,
+                "the NVIDIA driver has no device",
+            ));
+        }
+        (0..count as u32).map(|ordinal| self.describe(Ordinal(ordinal))).collect()
+    }
+
+    pub(crate) fn device(&self, ordinal: Ordinal) -> Result<CUdevice> {
+        let mut device = 0;
+        // SAFETY: the call writes one device.
+        unsafe { cuda!(self, cuDeviceGet(&raw mut device, ordinal.0 as c_int)) }.map(|()| device)
+    }
+
+    pub(crate) fn attribute(&self, device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+        let mut value = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { cuda!(self, cuDeviceGetAttribute(&raw mut value, which, device)) }?;
+        Ok(value as u32)
+    }
+
+    fn describe(&self, ordinal: Ordinal) -> Result<DeviceInfo> {
+        use CUdevice_attribute::*;
+        let (device, mut name, mut memory) = (self.device(ordinal)?, [0_u8; 256], 0);
+        // SAFETY: the calls write a string within the given length, and one size.
+        unsafe {
+            cuda!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
+            cuda!(self, cuDeviceTotalMem_v2(&raw mut memory, device))?;
+        }
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let get = |which| self.attribute(device, which);
+
+        let mut info = DeviceInfo::new("cuda", name, DeviceClass::Gpu, ByteSize::new(memory));
+        info.ordinal = ordinal;
+        info.capabilities = COMMON_CAPABILITIES.with(Capability::WriteCombined);
+        if get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0 {
+            info.capabilities = (info.capabilities)
+                .with(Capability::HostRegistration)
+                .with(Capability::PinByRegistration);
+            if get(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)? != 0 {
+                info.capabilities = info.capabilities.with(Capability::ReadOnlyRegistration);
+            }
+        }
+        info.limits.max_block_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        info.limits.max_block = [
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+        ];
+        info.limits.max_grid = [
+            get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+            get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+        ];
+        info.limits.max_dynamic_shared =
+            ByteSize::new(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize);
+        Ok(info)
+    }
+}

@@ -1,0 +1,100 @@
+//! Device memory, and the record behind every memory handle.
+
+use crate::calls::{call, make};
+use crate::device::Gpu;
+use crate::driver::{reclassify, status_of};
+use crate::{Driver, Status};
+use gangway_core::{
+    AllocationRequest, Allocator, ByteSize, DeviceAddress, Error, ErrorKind, HostAddress,
+    MemoryHandle, MemoryInfo, RawHandle, Region, Result,
+};
+
+/// Where some memory starts, for kernels and, if it is host memory, for the host.
+#[derive(Clone, Copy)]
+pub(crate) struct Memory {
+    pub(crate) device: DeviceAddress,
+    pub(crate) host: Option<HostAddress>,
+}
+
+impl Memory {
+    pub(crate) fn into_handle(self) -> MemoryHandle {
+        MemoryHandle::from_ptr(Box::into_raw(Box::new(self)))
+    }
+
+    /// # Safety
+    ///
+    /// The handle came from [`into_handle`](Self::into_handle) and has not been taken.
+    #[inline]
+    pub(crate) unsafe fn of(handle: MemoryHandle) -> Self {
+        // SAFETY: such a handle points at a live record.
+        unsafe { *handle.as_ptr() }
+    }
+
+    /// # Safety
+    ///
+    /// That of [`of`](Self::of), for the region's handle.
+    #[inline]
+    pub(crate) unsafe fn at(region: Region) -> Self {
+        // SAFETY: the contracts are the same.
+        let Self { device, host } = unsafe { Self::of(region.memory) };
+        Self { device: device.offset(region.offset), host: host.map(|at| at.offset(region.offset)) }
+    }
+
+    /// # Safety
+    ///
+    /// That of [`of`](Self::of), and the handle is not used again.
+    pub(crate) unsafe fn take(handle: MemoryHandle) -> Self {
+        // SAFETY: the handle owns the box.
+        *unsafe { Box::from_raw(handle.as_ptr()) }
+    }
+
+    /// The address by which the driver knows the memory when it copies or frees it.
+    #[inline]
+    pub(crate) fn driver_address(self) -> crate::Object {
+        self.host.map_or(self.device.as_ptr(), HostAddress::as_ptr)
+    }
+}
+
+/// The drivers call a size that could never fit an invalid value.
+pub(crate) fn allocation_error(error: Error) -> Error {
+    match status_of(&error) {
+        Some(Status::INVALID_VALUE) => reclassify(error, ErrorKind::OutOfMemory),
+        _ => error,
+    }
+}
+
+// SAFETY: both drivers give distinct allocations of the size asked, aligned to 256 bytes or more.
+unsafe impl<D: Driver> Allocator for Gpu<D> {
+    fn allocate(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let driver = self.enter()?;
+        // SAFETY: the call needs only a current device.
+        let start = unsafe { make!(driver, allocate(request.size.get())) };
+        let device = DeviceAddress::new(start.map_err(allocation_error)?.addr() as u64);
+        Ok(Memory { device, host: None }.into_handle())
+    }
+
+    unsafe fn free(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: the caller gives up device memory that no work uses.
+        unsafe {
+            let start = Memory::take(memory).driver_address();
+            call!(self.enter()?, free(start))
+        }
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the call writes two sizes.
+        unsafe { call!(self.enter()?, memory_info(&raw mut free, &raw mut total)) }?;
+        Ok(MemoryInfo::new(ByteSize::new(total), Some(ByteSize::new(free))))
+    }
+
+    unsafe fn device_address(&self, memory: MemoryHandle) -> Result<DeviceAddress> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(unsafe { Memory::of(memory) }.device)
+    }
+
+    unsafe fn raw_memory(&self, memory: MemoryHandle) -> Result<RawHandle> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(RawHandle::new(unsafe { Memory::of(memory) }.device.as_ptr::<()>()))
+    }
+}

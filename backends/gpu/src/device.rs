@@ -1,0 +1,184 @@
+//! Opening a device; its streams and events; submitting work.
+
+use crate::calls::{call, make};
+use crate::driver::Entered;
+use crate::kernel::Kernel;
+use crate::operation::Arguments;
+use crate::transfer_kernels::TransferKernels;
+use crate::{Driver, KernelCall, Operation, Status};
+use gangway_core::kernel::KernelSpec;
+use gangway_core::{
+    Backend, Capabilities, Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle,
+    EventStatus, EventWait, KernelHandle, Ordinal, Origin, RawHandle, Result, StreamHandle,
+};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// What every CUDA and HIP device can do.
+pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
+    .with(Capability::Fill)
+    .with(Capability::Kernels)
+    .with(Capability::DeviceAddresses)
+    .with(Capability::CoherentHostMemory)
+    .with(Capability::NativeGraphs)
+    .with(Capability::ForeignCapture)
+    .with(Capability::RawHandles)
+    .with(Capability::RawGraphs)
+    .with(Capability::HostParameters);
+
+/// A vendor's devices that this process has opened.
+///
+/// They stay open: starting one takes a large part of a second, and stopping one while the process
+/// exits races with the driver's own teardown. Nothing in them changes, so the backends that share
+/// one are still independent.
+#[derive(Debug, Default)]
+pub struct OpenDevices(Mutex<BTreeMap<Ordinal, Backend>>);
+
+impl OpenDevices {
+    /// None yet.
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    /// Opens a device. The first time, it is looked up in `devices` and its driver is started.
+    pub fn open<D: Driver>(
+        &self,
+        ordinal: Ordinal,
+        devices: impl FnOnce() -> Result<Vec<DeviceInfo>>,
+        start: impl FnOnce(&DeviceInfo) -> Result<D>,
+    ) -> Result<Backend> {
+        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(backend) = open.get(&ordinal) {
+            return Ok(backend.clone());
+        }
+        let devices = devices()?;
+        let info = devices.iter().find(|info| info.ordinal == ordinal).ok_or_else(|| {
+            let names: Vec<_> = devices.iter().map(DeviceInfo::to_string).collect();
+            let message = format!("there is no device {ordinal}, only {}", names.join(", "));
+            Error::new(ErrorKind::NoSuchDevice, message)
+        })?;
+        let gpu = start(info)
+            .and_then(|driver| Gpu::new(driver, info.clone()))
+            .map_err(|error| error.context(format_args!("opening {info}")))?;
+        Ok(open.entry(ordinal).or_insert(Backend::with_graphs(Arc::new(gpu))).clone())
+    }
+}
+
+/// Gangway's four traits over one vendor's driver.
+pub(crate) struct Gpu<D> {
+    driver: D,
+    info: DeviceInfo,
+    pub(crate) transfer_kernels: TransferKernels,
+}
+
+impl<D: Driver> Gpu<D> {
+    fn new(driver: D, info: DeviceInfo) -> Result<Self> {
+        let transfer_kernels = TransferKernels::load(&Entered::new(&driver)?)?;
+        Ok(Self { driver, info, transfer_kernels })
+    }
+
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Entered<'_, D>> {
+        Entered::new(&self.driver)
+    }
+}
+
+// SAFETY: the drivers' streams and events keep the trait's promises, and `Driver` vouches for what
+// counts as a fault.
+unsafe impl<D: Driver> Device for Gpu<D> {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn create_stream(&self) -> Result<StreamHandle> {
+        let driver = self.enter()?;
+        // SAFETY: the call needs only a current device.
+        unsafe { make!(driver, create_stream()) }.map(StreamHandle::from_ptr)
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller gives up a live stream.
+        unsafe { call!(driver, destroy_stream(stream.as_ptr())) }
+    }
+
+    unsafe fn submit(&self, stream: StreamHandle, command: &Command<'_>, _: Origin) -> Result<()> {
+        let driver = self.enter()?;
+        let mut arguments = Arguments::new();
+        // SAFETY: the caller vouches for the stream and for all that the command names.
+        unsafe {
+            match self.lower(command, &mut arguments)? {
+                Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
+                Operation::Kernel(KernelCall { function, grid, block, shared, arguments }) => {
+                    let ([x, y, z], [width, height, depth]) = (grid, block);
+                    let (stream, arguments) = (stream.as_ptr(), arguments.as_ptr().cast_mut());
+                    call!(
+                        driver,
+                        launch(function, x, y, z, width, height, depth, shared, stream, arguments)
+                    )
+                }
+                Operation::Child(_) => Err(Error::unsupported("a child graph outside a graph")),
+            }
+        }
+    }
+
+    fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
+        let driver = self.enter()?;
+        let flags = match wait {
+            EventWait::Fast => D::FLAGS.event,
+            EventWait::Sleep => D::FLAGS.event | D::FLAGS.sleeping_event,
+        };
+        // SAFETY: the call needs only a current device.
+        unsafe { make!(driver, create_event(flags)) }.map(EventHandle::from_ptr)
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller gives up a live event.
+        unsafe { call!(driver, destroy_event(event.as_ptr())) }
+    }
+
+    unsafe fn record_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for both handles.
+        unsafe { call!(driver, record_event(event.as_ptr(), stream.as_ptr())) }
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for both handles.
+        unsafe { call!(driver, wait_event(stream.as_ptr(), event.as_ptr())) }
+    }
+
+    unsafe fn query_event(&self, event: EventHandle) -> Result<EventStatus> {
+        let (driver, query) = (self.enter()?, D::CALLS.query_event);
+        // SAFETY: the caller vouches for the event.
+        match unsafe { (query.function)(event.as_ptr()) } {
+            Status::NOT_READY => Ok(EventStatus::Pending),
+            status => driver.check(query.name, status).map(|()| EventStatus::Complete),
+        }
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for the event.
+        unsafe { call!(driver, synchronize_event(event.as_ptr())) }
+    }
+
+    unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
+        // SAFETY: the caller vouches for the spec's images.
+        let kernel = unsafe { Kernel::load(&self.enter()?, spec) }?;
+        Ok(KernelHandle::from_ptr(Box::into_raw(Box::new(kernel))))
+    }
+
+    unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {
+        // SAFETY: the caller gives up a handle that `load_kernel` boxed, and no work uses it.
+        unsafe { Box::<Kernel>::from_raw(kernel.as_ptr()).unload(&self.enter()?) }
+    }
+
+    unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {
+        // The caller's library is about to use the stream, so the device stays current.
+        self.driver.make_current()?;
+        Ok(RawHandle::new(stream.as_ptr::<()>()))
+    }
+}

@@ -1,0 +1,159 @@
+//! What each vendor does in its own way.
+
+use crate::{Calls, Flags, Object, Operation, Status, Transfer};
+use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use gangway_core::{DriverError, Error, ErrorKind, Result};
+use std::sync::Arc;
+
+/// One device, as its vendor's driver presents it.
+///
+/// The `unsafe` methods require that the device is [current](Self::make_current), and that the
+/// objects and addresses given to them are alive and belong to it.
+///
+/// # Safety
+///
+/// The table and the methods do as they say, and [`is_fault`](Self::is_fault) is true only once no
+/// queued work can touch host memory.
+pub unsafe trait Driver: Send + Sync + 'static {
+    /// The functions that need no translating.
+    const CALLS: &'static Calls;
+    /// Their flags.
+    const FLAGS: Flags;
+    /// The language that [`compile`](Self::compile) takes.
+    const DIALECT: Dialect;
+    /// The images that [`load_module`](Self::load_module) takes, best first.
+    const IMAGE_FORMATS: &'static [ImageFormat];
+
+    /// What a thread can have current in place of this device.
+    type Current: Copy;
+
+    /// Points the calling thread at this device, and returns what that displaced.
+    fn make_current(&self) -> Result<Option<Self::Current>>;
+
+    /// Points the calling thread back at what [`make_current`](Self::make_current) displaced.
+    fn restore(&self, displaced: Self::Current);
+
+    /// The driver's account of a failed call.
+    fn explain(&self, call: &'static str, status: Status) -> DriverError;
+
+    /// Whether `status` means that the device is beyond use.
+    fn is_fault(&self, status: Status) -> bool;
+
+    /// Turns the status of `call` into a result.
+    #[inline]
+    fn check(&self, call: &'static str, status: Status) -> Result<()> {
+        if status == Status::SUCCESS { Ok(()) } else { Err(failure(self, call, status)) }
+    }
+
+    /// Queues a copy.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn copy(&self, stream: Object, transfer: &Transfer) -> Result<()>;
+
+    /// Adds a node to `graph`, after the given nodes.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn add_node(
+        &self,
+        graph: Object,
+        after: &[Object],
+        operation: &Operation<'_>,
+    ) -> Result<Object>;
+
+    /// Gives a node of `executable` another operation of the same sort, for later launches.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn update_node(
+        &self,
+        executable: Object,
+        node: Object,
+        operation: &Operation<'_>,
+    ) -> Result<()>;
+
+    /// Compiles a source file for this device.
+    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>>;
+
+    /// Loads a module.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self). The image is well formed, ends with a NUL and outlives the module.
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Object>;
+
+    /// Lets a kernel be launched with all that the device's limits allow.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn prepare_function(&self, _function: Object) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the vendor's prebuilt image, if it has one, to a [transfer
+    /// kernel](crate::transfer_kernels).
+    fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {
+        kernel
+    }
+}
+
+#[cold]
+fn failure<D: Driver + ?Sized>(driver: &D, call: &'static str, status: Status) -> Error {
+    let kind = match status {
+        Status::OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+        Status::ALREADY_REGISTERED => ErrorKind::Overlap,
+        _ if driver.is_fault(status) => ErrorKind::DeviceFault,
+        _ => ErrorKind::Driver,
+    };
+    Error::with_detail(kind, driver.explain(call, status))
+}
+
+/// The status that caused `error`, if a driver call did.
+pub(crate) fn status_of(error: &Error) -> Option<Status> {
+    error.detail::<DriverError>().map(|failure| Status(failure.code as u32))
+}
+
+/// Gives a plain driver failure the kind that it has in one particular place.
+pub(crate) fn reclassify(error: Error, kind: ErrorKind) -> Error {
+    match error.detail::<DriverError>() {
+        Some(failure) if error.kind() == ErrorKind::Driver => {
+            Error::with_detail(kind, failure.clone())
+        }
+        _ => error,
+    }
+}
+
+/// Keeps a device current, and then gives the thread back to whichever library had it.
+pub(crate) struct Entered<'a, D: Driver> {
+    driver: &'a D,
+    displaced: Option<D::Current>,
+}
+
+impl<'a, D: Driver> Entered<'a, D> {
+    #[inline]
+    pub(crate) fn new(driver: &'a D) -> Result<Self> {
+        Ok(Self { driver, displaced: driver.make_current()? })
+    }
+}
+
+impl<D: Driver> std::ops::Deref for Entered<'_, D> {
+    type Target = D;
+
+    fn deref(&self) -> &D {
+        self.driver
+    }
+}
+
+impl<D: Driver> Drop for Entered<'_, D> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(displaced) = self.displaced {
+            self.driver.restore(displaced);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Native graphs, built node by node and patched in place.
+
+use crate::calls::{call, make};
+use crate::device::Gpu;
+use crate::driver::{Entered, reclassify};
+use crate::operation::Arguments;
+use crate::{Driver, Object, Operation};
+use gangway_core::{
+    Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex, Origin, RawHandle,
+    Recording, Result, StreamHandle, Work,
+};
+
+struct Graph {
+    /// It owns the nodes, by which the executable's are named, so it lives as long.
+    graph: Object,
+    executable: Object,
+    nodes: Vec<Object>,
+}
+
+impl Graph {
+    /// # Safety
+    ///
+    /// The handle came from `instantiate`, and is not destroyed during `'a`.
+    unsafe fn of<'a>(handle: GraphHandle) -> &'a Self {
+        // SAFETY: such a handle points at a live record.
+        unsafe { &*handle.as_ptr() }
+    }
+}
+
+impl<D: Driver> Gpu<D> {
+    /// # Safety
+    ///
+    /// The work's handles are alive.
+    unsafe fn lower_work<'a>(
+        &self,
+        work: &Work<'_>,
+        arguments: &'a mut Arguments,
+    ) -> Result<Operation<'a>> {
+        match work {
+            // SAFETY: the contracts are the same.
+            Work::Command(command) => unsafe { self.lower(command, arguments) },
+            Work::Foreign(foreign) => Ok(Operation::Child(foreign.as_ptr())),
+            _ => Err(Error::unsupported(format_args!("{work:?}"))),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `graph` is empty, and the recording's handles are alive.
+    unsafe fn build(
+        &self,
+        driver: &Entered<'_, D>,
+        graph: Object,
+        recording: &Recording<'_>,
+    ) -> Result<Graph> {
+        let mut nodes: Vec<Object> = Vec::with_capacity(recording.nodes.len());
+        let (mut after, mut arguments) = (Vec::new(), Arguments::new());
+        for node in recording.nodes {
+            after.clear();
+            after.extend(node.after.iter().map(|earlier| nodes[earlier.get()]));
+            // SAFETY: the caller vouches for the work, and the earlier nodes are this graph's.
+            let added = unsafe {
+                driver.add_node(graph, &after, &self.lower_work(&node.work, &mut arguments)?)
+            };
+            nodes.push(added.map_err(|error| {
+                error.context(format_args!("adding the work of {} to a graph", node.origin))
+            })?);
+        }
+        // SAFETY: the graph is alive.
+        let executable = unsafe { make!(driver, instantiate(graph)) }?;
+        Ok(Graph { graph, executable, nodes })
+    }
+}
+
+// SAFETY: a native graph runs its nodes along its edges as one piece of a stream's work, and both
+// drivers leave a queued launch alone when a node is updated.
+unsafe impl<D: Driver> GraphCapture for Gpu<D> {
+    unsafe fn instantiate(&self, recording: &Recording<'_>) -> Result<GraphHandle> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for the recording, and nothing else knows the new graph.
+        let built = unsafe {
+            let graph = make!(driver, create_graph())?;
+            self.build(&driver, graph, recording)
+                .inspect_err(|_| _ = call!(driver, destroy_graph(graph)))
+        };
+        Ok(GraphHandle::from_ptr(Box::into_raw(Box::new(built?))))
+    }
+
+    unsafe fn launch(&self, graph: GraphHandle, stream: StreamHandle, _: Origin) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for both handles and for every node.
+        unsafe { call!(driver, launch_graph(Graph::of(graph).executable, stream.as_ptr())) }
+    }
+
+    unsafe fn patch(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> Result<()> {
+        let (driver, mut arguments) = (self.enter()?, Arguments::new());
+        // SAFETY: the caller vouches for the graph and the work.
+        let updated = unsafe {
+            let (graph, operation) = (Graph::of(graph), self.lower_work(work, &mut arguments)?);
+            driver.update_node(graph.executable, graph.nodes[node.get()], &operation)
+        };
+        // The drivers refuse some changes, such as a child of another shape, with no code of their
+        // own. If something else is wrong, instantiating afresh reports it.
+        updated.map_err(|error| reclassify(error, ErrorKind::Unsupported))
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
+        // SAFETY: the caller gives up a handle that `instantiate` boxed, whose launches have ended.
+        unsafe {
+            let (graph, driver) = (Box::<Graph>::from_raw(graph.as_ptr()), self.enter()?);
+            let first = call!(driver, destroy_executable(graph.executable));
+            first.and(call!(driver, destroy_graph(graph.graph)))
+        }
+    }
+
+    unsafe fn begin_foreign(&self, stream: StreamHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { call!(driver, begin_capture(stream.as_ptr())) }
+    }
+
+    unsafe fn end_foreign(&self, stream: StreamHandle) -> Result<ForeignHandle> {
+        let (driver, mut graph) = (self.enter()?, std::ptr::null_mut());
+        // SAFETY: the stream is being captured, and the call writes one graph.
+        unsafe { call!(driver, end_capture(stream.as_ptr(), &raw mut graph)) }.map_err(
+            |error| error.context("foreign work did something that the driver cannot capture"),
+        )?;
+        Ok(ForeignHandle::from_ptr(graph))
+    }
+
+    unsafe fn release_foreign(&self, foreign: ForeignHandle) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: the caller gives up a captured graph, of which nodes hold their own copies.
+        unsafe { call!(driver, destroy_graph(foreign.as_ptr())) }
+    }
+
+    unsafe fn raw_graph(&self, graph: GraphHandle) -> Result<RawHandle> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(RawHandle::new(unsafe { Graph::of(graph) }.graph))
+    }
+
+    unsafe fn raw_executable(&self, graph: GraphHandle) -> Result<RawHandle> {
+        // SAFETY: the caller vouches for the handle.
+        Ok(RawHandle::new(unsafe { Graph::of(graph) }.executable))
+    }
+}

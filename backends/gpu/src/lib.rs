@@ -1,0 +1,32 @@
+//! What the CUDA and HIP backends share. It serves `gangway-cuda` and `gangway-hip` alone, and
+//! changes with them.
+//!
+//! HIP follows CUDA's driver API closely, so Gangway's four traits are implemented once, here. A
+//! vendor's crate supplies two things:
+//!
+//! - [`Calls`], its names for the functions that both vendors have in the same shape;
+//! - a [`Driver`], for what really differs: choosing the device, copies, the layout of graph nodes,
+//!   compiler options and the meaning of status codes.
+//!
+//! Streams, events and captured foreign work are the driver's own objects. Memory, kernels and
+//! graphs are pointers to small records, so submitting work looks nothing up and takes no lock.
+
+mod allocator;
+mod calls;
+mod compiler;
+mod device;
+mod driver;
+mod graph_capture;
+mod host_pinned;
+mod kernel;
+mod library;
+mod operation;
+mod transfer_kernels;
+
+pub use calls::{Call, Calls, Flags, Object, Status};
+pub use compiler::Compiler;
+pub use device::{COMMON_CAPABILITIES, OpenDevices};
+pub use driver::Driver;
+pub use library::{Library, install_roots};
+pub use operation::{Direction, KernelCall, Operation, Transfer};
+pub use transfer_kernels::transfer_kernels;

@@ -1,0 +1,148 @@
+//! A command in the driver's terms: addresses in place of regions.
+
+use crate::allocator::Memory;
+use crate::device::Gpu;
+use crate::kernel::Kernel;
+use crate::transfer_kernels::launch_config;
+use crate::{Driver, Object};
+use gangway_core::kernel::{KernelSpec, LaunchConfig};
+use gangway_core::{Arg, Command, Error, Result};
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+/// What a stream or a graph node is asked to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// A copy by the driver.
+    Copy(Transfer),
+    /// A launch.
+    Kernel(KernelCall<'a>),
+    /// A graph within a graph.
+    Child(Object),
+}
+
+/// A copy with device memory at one end or both. Host memory is given by its host address.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// The first byte written.
+    pub to: *mut c_void,
+    /// The first byte read.
+    pub from: *const c_void,
+    /// How many bytes.
+    pub len: usize,
+    /// Which ends are device memory.
+    pub direction: Direction,
+}
+
+/// Which way a [`Transfer`] goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the host to the device.
+    Upload,
+    /// From the device to the host.
+    Download,
+    /// Within the device.
+    OnDevice,
+}
+
+/// A launch.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelCall<'a> {
+    /// The driver's function.
+    pub function: Object,
+    /// Blocks along each dimension.
+    pub grid: [u32; 3],
+    /// Threads of a block along each dimension.
+    pub block: [u32; 3],
+    /// Bytes of dynamic shared memory.
+    pub shared: u32,
+    /// A pointer to each argument's value. The driver only reads through them.
+    pub arguments: &'a [*mut c_void],
+}
+
+/// Room on the stack for one launch's arguments, left uninitialised because a launch uses little.
+pub(crate) struct Arguments {
+    values: [MaybeUninit<u64>; KernelSpec::MAX_PARAMS],
+    pointers: [MaybeUninit<*mut c_void>; KernelSpec::MAX_PARAMS],
+}
+
+impl Arguments {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { values: [const { MaybeUninit::uninit() }; _], pointers: [MaybeUninit::uninit(); _] }
+    }
+
+    /// The host is little-endian, so a narrow scalar is found at the start of its word.
+    #[inline]
+    fn call(
+        &mut self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        words: impl IntoIterator<Item = u64>,
+    ) -> Operation<'_> {
+        let mut count = 0;
+        for ((value, pointer), word) in self.values.iter_mut().zip(&mut self.pointers).zip(words) {
+            pointer.write(std::ptr::from_mut(value.write(word)).cast());
+            count += 1;
+        }
+        Operation::Kernel(KernelCall {
+            function: kernel.function(),
+            grid: config.grid,
+            block: config.block,
+            shared: u32::try_from(config.shared.get()).unwrap_or(u32::MAX),
+            // SAFETY: the loop wrote that many.
+            arguments: unsafe { self.pointers[..count].assume_init_ref() },
+        })
+    }
+}
+
+impl<D: Driver> Gpu<D> {
+    /// Translates `command`. The sort of operation depends on the sorts of memory alone, never on
+    /// an address or a value, so a node can always be patched with the result.
+    ///
+    /// # Safety
+    ///
+    /// The command's handles are alive.
+    #[inline]
+    pub(crate) unsafe fn lower<'a>(
+        &self,
+        command: &Command<'_>,
+        arguments: &'a mut Arguments,
+    ) -> Result<Operation<'a>> {
+        // SAFETY: the caller vouches for every region.
+        let locate = |region| unsafe { Memory::at(region) };
+        let kernels = &self.transfer_kernels;
+        match *command {
+            Command::Launch(launch) => {
+                let words = launch.args.iter().map(|arg| match *arg {
+                    Arg::Scalar(scalar) => scalar.bits(),
+                    Arg::Buffer { region, .. } => locate(region).device.get(),
+                    Arg::EmptyBuffer => 0,
+                });
+                // SAFETY: a live kernel handle points at a `Kernel`.
+                Ok(arguments.call(unsafe { &*launch.kernel.as_ptr() }, launch.config, words))
+            }
+            Command::Fill { to, pattern } => {
+                let bytes = pattern.as_bytes();
+                let word = u64::from_le_bytes(std::array::from_fn(|i| bytes[i % bytes.len()]));
+                let words = [locate(to).device.get(), word, to.len as u64];
+                Ok(arguments.call(&kernels.fill, launch_config(to.len), words))
+            }
+            Command::Copy { to, from } => {
+                let (len, to, from) = (to.len, locate(to), locate(from));
+                let direction = match (from.host, to.host) {
+                    (Some(_), None) => Direction::Upload,
+                    (None, Some(_)) => Direction::Download,
+                    (None, None) => Direction::OnDevice,
+                    (Some(_), Some(_)) => {
+                        let words = [to.device.get(), from.device.get(), len as u64];
+                        return Ok(arguments.call(&kernels.copy, launch_config(len), words));
+                    }
+                };
+                let (to, from) = (to.driver_address(), from.driver_address());
+                Ok(Operation::Copy(Transfer { to, from, len, direction }))
+            }
+            _ => Err(Error::unsupported(format_args!("{command:?}"))),
+        }
+    }
+}

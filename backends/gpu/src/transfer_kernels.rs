@@ -1,0 +1,85 @@
+//! Two kernels for what the drivers' own copies and fills do badly.
+
+use crate::Driver;
+use crate::driver::Entered;
+use crate::kernel::Kernel;
+use gangway_core::kernel::{HostCall, KernelSpec, LaunchConfig, Param};
+use gangway_core::{DType, Result};
+
+/// Both kernels move aligned words, with single bytes before and after.
+const SPLIT: &str = "
+#define GW_SPLIT(to, len)                       \\
+  gw_u64 head = (0 - (gw_u64)to) & 7;           \\
+  if (head > len) head = len;                   \\
+  gw_u64 words = (len - head) / 8, tail = head + words * 8";
+
+const FILL: &str = "
+GW_SPLIT(to, len);
+GW_FOR_EACH(i, head) to[i] = (gw_u8)(word >> i * 8);
+GW_FOR_EACH(i, words) ((gw_u64*)(to + head))[i] = word;
+GW_FOR_EACH(i, len - tail) to[tail + i] = (gw_u8)(word >> i * 8);";
+
+const COPY: &str = "
+GW_SPLIT(to, len);
+if (((gw_u64)to ^ (gw_u64)from) & 7) head = tail = len, words = 0;
+GW_FOR_EACH(i, head) to[i] = from[i];
+GW_FOR_EACH(i, words) ((gw_u64*)(to + head))[i] = ((const gw_u64*)(from + head))[i];
+GW_FOR_EACH(i, len - tail) to[tail + i] = from[tail + i];";
+
+/// The kernels that a backend loads for itself.
+///
+/// - `gw_fill(to, word, len)` does every fill. The drivers have no 8-byte pattern, and a kernel
+///   node takes any new address or value. `word` repeats a pattern that `to` is aligned to.
+/// - `gw_copy(to, from, len)` copies from host memory to host memory, which the drivers would do on
+///   the calling thread after waiting for the stream.
+pub fn transfer_kernels() -> [KernelSpec; 2] {
+    let kernel = |name, source, body| {
+        let params = [Param::write("to", DType::U8), source, Param::scalar("len", DType::U64)];
+        KernelSpec::new(name, params).helpers(SPLIT).portable(body)
+    };
+    [
+        kernel("gw_fill", Param::scalar("word", DType::U64), FILL).host(|call| {
+            let bytes = call.scalar::<u64>("word")?.to_le_bytes();
+            write_bytes(call, |i| bytes[i % 8])
+        }),
+        kernel("gw_copy", Param::read("from", DType::U8), COPY).host(|call| {
+            let from = call.buffer::<u8>("from")?;
+            write_bytes(call, |i| from.get(i))
+        }),
+    ]
+}
+
+fn write_bytes(call: &HostCall<'_>, byte: impl Fn(usize) -> u8) -> Result<()> {
+    let to = call.buffer::<u8>("to")?;
+    (0..call.scalar::<u64>("len")? as usize).for_each(|i| to.set(i, byte(i)));
+    Ok(())
+}
+
+/// The grid for `len` bytes: four words a thread, and more once it would pass HIP's limit.
+pub(crate) fn launch_config(len: usize) -> LaunchConfig {
+    const THREADS: u32 = 256;
+    LaunchConfig::linear(len.div_ceil(THREADS as usize * 32).min(1 << 20) as u32, THREADS)
+}
+
+/// The two kernels, loaded for as long as the process lives.
+pub(crate) struct TransferKernels {
+    pub(crate) fill: Kernel,
+    pub(crate) copy: Kernel,
+}
+
+impl TransferKernels {
+    pub(crate) fn load<D: Driver>(driver: &Entered<'_, D>) -> Result<Self> {
+        let [fill, copy] = transfer_kernels().map(D::with_prebuilt_image);
+        // SAFETY: `Driver` vouches for its own images, and the fill kernel has had no use yet.
+        unsafe {
+            let fill = Kernel::load(driver, &fill)?;
+            match Kernel::load(driver, &copy) {
+                Ok(copy) => Ok(Self { fill, copy }),
+                Err(error) => {
+                    _ = fill.unload(driver);
+                    Err(error)
+                }
+            }
+        }
+    }
+}
