@@ -1,0 +1,97 @@
+//! Enqueues copies, fills and launches.
+
+use crate::context::Context;
+use crate::driver::NO_EVENT;
+use crate::error::Doing;
+use crate::kernel::Kernel;
+use crate::memory::Memory;
+use gangway_core::{Command, Error, Result};
+use ocl::core::{self as cl, CommandQueue, Mem};
+use ocl::ffi;
+use std::ops::Range;
+use std::ptr::{null, null_mut};
+
+/// A position in a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct At<'a> {
+    pub(crate) buffer: &'a Mem,
+    pub(crate) offset: usize,
+}
+
+/// # Safety
+///
+/// The contract of [`Device::submit`](gangway_core::Device::submit) holds.
+pub(crate) unsafe fn enqueue(
+    context: &Context,
+    queue: &CommandQueue,
+    command: &Command<'_>,
+) -> Result<()> {
+    match *command {
+        Command::Copy { to, from } => {
+            // SAFETY: The regions' handles are live.
+            let (target, source) = unsafe { (Memory::start_of(to), Memory::start_of(from)) };
+            context.call(Doing::Other, || copy(queue, target, source, to.len))
+        }
+        Command::Fill { to, pattern } => {
+            // SAFETY: The region's handle is live.
+            let buffer = unsafe { Memory::of(to.memory) }.buffer();
+            context
+                .call(Doing::Other, || fill(queue, buffer, to.offset..to.end(), pattern.as_bytes()))
+        }
+        // SAFETY: `load_kernel` made the live handle from a box, and the caller vouches for the rest.
+        Command::Launch(launch) => unsafe {
+            (*launch.kernel.as_ptr::<Kernel>()).launch(context, queue, &launch)
+        },
+        _ => Err(Error::unsupported(format_args!("{command:?}"))),
+    }
+}
+
+pub(crate) fn copy(queue: &CommandQueue, to: At<'_>, from: At<'_>, len: usize) -> cl::Result<()> {
+    let (target, source) = (to.buffer, from.buffer);
+    cl::enqueue_copy_buffer::<u8, _, _, _>(
+        queue,
+        source,
+        target,
+        from.offset,
+        to.offset,
+        len,
+        NO_EVENT,
+        NO_EVENT,
+    )
+}
+
+/// Repeats `pattern`, of at most 8 bytes, over `range`, which holds a whole number of them.
+pub(crate) fn fill(
+    queue: &CommandQueue,
+    buffer: &Mem,
+    range: Range<usize>,
+    pattern: &[u8],
+) -> cl::Result<()> {
+    let fill_aligned = |part: Range<usize>, width: usize| {
+        let phase = part.start - range.start;
+        let turned: [u8; 8] = std::array::from_fn(|i| pattern[(phase + i) % pattern.len()]);
+        // `ocl`'s own fill vanishes when any crate turns on its Mesa feature.
+        // SAFETY: The objects are live, and the driver copies the pattern before it returns.
+        let status = unsafe {
+            ffi::clEnqueueFillBuffer(
+                queue.as_ptr(),
+                buffer.as_ptr(),
+                turned.as_ptr().cast(),
+                width,
+                part.start,
+                part.len(),
+                0,
+                null(),
+                null_mut(),
+            )
+        };
+        if status == ffi::CL_SUCCESS { Ok(()) } else { Err("the fill was refused".into()) }
+    };
+    // OpenCL wants the offset aligned. Registered memory that starts at an odd address has aligned
+    // elements at unaligned offsets, so the ends are filled a byte at a time.
+    let width = pattern.len();
+    let body = range.start.next_multiple_of(width)..range.end / width * width;
+    let mut ends = (range.start..body.start).chain(body.end..range.end);
+    ends.try_for_each(|offset| fill_aligned(offset..offset + 1, 1))?;
+    if body.is_empty() { Ok(()) } else { fill_aligned(body, width) }
+}

@@ -1,0 +1,85 @@
+//! The one way into the driver, and objects that are released through it.
+
+use crate::error::Failure;
+use crate::{exit, link};
+use ocl::core::{Event, OpenclVersion};
+use parking_lot::Mutex;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// `ocl`'s way to pass no wait list, or to ask for no event.
+pub(crate) const NO_EVENT: Option<()> = None;
+
+static TAKE_TURNS: AtomicBool = AtomicBool::new(false);
+static TURN: Mutex<()> = Mutex::new(());
+
+/// The version that every listed device has. Told so, `ocl` does not ask again at each call.
+pub(crate) fn version() -> OpenclVersion {
+    OpenclVersion::new(1, 2)
+}
+
+/// From now on one thread calls the driver at a time, for a driver that is not thread-safe.
+pub(crate) fn take_turns() {
+    TAKE_TURNS.store(true, Ordering::SeqCst);
+}
+
+/// Runs `calls`, which fails if any OpenCL call in it does, whether or not it reads the status.
+/// An object that outlives it must be [`Owned`].
+pub(crate) fn call<T>(calls: impl FnOnce() -> ocl::core::Result<T>) -> Result<T, Failure> {
+    if link::is_watching() {
+        return link::watch(calls);
+    }
+    let _inside = exit::enter_driver().ok_or(Failure::Exiting)?;
+    let _turn = TAKE_TURNS.load(Ordering::SeqCst).then(|| TURN.lock());
+    link::watch(calls)
+}
+
+/// Waits for the command that `enqueue` gives an event to.
+pub(crate) fn wait_for(
+    enqueue: impl FnOnce(&mut Event) -> ocl::core::Result<()>,
+) -> ocl::core::Result<()> {
+    let mut done = Event::null();
+    enqueue(&mut done)?;
+    done.wait_for()
+}
+
+/// An `ocl` object whose release goes through [`call`], and so cannot panic.
+pub(crate) struct Owned<T>(ManuallyDrop<T>);
+
+impl<T> Owned<T> {
+    pub(crate) fn new(object: T) -> Self {
+        Self(ManuallyDrop::new(object))
+    }
+
+    /// Releases the object, and tells of a failure as dropping it cannot.
+    pub(crate) fn release(self) -> Result<(), Failure> {
+        // SAFETY: `ManuallyDrop` keeps `drop` from releasing it again.
+        unsafe { ManuallyDrop::new(self).release_in_place() }
+    }
+
+    /// # Safety
+    ///
+    /// The object is not used again.
+    unsafe fn release_in_place(&mut self) -> Result<(), Failure> {
+        call(|| {
+            // SAFETY: The caller does not use it again.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+            Ok(())
+        })
+    }
+}
+
+impl<T> std::ops::Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: This is the last use. A failure leaks the object, and there is no one to tell.
+        let _ = unsafe { self.release_in_place() };
+    }
+}

@@ -1,0 +1,132 @@
+//! Loads and launches kernels.
+
+use crate::command::At;
+use crate::context::Context;
+use crate::driver::{NO_EVENT, Owned};
+use crate::error::Doing;
+use crate::realign::Realigned;
+use gangway_core::kernel::{Dialect, KernelSpec, Param, ParamKind};
+use gangway_core::{Arg, Error, ErrorKind, Launch, Result};
+use ocl::core::{self as cl, ArgVal, CommandQueue, KernelInfo, KernelInfoResult};
+use parking_lot::Mutex;
+
+pub(crate) struct Kernel {
+    /// Arguments are the kernel's state, so one thread has it from setting them to enqueueing it.
+    raw: Mutex<Owned<cl::Kernel>>,
+    name: String,
+    params: Vec<Param>,
+    /// Whether the source has a last, `__local` parameter for dynamic shared memory.
+    takes_shared: bool,
+}
+
+impl Kernel {
+    pub(crate) fn load(context: &Context, spec: &KernelSpec) -> Result<Self> {
+        let name = spec.name();
+        let source = spec.source_for(Dialect::OpenCl).ok_or_else(|| {
+            let message = format!("kernel `{name}` needs a portable body or OpenCL C source");
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        Self::build(context, spec, &source)
+            .map_err(|error| error.context(format_args!("building kernel `{name}`")))
+    }
+
+    fn build(context: &Context, spec: &KernelSpec, source: &str) -> Result<Self> {
+        let program = context.programs.build(context, source)?;
+        let (raw, declared) = context.call(Doing::Building, || {
+            let raw = Owned::new(cl::create_kernel(&program, spec.name())?);
+            match cl::get_kernel_info(&raw, KernelInfo::NumArgs)? {
+                KernelInfoResult::NumArgs(count) => Ok((raw, count as usize)),
+                other => Err(format!("{other:?} is not a number of parameters").into()),
+            }
+        })?;
+        let params = spec.params().to_vec();
+        let buffers = params.iter().filter(|param| param.kind() != ParamKind::Scalar).count();
+        let expected = params.len() + buffers;
+        if !(expected..=expected + 1).contains(&declared) {
+            let message = format!(
+                "its source has {declared} parameters and its signature needs {expected}: \
+                 a buffer is a `__global` pointer and then a `ulong` offset"
+            );
+            return Err(Error::new(ErrorKind::KernelBuild, message));
+        }
+        let (raw, name) = (Mutex::new(raw), spec.name().into());
+        Ok(Self { raw, name, params, takes_shared: declared > expected })
+    }
+
+    pub(crate) fn release(self) -> Result<()> {
+        Ok(self.raw.into_inner().release()?)
+    }
+
+    /// # Safety
+    ///
+    /// The contract of [`Device::submit`](gangway_core::Device::submit) holds.
+    pub(crate) unsafe fn launch(
+        &self,
+        context: &Context,
+        queue: &CommandQueue,
+        launch: &Launch<'_>,
+    ) -> Result<()> {
+        let block = launch.config.block.map(|threads| threads as usize);
+        let grid = launch.config.grid;
+        let threads = std::array::from_fn(|axis| block[axis].saturating_mul(grid[axis] as usize));
+        let enqueue = || {
+            // SAFETY: The arguments' handles are live.
+            let buffers = unsafe { Realigned::new(context, &self.params, launch.args) }?;
+            let kernel = self.raw.lock();
+            context.call(Doing::Other, || {
+                self.set_args(&kernel, launch, &buffers)?;
+                // SAFETY: The caller vouches for the kernel and its arguments.
+                buffers.around(queue, || unsafe {
+                    cl::enqueue_kernel(
+                        queue,
+                        &kernel,
+                        3,
+                        None,
+                        &threads,
+                        Some(block),
+                        NO_EVENT,
+                        NO_EVENT,
+                    )
+                })
+            })
+        };
+        enqueue().map_err(|error| error.context(format_args!("launching `{}`", self.name)))
+    }
+
+    fn set_args(
+        &self,
+        kernel: &cl::Kernel,
+        launch: &Launch<'_>,
+        buffers: &Realigned<'_>,
+    ) -> cl::Result<()> {
+        let mut index = 0;
+        let mut set = |value: ArgVal<'_>| {
+            index += 1;
+            cl::set_kernel_arg(kernel, index - 1, value)
+        };
+        for arg in launch.args {
+            match arg {
+                Arg::Scalar(scalar) => {
+                    let bytes = scalar.as_bytes();
+                    // SAFETY: The bytes outlive the call, which copies them.
+                    set(unsafe { ArgVal::from_raw(bytes.len(), bytes.as_ptr().cast(), false) })?;
+                }
+                Arg::Buffer { region, .. } => {
+                    // SAFETY: The region is one of those that `buffers` was made from.
+                    let At { buffer, offset } = unsafe { buffers.start_of(*region) };
+                    set(ArgVal::mem(buffer))?;
+                    set(ArgVal::scalar(&(offset as u64)))?;
+                }
+                Arg::EmptyBuffer => {
+                    set(ArgVal::mem_null())?;
+                    set(ArgVal::scalar(&0_u64))?;
+                }
+            }
+        }
+        if self.takes_shared {
+            // OpenCL refuses a size of zero.
+            set(ArgVal::local::<u8>(&launch.config.shared.get().max(1)))?;
+        }
+        Ok(())
+    }
+}
