@@ -1,0 +1,163 @@
+/* Streams, events and submitting commands. */
+#include "example.h"
+
+/* Each recording makes a new mark, so a stream that waits for the old one is unaffected. */
+struct gw_event {
+  mark *latest;
+};
+
+gw_status status_of(int code, gw_error *error) {
+  if (code == 0) return GW_OK;
+  if (code == ENOMEM) return gw_fail(error, GW_ERROR_OUT_OF_MEMORY, code, "the memory is full");
+  return gw_fail(error, GW_ERROR_DRIVER, code, "a worker thread cannot be started");
+}
+
+static gw_status create_stream(gw_device *device, gw_stream **stream, gw_error *error) {
+  gw_stream *made = calloc(1, sizeof *made);
+  int code = made ? queue_create(device, &made->queue) : ENOMEM;
+  if (code) {
+    free(made);
+    return status_of(code, error);
+  }
+  *stream = made;
+  return GW_OK;
+}
+
+static gw_status destroy_stream(gw_device *device, gw_stream *stream, gw_error *error) {
+  queue_destroy(stream->queue);
+  free(stream);
+  return GW_OK;
+}
+
+static void bind_region(task *bound, size_t index, const gw_region *region) {
+  bound->args[index].bytes = region->memory->bytes + region->offset;
+  bound->args[index].size = region->size;
+}
+
+static bool run_copy(const task *copy) {
+  memcpy(copy->args[0].bytes, copy->args[1].bytes, copy->args[0].size);
+  return true;
+}
+
+#ifdef EXAMPLE_FULL
+static bool run_fill(const task *fill) {
+  unsigned char *bytes = fill->args[0].bytes;
+  size_t size = fill->args[0].size, done = fill->args[1].size;
+  memcpy(bytes, &fill->args[1].scalar, done);
+  for (; done < size; done *= 2) memcpy(bytes + done, bytes, done < size - done ? done : size - done);
+  return true;
+}
+#endif
+
+gw_status make_task(const gw_command *command, const gw_origin *origin, task *made,
+                    gw_error *error) {
+  switch (command->kind) {
+    case GW_COMMAND_COPY:
+      *made = (task){.run = run_copy};
+      bind_region(made, 0, &command->to);
+      bind_region(made, 1, &command->from);
+      break;
+#ifdef EXAMPLE_FULL
+    case GW_COMMAND_FILL:
+      *made = (task){.run = run_fill};
+      bind_region(made, 0, &command->to);
+      made->args[1].scalar = command->pattern;
+      made->args[1].size = command->pattern_size;
+      break;
+    case GW_COMMAND_LAUNCH:
+      *made = command->kernel->prototype;
+      memcpy(made->grid, command->grid, sizeof made->grid);
+      memcpy(made->block, command->block, sizeof made->block);
+      for (size_t i = 0; i < command->arg_count; i++) {
+        const gw_arg *arg = command->args[i];
+        made->args[i].scalar = arg->scalar;
+        made->args[i].size = arg->scalar_size;
+        if (arg->kind == GW_ARG_BUFFER) bind_region(made, i, &arg->region);
+      }
+      break;
+#endif
+    default:
+      return gw_fail(error, GW_ERROR_UNSUPPORTED, command->kind, "an unknown kind of command");
+  }
+  made->origin = *origin;
+  return GW_OK;
+}
+
+gw_status enqueue(gw_stream *stream, const task *tasks, size_t count, gw_error *error) {
+#ifdef EXAMPLE_FULL
+  if (stream->capture) return status_of(append_tasks(&stream->capture->list, tasks, count), error);
+#endif
+  return status_of(queue_tasks(stream->queue, tasks, count), error);
+}
+
+static gw_status submit(gw_device *device, gw_stream *stream, const gw_command *command,
+                        const gw_origin *origin, gw_error *error) {
+  task made;
+  gw_status status = make_task(command, origin, &made, error);
+  return status == GW_OK ? enqueue(stream, &made, 1, error) : status;
+}
+
+static gw_status create_event(gw_device *device, gw_event_wait wait, gw_event **event,
+                              gw_error *error) {
+  *event = calloc(1, sizeof **event);
+  return status_of(*event ? 0 : ENOMEM, error);
+}
+
+static gw_status destroy_event(gw_device *device, gw_event *event, gw_error *error) {
+  mark_release(device, event->latest);
+  free(event);
+  return GW_OK;
+}
+
+static gw_status record_event(gw_device *device, gw_stream *stream, gw_event *event,
+                              gw_error *error) {
+  mark *earlier = event->latest;
+  int code = queue_mark(stream->queue, &event->latest);
+  if (code == 0) mark_release(device, earlier);
+  return status_of(code, error);
+}
+
+static gw_status wait_event(gw_device *device, gw_stream *stream, gw_event *event,
+                            gw_error *error) {
+  return status_of(queue_wait(stream->queue, event->latest), error);
+}
+
+static gw_status query_event(gw_device *device, gw_event *event, gw_event_status *status,
+                             gw_error *error) {
+  bool reached;
+  const char *fault = mark_check(device, event->latest, false, &reached);
+  *status = reached ? GW_EVENT_COMPLETE : GW_EVENT_PENDING;
+  return fault ? gw_fail(error, GW_ERROR_DEVICE_FAULT, EFAULT, fault) : GW_OK;
+}
+
+static gw_status synchronize_event(gw_device *device, gw_event *event, gw_error *error) {
+  bool reached;
+  const char *fault = mark_check(device, event->latest, true, &reached);
+  return fault ? gw_fail(error, GW_ERROR_DEVICE_FAULT, EFAULT, fault) : GW_OK;
+}
+
+#ifdef EXAMPLE_FULL
+/* Another library would pass this to enqueue(). */
+static gw_status raw_stream(gw_device *device, gw_stream *stream, void **raw, gw_error *error) {
+  *raw = stream;
+  return GW_OK;
+}
+#endif
+
+const gw_device_table device_table = {
+    .struct_size = sizeof device_table,
+    .create_stream = create_stream,
+    .destroy_stream = destroy_stream,
+    .submit = submit,
+    .create_event = create_event,
+    .destroy_event = destroy_event,
+    .record_event = record_event,
+    .wait_event = wait_event,
+    .query_event = query_event,
+    .synchronize_event = synchronize_event,
+#ifdef EXAMPLE_FULL
+    .load_kernel = load_kernel,
+    .unload_kernel = unload_kernel,
+    .raw_stream = raw_stream,
+#endif
+};

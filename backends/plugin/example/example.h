@@ -1,0 +1,120 @@
+/* An example plugin. Its "device" is host memory, with a worker thread for each stream.
+ *
+ * As it stands it has only what is required: memory, copies and events. With -DEXAMPLE_FULL it
+ * has every entry of every table, and a second device whose host memory is not coherent.
+ *
+ *   cc -shared -fPIC -pthread -I../include *.c -o libexample.so
+ */
+#ifndef EXAMPLE_H
+#define EXAMPLE_H
+
+#define _POSIX_C_SOURCE 200809L
+
+#include <errno.h>
+#include <gangway_plugin.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TOTAL_MEMORY ((size_t)1 << 30)
+#define ALIGNMENT 256
+#define MAX_ARGS 8
+
+struct gw_device {
+  bool coherent;          /* whether work uses host memory where it lies */
+  pthread_mutex_t lock;   /* guards the rest of this struct, and every stream's queue and mark */
+  pthread_cond_t changed; /* a mark was reached, or the device faulted */
+  size_t allocated;       /* bytes of device memory */
+  size_t running;         /* jobs that are touching memory at this moment */
+  char fault[256];        /* empty until the device faults */
+};
+
+struct gw_memory {
+  unsigned char *bytes; /* where work finds it */
+  unsigned char *host;  /* where the host finds it; null for device memory */
+  size_t size;
+  bool mirrored; /* `host` and `bytes` are two copies, and both can be written */
+};
+
+/* A command that points to nothing of Gangway's, so that it can run later. */
+typedef struct task task;
+struct task {
+  bool (*run)(const task *task); /* false if it would go out of bounds */
+  gw_origin origin;
+  gw_dtype from, to; /* a built-in kernel's types */
+  char symbol;       /* and its operation */
+  uint32_t grid[3], block[3];
+  struct {
+    unsigned char *bytes; /* a buffer */
+    uint64_t scalar;      /* or a value */
+    size_t size;          /* of either */
+  } args[MAX_ARGS];
+};
+
+/* Tasks that run one after another. */
+typedef struct task_list {
+  task *tasks;
+  size_t count;
+} task_list;
+
+/* queue.c stands in for a vendor's driver. Functions that return int give 0 or an errno value. */
+typedef struct queue queue;
+typedef struct mark mark;
+int queue_create(gw_device *device, queue **made);
+void queue_destroy(queue *queue);
+int queue_tasks(queue *queue, const task *tasks, size_t count);
+int queue_mark(queue *queue, mark **made);
+int queue_wait(queue *queue, mark *awaited);
+void mark_release(gw_device *device, mark *released);
+/* Sets *reached, after waiting if `block`. Returns the device's fault, or null. */
+const char *mark_check(gw_device *device, const mark *checked, bool block, bool *reached);
+void raise_fault(gw_device *device, const char *what, const gw_origin *origin);
+
+struct gw_stream {
+  queue *queue;
+  gw_foreign *capture; /* where work goes instead, between begin_foreign and end_foreign */
+};
+
+/* device.c */
+gw_status status_of(int code, gw_error *error);
+gw_status make_task(const gw_command *command, const gw_origin *origin, task *made,
+                    gw_error *error);
+gw_status enqueue(gw_stream *stream, const task *tasks, size_t count, gw_error *error);
+extern const gw_device_table device_table;
+
+/* allocator.c and host_pinned.c */
+unsigned char *align_up(unsigned char *bytes);
+gw_memory *new_memory(size_t size); /* released by free() */
+gw_status memory_address(gw_device *device, gw_memory *memory, uint64_t *address, gw_error *error);
+extern const gw_allocator_table allocator_table;
+extern const gw_host_pinned_table host_pinned_table;
+
+#ifdef EXAMPLE_FULL
+struct gw_kernel {
+  task prototype; /* all but the grid and the arguments */
+};
+
+struct gw_foreign {
+  task_list list;
+};
+
+/* kernel.c, builtin.c and suite.c */
+gw_status load_kernel(gw_device *device, const gw_kernel_spec *spec, gw_kernel **kernel,
+                      gw_error *error);
+gw_status unload_kernel(gw_device *device, gw_kernel *kernel, gw_error *error);
+typedef struct slot {
+  gw_dtype dtype; /* 0 ends a list */
+  gw_access access;
+} slot;
+bool has_signature(const gw_kernel_spec *spec, const slot *slots);
+bool find_builtin(const gw_kernel_spec *spec, task *prototype);
+bool find_suite_kernel(const gw_kernel_spec *spec, task *prototype);
+
+/* graph_capture.c */
+int append_tasks(task_list *list, const task *tasks, size_t count);
+extern const gw_graph_capture_table graph_capture_table;
+#endif
+
+#endif

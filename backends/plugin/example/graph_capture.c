@@ -1,0 +1,111 @@
+/* Native graphs. This device runs a graph's nodes in the order recorded, so it needs no edges. */
+#include "example.h"
+
+#ifdef EXAMPLE_FULL
+typedef struct node {
+  gw_origin origin;
+  task_list list; /* one task, or all those of some foreign work */
+} node;
+
+struct gw_graph {
+  size_t count;
+  node nodes[];
+};
+
+int append_tasks(task_list *list, const task *tasks, size_t count) {
+  if (count == 0) return 0;
+  task *grown = realloc(list->tasks, (list->count + count) * sizeof *tasks);
+  if (!grown) return ENOMEM;
+  memcpy(grown + list->count, tasks, count * sizeof *tasks);
+  *list = (task_list){grown, list->count + count};
+  return 0;
+}
+
+static gw_status patch(gw_device *device, gw_graph *graph, uint32_t index,
+                       const gw_command *command, gw_error *error) {
+  node *patched = &graph->nodes[index];
+  task made;
+  task_list work = {&made, 1};
+  if (command->kind == GW_COMMAND_FOREIGN) {
+    work = command->foreign->list;
+  } else {
+    gw_status status = make_task(command, &patched->origin, &made, error);
+    if (status != GW_OK) return status;
+  }
+  patched->list.count = 0;
+  return status_of(append_tasks(&patched->list, work.tasks, work.count), error);
+}
+
+static gw_status destroy_graph(gw_device *device, gw_graph *graph, gw_error *error) {
+  for (size_t i = 0; i < graph->count; i++) free(graph->nodes[i].list.tasks);
+  free(graph);
+  return GW_OK;
+}
+
+static gw_status instantiate(gw_device *device, const gw_recording *recording, gw_graph **graph,
+                             gw_error *error) {
+  gw_graph *made = calloc(1, sizeof *made + recording->node_count * sizeof(node));
+  if (!made) return status_of(ENOMEM, error);
+  made->count = recording->node_count;
+  for (uint32_t i = 0; i < made->count; i++) {
+    made->nodes[i].origin = recording->nodes[i]->origin;
+    gw_status status = patch(device, made, i, recording->nodes[i]->command, error);
+    if (status != GW_OK) {
+      destroy_graph(device, made, error);
+      return status;
+    }
+  }
+  *graph = made;
+  return GW_OK;
+}
+
+/* The queue gets a copy of every task, so a later patch leaves this run alone. */
+static gw_status launch(gw_device *device, gw_graph *graph, gw_stream *stream,
+                        const gw_origin *origin, gw_error *error) {
+  task_list all = {NULL, 0};
+  int code = 0;
+  for (size_t i = 0; i < graph->count && code == 0; i++) {
+    code = append_tasks(&all, graph->nodes[i].list.tasks, graph->nodes[i].list.count);
+  }
+  gw_status status = code ? status_of(code, error) : enqueue(stream, all.tasks, all.count, error);
+  free(all.tasks);
+  return status;
+}
+
+static gw_status begin_foreign(gw_device *device, gw_stream *stream, gw_error *error) {
+  stream->capture = calloc(1, sizeof *stream->capture);
+  return status_of(stream->capture ? 0 : ENOMEM, error);
+}
+
+static gw_status end_foreign(gw_device *device, gw_stream *stream, gw_foreign **foreign,
+                             gw_error *error) {
+  *foreign = stream->capture;
+  stream->capture = NULL;
+  return GW_OK;
+}
+
+static gw_status release_foreign(gw_device *device, gw_foreign *foreign, gw_error *error) {
+  free(foreign->list.tasks);
+  free(foreign);
+  return GW_OK;
+}
+
+/* Here a graph is its own executable. */
+static gw_status raw_graph(gw_device *device, gw_graph *graph, void **raw, gw_error *error) {
+  *raw = graph;
+  return GW_OK;
+}
+
+const gw_graph_capture_table graph_capture_table = {
+    .struct_size = sizeof graph_capture_table,
+    .instantiate = instantiate,
+    .launch = launch,
+    .destroy_graph = destroy_graph,
+    .patch = patch,
+    .begin_foreign = begin_foreign,
+    .end_foreign = end_foreign,
+    .release_foreign = release_foreign,
+    .raw_graph = raw_graph,
+    .raw_executable = raw_graph,
+};
+#endif

@@ -1,0 +1,64 @@
+/* The entry point, and finding and opening devices. */
+#include "example.h"
+
+static gw_status count_devices(uint32_t *count, gw_error *error) {
+#ifdef EXAMPLE_FULL
+  *count = 2;
+#else
+  *count = 1;
+#endif
+  return GW_OK;
+}
+
+static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_error *error) {
+  snprintf(info->name, sizeof info->name, "Example device %u", (unsigned)ordinal);
+  info->device_class = GW_CLASS_CPU;
+  info->total_memory = TOTAL_MEMORY;
+  info->max_allocation = TOTAL_MEMORY;
+  info->alignment = ALIGNMENT;
+#ifdef EXAMPLE_FULL
+  info->capabilities = GW_CAP_FILL | GW_CAP_KERNELS | GW_CAP_DEVICE_ADDRESSES |
+                       GW_CAP_HOST_REGISTRATION | GW_CAP_READ_ONLY_REGISTRATION |
+                       GW_CAP_NATIVE_GRAPHS | GW_CAP_FOREIGN_CAPTURE | GW_CAP_RAW_HANDLES |
+                       GW_CAP_RAW_GRAPHS | GW_CAP_BLOCK_OBSERVER;
+  if (ordinal == 0) {
+    info->capabilities |=
+        GW_CAP_COHERENT_HOST_MEMORY | GW_CAP_PIN_BY_REGISTRATION | GW_CAP_HOST_PARAMETERS;
+  }
+#endif
+  return GW_OK;
+}
+
+static gw_status open_device(uint32_t ordinal, gw_device **device, gw_error *error) {
+  gw_device *opened = calloc(1, sizeof *opened);
+  if (!opened) return status_of(ENOMEM, error);
+  opened->coherent = ordinal == 0;
+  opened->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  opened->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+  *device = opened;
+  return GW_OK;
+}
+
+static void close_device(gw_device *device) {
+  pthread_cond_destroy(&device->changed);
+  pthread_mutex_destroy(&device->lock);
+  free(device);
+}
+
+const gw_plugin *gangway_plugin(uint32_t abi_version) {
+  static const gw_plugin plugin = {
+      .struct_size = sizeof plugin,
+      .abi_version = GW_ABI_VERSION,
+      .count_devices = count_devices,
+      .describe_device = describe_device,
+      .open_device = open_device,
+      .close_device = close_device,
+      .device = &device_table,
+      .allocator = &allocator_table,
+      .host_pinned = &host_pinned_table,
+#ifdef EXAMPLE_FULL
+      .graph_capture = &graph_capture_table,
+#endif
+  };
+  return &plugin;
+}

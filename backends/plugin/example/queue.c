@@ -1,0 +1,156 @@
+/* The stand-in for a driver: queues that a thread works through, and marks in them. */
+#include "example.h"
+
+struct mark {
+  size_t holders;
+  bool reached;
+};
+
+/* Waits for one mark, runs tasks, or reaches a mark. */
+typedef struct job {
+  struct job *next;
+  mark *awaits, *reaches;
+  size_t count;
+  task tasks[];
+} job;
+
+struct queue {
+  gw_device *device;
+  pthread_t worker;
+  pthread_cond_t wake; /* there is a job, or it is closing */
+  job *first, **end;
+  bool closing;
+};
+
+/* Functions whose names end in _locked are called with the device's lock held. */
+static void release_locked(mark *released) {
+  if (released && --released->holders == 0) free(released);
+}
+
+static void fault_locked(gw_device *device, const char *what, const gw_origin *origin) {
+  if (device->fault[0]) return;
+  snprintf(device->fault, sizeof device->fault, "%s, at %s:%u", what, origin->file,
+           (unsigned)origin->line);
+  pthread_cond_broadcast(&device->changed);
+}
+
+/* After a fault, jobs are still taken off their queues, but none runs and no mark is reached. */
+static void run_locked(gw_device *device, const job *job) {
+  while (job->awaits && !job->awaits->reached && !device->fault[0]) {
+    pthread_cond_wait(&device->changed, &device->lock);
+  }
+  if (job->count && !device->fault[0]) {
+    size_t done = 0;
+    device->running++;
+    pthread_mutex_unlock(&device->lock);
+    while (done < job->count && job->tasks[done].run(&job->tasks[done])) done++;
+    pthread_mutex_lock(&device->lock);
+    device->running--;
+    if (done < job->count) {
+      fault_locked(device, "a kernel went out of bounds", &job->tasks[done].origin);
+    }
+  }
+  if (job->reaches && !device->fault[0]) job->reaches->reached = true;
+  if (job->reaches || device->fault[0]) pthread_cond_broadcast(&device->changed);
+}
+
+static void *work(void *argument) {
+  queue *queue = argument;
+  pthread_mutex_lock(&queue->device->lock);
+  while (queue->first || !queue->closing) {
+    job *next = queue->first;
+    if (!next) {
+      pthread_cond_wait(&queue->wake, &queue->device->lock);
+      continue;
+    }
+    queue->first = next->next;
+    if (!queue->first) queue->end = &queue->first;
+    run_locked(queue->device, next);
+    release_locked(next->awaits);
+    release_locked(next->reaches);
+    free(next);
+  }
+  pthread_mutex_unlock(&queue->device->lock);
+  return NULL;
+}
+
+int queue_create(gw_device *device, queue **made) {
+  queue *fresh = malloc(sizeof *fresh);
+  if (!fresh) return ENOMEM;
+  *fresh = (queue){.device = device, .wake = PTHREAD_COND_INITIALIZER, .end = &fresh->first};
+  int code = pthread_create(&fresh->worker, NULL, work, fresh);
+  if (code) {
+    free(fresh);
+    return code;
+  }
+  *made = fresh;
+  return 0;
+}
+
+void queue_destroy(queue *queue) {
+  pthread_mutex_lock(&queue->device->lock);
+  queue->closing = true;
+  pthread_cond_signal(&queue->wake);
+  pthread_mutex_unlock(&queue->device->lock);
+  pthread_join(queue->worker, NULL);
+  pthread_cond_destroy(&queue->wake);
+  free(queue);
+}
+
+static int push(queue *queue, mark *awaits, mark *reaches, const task *tasks, size_t count) {
+  job *fresh = malloc(sizeof *fresh + count * sizeof *tasks);
+  if (!fresh) return ENOMEM;
+  *fresh = (job){.awaits = awaits, .reaches = reaches, .count = count};
+  if (count) memcpy(fresh->tasks, tasks, count * sizeof *tasks);
+  pthread_mutex_lock(&queue->device->lock);
+  if (awaits) awaits->holders++;
+  if (reaches) reaches->holders++;
+  *queue->end = fresh;
+  queue->end = &fresh->next;
+  pthread_cond_signal(&queue->wake);
+  pthread_mutex_unlock(&queue->device->lock);
+  return 0;
+}
+
+int queue_tasks(queue *queue, const task *tasks, size_t count) {
+  return push(queue, NULL, NULL, tasks, count);
+}
+
+int queue_wait(queue *queue, mark *awaited) { return push(queue, awaited, NULL, NULL, 0); }
+
+int queue_mark(queue *queue, mark **made) {
+  mark *fresh = malloc(sizeof *fresh);
+  if (!fresh) return ENOMEM;
+  *fresh = (mark){.holders = 1};
+  int code = push(queue, NULL, fresh, NULL, 0);
+  if (code) {
+    free(fresh);
+    return code;
+  }
+  *made = fresh;
+  return 0;
+}
+
+void mark_release(gw_device *device, mark *released) {
+  pthread_mutex_lock(&device->lock);
+  release_locked(released);
+  pthread_mutex_unlock(&device->lock);
+}
+
+const char *mark_check(gw_device *device, const mark *checked, bool block, bool *reached) {
+  pthread_mutex_lock(&device->lock);
+  /* Told of a fault, Gangway frees memory at once, so the other queues must have stopped first. */
+  while (device->fault[0] ? device->running > 0 : block && !checked->reached) {
+    pthread_cond_wait(&device->changed, &device->lock);
+  }
+  *reached = checked->reached;
+  const char *fault = device->fault[0] ? device->fault : NULL;
+  pthread_mutex_unlock(&device->lock);
+  return fault;
+}
+
+void raise_fault(gw_device *device, const char *what, const gw_origin *origin) {
+  pthread_mutex_lock(&device->lock);
+  fault_locked(device, what, origin);
+  pthread_mutex_unlock(&device->lock);
+}

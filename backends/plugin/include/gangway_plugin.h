@@ -1,0 +1,483 @@
+/* The interface between Gangway and a custom device. C99 or C++11; nothing to link against.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ * A plugin is a shared library that exports one function, gangway_plugin(), at the end of this
+ * file. It translates calls for its driver and reports errors. Gangway does the caching, the
+ * checking of arguments, the ordering between streams and the tracking of lifetimes.
+ *
+ * WHAT GANGWAY PROMISES
+ *   1. Each handle came from the same gw_device and has not been released.
+ *   2. Each region lies within its allocation and is not empty.
+ *   3. Nothing is released while unfinished work uses it, unless the device has faulted.
+ *   4. Everything is released before its device is closed. The library is never unloaded.
+ *   5. A pointer is not null unless its comment says so. What it points to lasts only until the
+ *      call returns, so copy what queued work needs.
+ *   6. What goes with a capability is asked only of a device that claims it.
+ *
+ * THREADS
+ *   Any call can come from any thread, so make the device current on entry if the driver needs
+ *   that. Calls that name the same stream never run at the same time, and nor do calls that name
+ *   the same graph. All other calls may. No exception or longjmp may leave a call.
+ *
+ * GROWTH
+ *   A plugin works with every Gangway of its GW_ABI_VERSION, older or newer than this header.
+ *   - A struct that starts with struct_size gains fields at its end. The others never change.
+ *   - Set a table's struct_size to its sizeof. Gangway takes entries beyond that as null, and
+ *     ignores those that it does not know.
+ *   - In a struct from Gangway, test with GW_HAS before touching a field marked "Since". Version 1
+ *     began with all the unmarked ones.
+ *   - A list of growing structs is an array of pointers, so indexing never depends on their size.
+ *   - Enumerations are fixed-width integers whose values are never reused. Answer an unknown one
+ *     with GW_ERROR_UNSUPPORTED. Gangway ignores capabilities that it does not know.
+ */
+#ifndef GANGWAY_PLUGIN_H
+#define GANGWAY_PLUGIN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes only if the interface breaks, and not when it grows. */
+#define GW_ABI_VERSION 1u
+
+/* Whether the struct of this type at `pointer` is long enough to have `field`. */
+#define GW_HAS(type, pointer, field) \
+  (offsetof(type, field) + sizeof((pointer)->field) <= (pointer)->struct_size)
+
+/* Handles. The plugin defines these structs, or casts any word to the pointer, zero included:
+ * Gangway never looks inside. */
+typedef struct gw_device gw_device;   /* an open device */
+typedef struct gw_stream gw_stream;   /* a queue of work that runs in order */
+typedef struct gw_event gw_event;     /* a mark in a stream */
+typedef struct gw_memory gw_memory;   /* one allocation: device, pinned or registered memory */
+typedef struct gw_kernel gw_kernel;   /* a loaded kernel */
+typedef struct gw_graph gw_graph;     /* an instantiated graph */
+typedef struct gw_foreign gw_foreign; /* another library's work, as the driver captured it */
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+/* A call that fails has queued nothing and made nothing, and its outputs are ignored. */
+typedef int32_t gw_status;
+#define GW_OK 0
+#define GW_ERROR_DRIVER 1        /* the call failed and the device still works; any unknown value */
+#define GW_ERROR_UNAVAILABLE 2   /* the driver is missing or too old */
+#define GW_ERROR_UNSUPPORTED 3   /* the device cannot do this */
+#define GW_ERROR_OUT_OF_MEMORY 4 /* the device still works */
+#define GW_ERROR_KERNEL_BUILD 5  /* a kernel did not compile or load */
+/* Work faulted or the device was lost. Once this is returned no queued work may touch host memory,
+ * and releasing things must still be harmless. */
+#define GW_ERROR_DEVICE_FAULT 6
+
+/* Where a failing call leaves its account. Each call has its own. */
+typedef struct gw_error gw_error;
+struct gw_error {
+  size_t struct_size;
+  /* Keeps the driver's own code and a copy of `text`: UTF-8 of any length, or null. */
+  void (*report)(gw_error *error, int64_t code, const char *text);
+};
+
+/* return gw_fail(error, GW_ERROR_DRIVER, result, npu_error_string(result)); */
+static inline gw_status gw_fail(gw_error *error, gw_status status, int64_t code, const char *text) {
+  error->report(error, code, text);
+  return status;
+}
+
+/* ---- Describing a device --------------------------------------------------------------------- */
+
+typedef uint32_t gw_device_class;
+#define GW_CLASS_ACCELERATOR 0u
+#define GW_CLASS_GPU 1u
+#define GW_CLASS_CPU 2u
+#define GW_CLASS_SIMULATOR 3u
+
+/* The optional parts of a device. Claiming one without what it needs is an error at load. */
+typedef uint64_t gw_capabilities;
+/* It runs GW_COMMAND_FILL. Otherwise Gangway fills with copies. */
+#define GW_CAP_FILL 0x1u
+/* It runs GW_COMMAND_LAUNCH. Needs load_kernel. */
+#define GW_CAP_KERNELS 0x2u
+/* Memory has addresses that kernels can use. Needs device_address and kernel_address. */
+#define GW_CAP_DEVICE_ADDRESSES 0x4u
+/* The host may have one part of a pinned allocation while work uses another part. */
+#define GW_CAP_COHERENT_HOST_MEMORY 0x8u
+/* It allocates GW_CACHING_WRITE_COMBINED memory. */
+#define GW_CAP_WRITE_COMBINED 0x10u
+/* It page-locks existing memory. Needs register_host and unregister_host. */
+#define GW_CAP_HOST_REGISTRATION 0x20u
+/* It registers memory that cannot be written. Needs GW_CAP_HOST_REGISTRATION. */
+#define GW_CAP_READ_ONLY_REGISTRATION 0x40u
+/* Registered memory is as good as pinned memory, so Gangway makes large pinned allocations by
+ * registering huge pages. Needs GW_CAP_HOST_REGISTRATION. */
+#define GW_CAP_PIN_BY_REGISTRATION 0x80u
+/* It runs graphs itself. Needs gw_graph_capture_table and GW_CAP_FILL. */
+#define GW_CAP_NATIVE_GRAPHS 0x100u
+/* Its graphs hold foreign work. Needs the three *_foreign entries and GW_CAP_NATIVE_GRAPHS. */
+#define GW_CAP_FOREIGN_CAPTURE 0x200u
+/* Other libraries can be given its streams and memory. Needs raw_stream and raw_memory. */
+#define GW_CAP_RAW_HANDLES 0x400u
+/* Likewise its graphs. Needs raw_graph, raw_executable and GW_CAP_NATIVE_GRAPHS. */
+#define GW_CAP_RAW_GRAPHS 0x800u
+/* A model can run on it with its parameters left on the host. */
+#define GW_CAP_HOST_PARAMETERS 0x1000u
+/* It wants to hear how allocations are divided. Needs observe_block. */
+#define GW_CAP_BLOCK_OBSERVER 0x2000u
+
+/* A language that the driver compiles. With one, every built-in kernel arrives as source. */
+typedef uint32_t gw_dialect;
+#define GW_DIALECT_NONE 0u
+#define GW_DIALECT_CUDA 1u   /* an extern "C" kernel; a buffer is one pointer */
+#define GW_DIALECT_HIP 2u    /* the same */
+#define GW_DIALECT_OPENCL 3u /* OpenCL C 1.2; a buffer is its allocation, then a ulong offset */
+
+/* Arrives holding the defaults in brackets. Assign fields one by one, never the whole struct. */
+typedef struct gw_device_info {
+  size_t struct_size;
+  char name[256];                 /* the product's name, in UTF-8 [empty] */
+  gw_device_class device_class;   /* [GW_CLASS_ACCELERATOR] */
+  gw_dialect dialect;             /* [GW_DIALECT_NONE] */
+  gw_capabilities capabilities;   /* [none] */
+  uint64_t total_memory;          /* bytes of device memory [0] */
+  uint64_t max_allocation;        /* the largest device or pinned allocation [no limit] */
+  uint64_t alignment;             /* of every such allocation: a power of two, 8 or more [256] */
+  uint32_t max_block_threads;     /* the most threads in one block [1024] */
+  uint32_t max_block[3];          /* and along each dimension [1024, 1024, 64] */
+  uint32_t max_grid[3];           /* the most blocks [2^31 - 1, 65535, 65535] */
+  uint64_t max_dynamic_shared;    /* the most shared bytes that a launch may ask for [0] */
+  uint64_t max_patches_per_graph; /* after so many, Gangway instantiates afresh [0: no limit] */
+} gw_device_info;
+
+/* ---- Work ------------------------------------------------------------------------------------ */
+
+/* The line of the user's program that asked for something, for reports. `file` lasts for ever. */
+typedef struct gw_origin {
+  const char *file;
+  uint32_t line;
+  uint32_t column;
+} gw_origin;
+
+/* A range of bytes in one allocation of any sort. */
+typedef struct gw_region {
+  gw_memory *memory;
+  size_t offset;
+  size_t size;
+} gw_region;
+
+/* What is done to a region. Bytes that a write leaves out keep their values. */
+typedef uint32_t gw_access;
+#define GW_ACCESS_NONE 0u
+#define GW_ACCESS_READ 1u
+#define GW_ACCESS_WRITE 2u
+#define GW_ACCESS_READ_WRITE 3u
+
+/* Element types, as safetensors names them. */
+typedef uint32_t gw_dtype;
+#define GW_DTYPE_BOOL 1u
+#define GW_DTYPE_U8 2u
+#define GW_DTYPE_I8 3u
+#define GW_DTYPE_U16 4u
+#define GW_DTYPE_I16 5u
+#define GW_DTYPE_U32 6u
+#define GW_DTYPE_I32 7u
+#define GW_DTYPE_U64 8u
+#define GW_DTYPE_I64 9u
+#define GW_DTYPE_F16 10u
+#define GW_DTYPE_BF16 11u
+#define GW_DTYPE_F32 12u
+#define GW_DTYPE_F64 13u
+#define GW_DTYPE_C64 14u
+#define GW_DTYPE_F4 15u
+#define GW_DTYPE_F6_E2M3 16u
+#define GW_DTYPE_F6_E3M2 17u
+#define GW_DTYPE_F8_E4M3 18u
+#define GW_DTYPE_F8_E5M2 19u
+#define GW_DTYPE_F8_E4M3FNUZ 20u
+#define GW_DTYPE_F8_E5M2FNUZ 21u
+#define GW_DTYPE_F8_E8M0 22u
+
+/* One parameter of a kernel. */
+typedef struct gw_param {
+  size_t struct_size;
+  const char *name;
+  gw_dtype dtype;   /* of the value, or of the buffer's elements */
+  gw_access access; /* what the kernel does to a buffer; GW_ACCESS_NONE for a value */
+  size_t alignment; /* of a buffer's start */
+} gw_param;
+
+/* A kernel to load: from the image if there is one, else from the source, else by its name. */
+typedef struct gw_kernel_spec {
+  size_t struct_size;
+  const char *name;
+  const gw_param *const *params;
+  size_t param_count; /* 0 to 64 */
+  const char *source; /* a whole file in the device's dialect, or null */
+  const void *image;  /* what the user gave as ImageFormat::Vendor, at any alignment, or null */
+  size_t image_size;
+} gw_kernel_spec;
+
+typedef uint32_t gw_arg_kind;
+#define GW_ARG_SCALAR 1u
+#define GW_ARG_BUFFER 2u
+#define GW_ARG_EMPTY_BUFFER 3u /* a buffer with no elements: pass the kernel a null pointer */
+
+/* One argument of a launch, of its parameter's type. Fields of the other kinds are zero. */
+typedef struct gw_arg {
+  size_t struct_size;
+  gw_arg_kind kind;
+  gw_access access;   /* BUFFER */
+  gw_region region;   /* BUFFER: two of one launch can overlap */
+  uint64_t scalar;    /* SCALAR: the value is the first scalar_size bytes, and the rest are zero */
+  size_t scalar_size; /* SCALAR */
+} gw_arg;
+
+typedef uint32_t gw_command_kind;
+#define GW_COMMAND_COPY 1u    /* regions of one size that do not overlap, at any alignment */
+#define GW_COMMAND_FILL 2u    /* a region whose address and size are multiples of pattern_size */
+#define GW_COMMAND_LAUNCH 3u  /* a grid that is not empty and keeps to the device's limits */
+#define GW_COMMAND_FOREIGN 4u /* only in a graph, which copies the work: the handle is released */
+
+/* One piece of work, on any mix of device, pinned and registered memory. Fields of the other kinds
+ * are zero. */
+typedef struct gw_command {
+  size_t struct_size;
+  gw_command_kind kind;
+  uint32_t pattern_size;     /* FILL: 1, 2, 4 or 8 */
+  uint64_t pattern;          /* FILL: its first pattern_size bytes are repeated */
+  gw_region to;              /* COPY, FILL */
+  gw_region from;            /* COPY */
+  gw_kernel *kernel;         /* LAUNCH */
+  uint32_t grid[3];          /* LAUNCH: blocks along x, y and z */
+  uint32_t block[3];         /* LAUNCH: threads of one block */
+  size_t shared_size;        /* LAUNCH: dynamic shared bytes for each block */
+  const gw_arg *const *args; /* LAUNCH: one for each parameter */
+  size_t arg_count;          /* LAUNCH */
+  gw_foreign *foreign;       /* FOREIGN */
+} gw_command;
+
+/* ---- Streams, events and kernels ------------------------------------------------------------- */
+
+/* How a thread should wait for an event. A driver with one way ignores it. */
+typedef uint32_t gw_event_wait;
+#define GW_WAIT_FAST 0u  /* wake as early as can be, even by spinning */
+#define GW_WAIT_SLEEP 1u /* leave the core free */
+
+typedef uint32_t gw_event_status;
+#define GW_EVENT_PENDING 0u
+#define GW_EVENT_COMPLETE 1u
+
+/* Work on one stream takes effect in the order submitted, and touches only its own regions. An
+ * event is complete only when all that was queued on its stream before it has finished, waits
+ * included; the results are then visible to later work and to the host. */
+typedef struct gw_device_table {
+  size_t struct_size;
+
+  /* Required. */
+  /* Makes a stream that is ordered with no other. */
+  gw_status (*create_stream)(gw_device *device, gw_stream **stream, gw_error *error);
+  /* Releases a stream. Events that were recorded on it can outlive it. */
+  gw_status (*destroy_stream)(gw_device *device, gw_stream *stream, gw_error *error);
+  /* Queues a command, which may run at any time until a later event of the stream completes. */
+  gw_status (*submit)(gw_device *device, gw_stream *stream, const gw_command *command,
+                      const gw_origin *origin, gw_error *error);
+  gw_status (*create_event)(gw_device *device, gw_event_wait wait, gw_event **event,
+                            gw_error *error);
+  /* Releases an event that is complete or was never recorded. Streams may still hold waits on it. */
+  gw_status (*destroy_event)(gw_device *device, gw_event *event, gw_error *error);
+  /* Marks the present end of the stream with such an event, and gets the work started. */
+  gw_status (*record_event)(gw_device *device, gw_stream *stream, gw_event *event, gw_error *error);
+  /* Makes the stream's later work wait for the mark that the event holds now, even if the event is
+   * then recorded again or released. It does not block the host. */
+  gw_status (*wait_event)(gw_device *device, gw_stream *stream, gw_event *event, gw_error *error);
+  /* Says whether a recorded event is complete, without blocking. Asked often enough, it is. */
+  gw_status (*query_event)(gw_device *device, gw_event *event, gw_event_status *status,
+                           gw_error *error);
+  /* Blocks until a recorded event is complete. Other threads' calls go on meanwhile. */
+  gw_status (*synchronize_event)(gw_device *device, gw_event *event, gw_error *error);
+
+  /* Optional. */
+  /* Loads a kernel, leaving nothing to prepare at its first launch. For one that the plugin does
+   * not have, return GW_ERROR_UNSUPPORTED: Gangway adds the kernel's name to the text. */
+  gw_status (*load_kernel)(gw_device *device, const gw_kernel_spec *spec, gw_kernel **kernel,
+                           gw_error *error);
+  /* Null if there is nothing to release. */
+  gw_status (*unload_kernel)(gw_device *device, gw_kernel *kernel, gw_error *error);
+  /* Gives the driver's own stream, and makes the calling thread ready to use it. */
+  gw_status (*raw_stream)(gw_device *device, gw_stream *stream, void **raw, gw_error *error);
+} gw_device_table;
+
+/* ---- Device memory --------------------------------------------------------------------------- */
+
+typedef uint32_t gw_caching;
+#define GW_CACHING_CACHED 0u
+#define GW_CACHING_WRITE_COMBINED 1u
+
+typedef struct gw_allocation_request {
+  size_t struct_size;
+  gw_caching caching; /* for pinned memory */
+  size_t size;        /* 1 to max_allocation */
+  gw_origin origin;
+} gw_allocation_request;
+
+/* It holds for work submitted afterwards: what is already queued may still use a released block. */
+typedef uint32_t gw_block_event;
+#define GW_BLOCK_ISSUED 1u   /* the region now belongs to a new tensor */
+#define GW_BLOCK_RELEASED 2u /* it belongs to none; also said of a whole new allocation */
+
+/* An allocation is as large as was asked, has the device's alignment and overlaps no other. */
+typedef struct gw_allocator_table {
+  size_t struct_size;
+
+  /* Required. */
+  /* Allocates device memory, with any contents. */
+  gw_status (*allocate)(gw_device *device, const gw_allocation_request *request, gw_memory **memory,
+                        gw_error *error);
+  gw_status (*free_memory)(gw_device *device, gw_memory *memory, gw_error *error);
+
+  /* Optional. */
+  /* Says how many bytes of device memory no one has allocated. */
+  gw_status (*available_memory)(gw_device *device, uint64_t *bytes, gw_error *error);
+  /* Where a kernel finds the start of a device allocation. */
+  gw_status (*device_address)(gw_device *device, gw_memory *memory, uint64_t *address,
+                              gw_error *error);
+  /* The driver's own object for an allocation of any sort. */
+  gw_status (*raw_memory)(gw_device *device, gw_memory *memory, void **raw, gw_error *error);
+  /* Tells a checking device how Gangway has divided a device or pinned allocation among tensors.
+   * `origin` is null for GW_BLOCK_RELEASED. */
+  void (*observe_block)(gw_device *device, const gw_region *region, gw_block_event event,
+                        const gw_origin *origin);
+} gw_allocator_table;
+
+/* ---- Pinned and registered memory ------------------------------------------------------------ */
+
+/* Whether kernels reach some host memory where it lies. */
+typedef uint32_t gw_zero_copy;
+#define GW_ZERO_COPY_UNKNOWN 0u
+#define GW_ZERO_COPY_YES 1u
+#define GW_ZERO_COPY_NO 2u
+
+/* Such memory starts as the device's. The host touches it only between begin_host_access and
+ * end_host_access, and then sees what finished work wrote; later work sees what the host wrote. */
+typedef struct gw_host_pinned_table {
+  size_t struct_size;
+
+  /* Required. */
+  /* Allocates pinned memory, like device memory in size and alignment. Its bytes are initialised,
+   * to any value (so not straight from malloc), and its host address never changes. */
+  gw_status (*allocate_host)(gw_device *device, const gw_allocation_request *request,
+                             gw_memory **memory, void **address, gw_error *error);
+  gw_status (*free_host)(gw_device *device, gw_memory *memory, gw_error *error);
+
+  /* Optional. */
+  /* Page-locks memory where it lies, keeping its contents. The range has any alignment, overlaps
+   * no registered range and lasts until it is unregistered. With GW_ACCESS_READ it is never
+   * written. It is not touched after unregister_host, or after this call fails. */
+  gw_status (*register_host)(gw_device *device, void *address, size_t size, gw_access access,
+                             gw_memory **memory, gw_error *error);
+  /* Ends a registration, leaving in the host's memory all that finished work wrote. */
+  gw_status (*unregister_host)(gw_device *device, gw_memory *memory, gw_error *error);
+  /* Both or neither: the place to map and unmap, or to invalidate and flush caches. They may block,
+   * but wait for no stream: conflicting work has finished and none is submitted in between. Without
+   * GW_CAP_COHERENT_HOST_MEMORY that holds for the whole allocation, which has one access open at
+   * a time. The end repeats the arguments of the beginning, perhaps on another thread. */
+  gw_status (*begin_host_access)(gw_device *device, const gw_region *region, gw_access access,
+                                 const gw_origin *origin, gw_error *error);
+  gw_status (*end_host_access)(gw_device *device, const gw_region *region, gw_access access,
+                               gw_error *error);
+  /* Where a kernel finds the start of pinned or registered memory. */
+  gw_status (*kernel_address)(gw_device *device, gw_memory *memory, uint64_t *address,
+                              gw_error *error);
+  gw_zero_copy (*zero_copy)(gw_device *device, gw_memory *memory);
+} gw_host_pinned_table;
+
+/* ---- Native graphs --------------------------------------------------------------------------- */
+
+typedef struct gw_node {
+  size_t struct_size;
+  const gw_command *command;
+  const uint32_t *after; /* the indices of earlier nodes that must finish first, each named once */
+  size_t after_count;
+  gw_origin origin;
+} gw_node;
+
+typedef struct gw_recording {
+  size_t struct_size;
+  const gw_node *const *nodes; /* running them in this order is always right */
+  size_t node_count;           /* 1 or more */
+} gw_recording;
+
+/* Without this table Gangway replays a recording itself, through submit. */
+typedef struct gw_graph_capture_table {
+  size_t struct_size;
+
+  /* Required. */
+  /* Builds an executable graph. Nothing runs. */
+  gw_status (*instantiate)(gw_device *device, const gw_recording *recording, gw_graph **graph,
+                           gw_error *error);
+  /* Queues one run of every node as it is now, as one piece of work on the stream. */
+  gw_status (*launch)(gw_device *device, gw_graph *graph, gw_stream *stream,
+                      const gw_origin *origin, gw_error *error);
+  /* Releases a graph whose launches have finished. The memory that it names may be gone already. */
+  gw_status (*destroy_graph)(gw_device *device, gw_graph *graph, gw_error *error);
+
+  /* Optional. */
+  /* Changes one node for later launches, without waiting for queued ones or altering them. The
+   * command differs only in scalars, the pattern, regions of the same size and sort of memory, or
+   * the foreign handle. After an error the graph is only destroyed. If the entry is null or returns
+   * GW_ERROR_UNSUPPORTED, Gangway instantiates afresh. */
+  gw_status (*patch)(gw_device *device, gw_graph *graph, uint32_t node, const gw_command *command,
+                     gw_error *error);
+  /* From now on, what is queued on the stream, by submit or through its raw handle, is kept and not
+   * run. The same thread calls end_foreign. Other threads' calls must not disturb the capture. */
+  gw_status (*begin_foreign)(gw_device *device, gw_stream *stream, gw_error *error);
+  /* Ends the capture, which may be empty. After an error the stream is only destroyed. */
+  gw_status (*end_foreign)(gw_device *device, gw_stream *stream, gw_foreign **foreign,
+                           gw_error *error);
+  /* Nodes that were made from the work are unaffected. */
+  gw_status (*release_foreign)(gw_device *device, gw_foreign *foreign, gw_error *error);
+  /* The driver's own graph, and its executable form. */
+  gw_status (*raw_graph)(gw_device *device, gw_graph *graph, void **raw, gw_error *error);
+  gw_status (*raw_executable)(gw_device *device, gw_graph *graph, void **raw, gw_error *error);
+} gw_graph_capture_table;
+
+/* ---- The entry point ------------------------------------------------------------------------- */
+
+/* It and its tables last for ever and never change. They serve all of the plugin's devices. */
+typedef struct gw_plugin {
+  size_t struct_size;   /* these two fields come first in every version */
+  uint32_t abi_version; /* GW_ABI_VERSION */
+
+  /* Required. */
+  /* Called before the others, perhaps often: the place to start the driver. */
+  gw_status (*count_devices)(uint32_t *count, gw_error *error);
+  /* Describes a device without opening it. Ordinals run from 0 and are below the count. */
+  gw_status (*describe_device)(uint32_t ordinal, gw_device_info *info, gw_error *error);
+  /* One device can be open several times. Each gw_device is independent of the others. */
+  gw_status (*open_device)(uint32_t ordinal, gw_device **device, gw_error *error);
+  void (*close_device)(gw_device *device);
+  const gw_device_table *device;
+  const gw_allocator_table *allocator;
+  const gw_host_pinned_table *host_pinned;
+
+  /* Optional. */
+  const gw_graph_capture_table *graph_capture;
+} gw_plugin;
+
+#if defined(_WIN32)
+#define GW_EXPORT __declspec(dllexport)
+#elif defined(__GNUC__)
+#define GW_EXPORT __attribute__((visibility("default")))
+#else
+#define GW_EXPORT
+#endif
+
+/* The one function that a plugin exports. `abi_version` is Gangway's, for a plugin that has tables
+ * of several versions to choose from. Any other returns its one table: Gangway does the check. */
+GW_EXPORT const gw_plugin *gangway_plugin(uint32_t abi_version);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,254 @@
+//! `include/gangway_plugin.h` in Rust, name for name. The header has the documentation.
+//!
+//! The layout test compiles this file too, and holds every item against the header.
+
+#![allow(non_camel_case_types)]
+
+use std::ffi::{c_char, c_void};
+
+macro_rules! handles {
+    ($($name:ident),*) => {$(
+        #[repr(C)]
+        pub(crate) struct $name([u8; 0]);
+    )*};
+}
+
+macro_rules! constants {
+    ($($type:ty: $($name:ident = $value:literal),*;)*) => {
+        $($(pub(crate) const $name: $type = $value;)*)*
+
+        #[cfg(test)]
+        #[allow(dead_code)]
+        pub(crate) const CONSTANTS: &[(&str, u64)] = &[$($((stringify!($name), $name as u64),)*)*];
+    };
+}
+
+macro_rules! structs {
+    ($(struct $name:ident { $($field:ident: $type:ty,)* })*) => {
+        $(
+            #[derive(Clone, Copy)]
+            #[repr(C)]
+            pub(crate) struct $name {
+                $(pub(crate) $field: $type,)*
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: every field is made of integers and pointers that can be null.
+                    unsafe { std::mem::zeroed() }
+                }
+            }
+        )*
+
+        /// Calls `$visit!(name { field: type, .. })` for each struct.
+        #[cfg(test)]
+        #[allow(unused_macros)]
+        macro_rules! for_each_struct {
+            ($visit:ident) => { $($visit!($name { $($field: $type),* });)* };
+        }
+    };
+}
+
+handles!(gw_device, gw_stream, gw_event, gw_memory, gw_kernel, gw_graph, gw_foreign);
+
+constants! {
+    u32: GW_ABI_VERSION = 1;
+    i32: GW_OK = 0, GW_ERROR_DRIVER = 1, GW_ERROR_UNAVAILABLE = 2, GW_ERROR_UNSUPPORTED = 3,
+        GW_ERROR_OUT_OF_MEMORY = 4, GW_ERROR_KERNEL_BUILD = 5, GW_ERROR_DEVICE_FAULT = 6;
+    u32: GW_CLASS_ACCELERATOR = 0, GW_CLASS_GPU = 1, GW_CLASS_CPU = 2, GW_CLASS_SIMULATOR = 3;
+    u64: GW_CAP_FILL = 0x1, GW_CAP_KERNELS = 0x2, GW_CAP_DEVICE_ADDRESSES = 0x4,
+        GW_CAP_COHERENT_HOST_MEMORY = 0x8, GW_CAP_WRITE_COMBINED = 0x10,
+        GW_CAP_HOST_REGISTRATION = 0x20, GW_CAP_READ_ONLY_REGISTRATION = 0x40,
+        GW_CAP_PIN_BY_REGISTRATION = 0x80, GW_CAP_NATIVE_GRAPHS = 0x100,
+        GW_CAP_FOREIGN_CAPTURE = 0x200, GW_CAP_RAW_HANDLES = 0x400, GW_CAP_RAW_GRAPHS = 0x800,
+        GW_CAP_HOST_PARAMETERS = 0x1000, GW_CAP_BLOCK_OBSERVER = 0x2000;
+    u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
+    u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
+    u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
+        GW_DTYPE_U32 = 6, GW_DTYPE_I32 = 7, GW_DTYPE_U64 = 8, GW_DTYPE_I64 = 9, GW_DTYPE_F16 = 10,
+        GW_DTYPE_BF16 = 11, GW_DTYPE_F32 = 12, GW_DTYPE_F64 = 13, GW_DTYPE_C64 = 14,
+        GW_DTYPE_F4 = 15, GW_DTYPE_F6_E2M3 = 16, GW_DTYPE_F6_E3M2 = 17, GW_DTYPE_F8_E4M3 = 18,
+        GW_DTYPE_F8_E5M2 = 19, GW_DTYPE_F8_E4M3FNUZ = 20, GW_DTYPE_F8_E5M2FNUZ = 21,
+        GW_DTYPE_F8_E8M0 = 22;
+    u32: GW_ARG_SCALAR = 1, GW_ARG_BUFFER = 2, GW_ARG_EMPTY_BUFFER = 3;
+    u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4;
+    u32: GW_WAIT_FAST = 0, GW_WAIT_SLEEP = 1;
+    u32: GW_EVENT_PENDING = 0, GW_EVENT_COMPLETE = 1;
+    u32: GW_CACHING_CACHED = 0, GW_CACHING_WRITE_COMBINED = 1;
+    u32: GW_BLOCK_ISSUED = 1, GW_BLOCK_RELEASED = 2;
+    u32: GW_ZERO_COPY_UNKNOWN = 0, GW_ZERO_COPY_YES = 1, GW_ZERO_COPY_NO = 2;
+}
+
+/// A function pointer that can be null. With no return type, it takes a last `gw_error *` and
+/// returns a `gw_status`.
+macro_rules! entry {
+    (fn($($arg:ty),*) -> $output:ty) => { Option<unsafe extern "C" fn($($arg),*) -> $output> };
+    (fn($($arg:ty),*)) => { entry!(fn($($arg,)* *mut gw_error) -> i32) };
+}
+
+pub(crate) type EntryPoint = unsafe extern "C" fn(u32) -> *const gw_plugin;
+
+structs! {
+    struct gw_error {
+        struct_size: usize,
+        report: entry!(fn(*mut gw_error, i64, *const c_char) -> ()),
+    }
+
+    struct gw_device_info {
+        struct_size: usize,
+        name: [c_char; 256],
+        device_class: u32,
+        dialect: u32,
+        capabilities: u64,
+        total_memory: u64,
+        max_allocation: u64,
+        alignment: u64,
+        max_block_threads: u32,
+        max_block: [u32; 3],
+        max_grid: [u32; 3],
+        max_dynamic_shared: u64,
+        max_patches_per_graph: u64,
+    }
+
+    struct gw_origin {
+        file: *const c_char,
+        line: u32,
+        column: u32,
+    }
+
+    struct gw_region {
+        memory: *mut gw_memory,
+        offset: usize,
+        size: usize,
+    }
+
+    struct gw_param {
+        struct_size: usize,
+        name: *const c_char,
+        dtype: u32,
+        access: u32,
+        alignment: usize,
+    }
+
+    struct gw_kernel_spec {
+        struct_size: usize,
+        name: *const c_char,
+        params: *const *const gw_param,
+        param_count: usize,
+        source: *const c_char,
+        image: *const c_void,
+        image_size: usize,
+    }
+
+    struct gw_arg {
+        struct_size: usize,
+        kind: u32,
+        access: u32,
+        region: gw_region,
+        scalar: u64,
+        scalar_size: usize,
+    }
+
+    struct gw_command {
+        struct_size: usize,
+        kind: u32,
+        pattern_size: u32,
+        pattern: u64,
+        to: gw_region,
+        from: gw_region,
+        kernel: *mut gw_kernel,
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared_size: usize,
+        args: *const *const gw_arg,
+        arg_count: usize,
+        foreign: *mut gw_foreign,
+    }
+
+    struct gw_device_table {
+        struct_size: usize,
+        create_stream: entry!(fn(*mut gw_device, *mut *mut gw_stream)),
+        destroy_stream: entry!(fn(*mut gw_device, *mut gw_stream)),
+        submit: entry!(fn(*mut gw_device, *mut gw_stream, *const gw_command, *const gw_origin)),
+        create_event: entry!(fn(*mut gw_device, u32, *mut *mut gw_event)),
+        destroy_event: entry!(fn(*mut gw_device, *mut gw_event)),
+        record_event: entry!(fn(*mut gw_device, *mut gw_stream, *mut gw_event)),
+        wait_event: entry!(fn(*mut gw_device, *mut gw_stream, *mut gw_event)),
+        query_event: entry!(fn(*mut gw_device, *mut gw_event, *mut u32)),
+        synchronize_event: entry!(fn(*mut gw_device, *mut gw_event)),
+        load_kernel: entry!(fn(*mut gw_device, *const gw_kernel_spec, *mut *mut gw_kernel)),
+        unload_kernel: entry!(fn(*mut gw_device, *mut gw_kernel)),
+        raw_stream: entry!(fn(*mut gw_device, *mut gw_stream, *mut *mut c_void)),
+    }
+
+    struct gw_allocation_request {
+        struct_size: usize,
+        caching: u32,
+        size: usize,
+        origin: gw_origin,
+    }
+
+    struct gw_allocator_table {
+        struct_size: usize,
+        allocate: entry!(fn(*mut gw_device, *const gw_allocation_request, *mut *mut gw_memory)),
+        free_memory: entry!(fn(*mut gw_device, *mut gw_memory)),
+        available_memory: entry!(fn(*mut gw_device, *mut u64)),
+        device_address: entry!(fn(*mut gw_device, *mut gw_memory, *mut u64)),
+        raw_memory: entry!(fn(*mut gw_device, *mut gw_memory, *mut *mut c_void)),
+        observe_block: entry!(fn(*mut gw_device, *const gw_region, u32, *const gw_origin) -> ()),
+    }
+
+    struct gw_host_pinned_table {
+        struct_size: usize,
+        allocate_host: entry!(
+            fn(*mut gw_device, *const gw_allocation_request, *mut *mut gw_memory, *mut *mut c_void)
+        ),
+        free_host: entry!(fn(*mut gw_device, *mut gw_memory)),
+        register_host: entry!(fn(*mut gw_device, *mut c_void, usize, u32, *mut *mut gw_memory)),
+        unregister_host: entry!(fn(*mut gw_device, *mut gw_memory)),
+        begin_host_access: entry!(fn(*mut gw_device, *const gw_region, u32, *const gw_origin)),
+        end_host_access: entry!(fn(*mut gw_device, *const gw_region, u32)),
+        kernel_address: entry!(fn(*mut gw_device, *mut gw_memory, *mut u64)),
+        zero_copy: entry!(fn(*mut gw_device, *mut gw_memory) -> u32),
+    }
+
+    struct gw_node {
+        struct_size: usize,
+        command: *const gw_command,
+        after: *const u32,
+        after_count: usize,
+        origin: gw_origin,
+    }
+
+    struct gw_recording {
+        struct_size: usize,
+        nodes: *const *const gw_node,
+        node_count: usize,
+    }
+
+    struct gw_graph_capture_table {
+        struct_size: usize,
+        instantiate: entry!(fn(*mut gw_device, *const gw_recording, *mut *mut gw_graph)),
+        launch: entry!(fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_origin)),
+        destroy_graph: entry!(fn(*mut gw_device, *mut gw_graph)),
+        patch: entry!(fn(*mut gw_device, *mut gw_graph, u32, *const gw_command)),
+        begin_foreign: entry!(fn(*mut gw_device, *mut gw_stream)),
+        end_foreign: entry!(fn(*mut gw_device, *mut gw_stream, *mut *mut gw_foreign)),
+        release_foreign: entry!(fn(*mut gw_device, *mut gw_foreign)),
+        raw_graph: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
+        raw_executable: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
+    }
+
+    struct gw_plugin {
+        struct_size: usize,
+        abi_version: u32,
+        count_devices: entry!(fn(*mut u32)),
+        describe_device: entry!(fn(u32, *mut gw_device_info)),
+        open_device: entry!(fn(u32, *mut *mut gw_device)),
+        close_device: entry!(fn(*mut gw_device) -> ()),
+        device: *const gw_device_table,
+        allocator: *const gw_allocator_table,
+        host_pinned: *const gw_host_pinned_table,
+        graph_capture: *const gw_graph_capture_table,
+    }
+}

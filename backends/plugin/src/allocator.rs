@@ -1,0 +1,84 @@
+//! Device memory.
+
+use crate::abi::*;
+use crate::device::PluginDevice;
+use crate::info::byte_size;
+use gangway_core::{
+    AllocationRequest, Allocator, BlockEvent, ByteSize, DeviceAddress, Error, ErrorKind,
+    MemoryHandle, MemoryInfo, RawHandle, Region, Result,
+};
+use std::ptr::{self, null_mut};
+
+impl PluginDevice {
+    /// Allocating is a safe call, so the bounds that the header promises are held here.
+    pub(crate) fn lower_request(
+        &self,
+        request: &AllocationRequest,
+    ) -> Result<gw_allocation_request> {
+        let (size, most) = (request.size, self.info.limits.max_allocation);
+        if size == ByteSize::ZERO {
+            return Err(Error::new(ErrorKind::InvalidArgument, "an allocation cannot be empty"));
+        }
+        if size > most {
+            let message = format!("{size} is more than the device's largest allocation, {most}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        Ok(gw_allocation_request {
+            struct_size: size_of::<gw_allocation_request>(),
+            caching: GW_CACHING_CACHED,
+            size: size.get(),
+            origin: request.origin.into(),
+        })
+    }
+}
+
+// SAFETY: `gw_allocator_table` asks the same promises of the plugin.
+unsafe impl Allocator for PluginDevice {
+    fn allocate(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let (request, mut memory) = (self.lower_request(request)?, null_mut());
+        // SAFETY: the device is open, and the size is within bounds.
+        unsafe { call!(self.plugin.allocator, allocate(self.raw, &request, &mut memory)) }?;
+        Ok(MemoryHandle::from_ptr(memory))
+    }
+
+    unsafe fn free(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: it is the plugin's device memory, and no work uses it.
+        unsafe { call!(self.plugin.allocator, free_memory(self.raw, memory.as_ptr())) }
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        if self.plugin.allocator.available_memory.is_none() {
+            return Ok(MemoryInfo::new(self.info.total_memory, None));
+        }
+        let mut free = 0;
+        // SAFETY: the device is open.
+        unsafe { call!(self.plugin.allocator, available_memory(self.raw, &mut free)) }?;
+        Ok(MemoryInfo::new(self.info.total_memory, Some(byte_size(free))))
+    }
+
+    unsafe fn device_address(&self, memory: MemoryHandle) -> Result<DeviceAddress> {
+        let (memory, mut address) = (memory.as_ptr(), 0);
+        // SAFETY: it is the plugin's device memory.
+        unsafe { call!(self.plugin.allocator, device_address(self.raw, memory, &mut address)) }?;
+        Ok(DeviceAddress::new(address))
+    }
+
+    unsafe fn raw_memory(&self, memory: MemoryHandle) -> Result<RawHandle> {
+        let mut raw = null_mut();
+        // SAFETY: it is the plugin's memory.
+        unsafe { call!(self.plugin.allocator, raw_memory(self.raw, memory.as_ptr(), &mut raw)) }?;
+        Ok(RawHandle::new(raw))
+    }
+
+    unsafe fn observe_block(&self, region: Region, event: BlockEvent) {
+        let Some(observe) = self.plugin.allocator.observe_block else { return };
+        let (event, origin) = match event {
+            BlockEvent::Issued(origin) => (GW_BLOCK_ISSUED, Some(gw_origin::from(origin))),
+            BlockEvent::Released => (GW_BLOCK_RELEASED, None),
+            _ => return,
+        };
+        let origin = origin.as_ref().map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: the region lies in the plugin's memory.
+        unsafe { observe(self.raw, &region.into(), event, origin) }
+    }
+}

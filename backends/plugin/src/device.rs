@@ -1,0 +1,136 @@
+//! An open device, with its streams and events.
+
+use crate::abi::*;
+use crate::command::Lowered;
+use crate::info::Description;
+use crate::library::Plugin;
+use gangway_core::kernel::{Dialect, KernelSpec};
+use gangway_core::{
+    Command, Device, DeviceInfo, EventHandle, EventStatus, EventWait, KernelHandle, Ordinal,
+    Origin, RawHandle, Result, StreamHandle, Work,
+};
+use std::ptr::null_mut;
+
+/// One `gw_device`. What the header promises a plugin is the traits' contract for callers, and
+/// what it asks of a plugin is their contract for backends.
+pub(crate) struct PluginDevice {
+    pub(crate) raw: *mut gw_device,
+    pub(crate) plugin: Plugin,
+    pub(crate) info: DeviceInfo,
+    pub(crate) dialect: Option<Dialect>,
+}
+
+// SAFETY: the header lets any thread make any call, and the tables never change.
+unsafe impl Send for PluginDevice {}
+// SAFETY: the header's rule for calls at the same time is the traits' rule.
+unsafe impl Sync for PluginDevice {}
+
+impl PluginDevice {
+    pub(crate) fn open(ordinal: Ordinal, description: Description) -> Result<Self> {
+        let Description { info, dialect, plugin } = description;
+        let mut raw = null_mut();
+        // SAFETY: the plugin described this ordinal.
+        unsafe { call!(plugin.root, open_device(ordinal.0, &mut raw)) }?;
+        Ok(Self { raw, plugin, info, dialect })
+    }
+}
+
+impl Drop for PluginDevice {
+    fn drop(&mut self) {
+        if let Some(close) = self.plugin.root.close_device {
+            // SAFETY: the device is open, and the caller's contract has released all that it held.
+            unsafe { close(self.raw) }
+        }
+    }
+}
+
+// SAFETY: `gw_device_table` asks the same promises of the plugin, which `open`'s caller vouched for.
+unsafe impl Device for PluginDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn create_stream(&self) -> Result<StreamHandle> {
+        let mut stream = null_mut();
+        // SAFETY: the device is open.
+        unsafe { call!(self.plugin.device, create_stream(self.raw, &mut stream)) }?;
+        Ok(StreamHandle::from_ptr(stream))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the stream is the plugin's, and idle.
+        unsafe { call!(self.plugin.device, destroy_stream(self.raw, stream.as_ptr())) }
+    }
+
+    unsafe fn submit(
+        &self,
+        stream: StreamHandle,
+        command: &Command<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        let mut lowered = Lowered::new(&Work::Command(*command), &self.info)?;
+        let (stream, command) = (stream.as_ptr(), lowered.link());
+        // SAFETY: the caller vouches for the command, and its arrays outlive the call.
+        unsafe { call!(self.plugin.device, submit(self.raw, stream, command, &origin.into())) }
+    }
+
+    fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
+        let wait = match wait {
+            EventWait::Fast => GW_WAIT_FAST,
+            EventWait::Sleep => GW_WAIT_SLEEP,
+        };
+        let mut event = null_mut();
+        // SAFETY: the device is open.
+        unsafe { call!(self.plugin.device, create_event(self.raw, wait, &mut event)) }?;
+        Ok(EventHandle::from_ptr(event))
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is the plugin's, and not pending.
+        unsafe { call!(self.plugin.device, destroy_event(self.raw, event.as_ptr())) }
+    }
+
+    unsafe fn record_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        let (stream, event) = (stream.as_ptr(), event.as_ptr());
+        // SAFETY: both are the plugin's, and the event is not pending.
+        unsafe { call!(self.plugin.device, record_event(self.raw, stream, event)) }
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: both are the plugin's, and the event was recorded.
+        unsafe { call!(self.plugin.device, wait_event(self.raw, stream.as_ptr(), event.as_ptr())) }
+    }
+
+    unsafe fn query_event(&self, event: EventHandle) -> Result<EventStatus> {
+        let mut status = GW_EVENT_PENDING;
+        // SAFETY: the event is the plugin's, and was recorded.
+        unsafe { call!(self.plugin.device, query_event(self.raw, event.as_ptr(), &mut status)) }?;
+        Ok(if status == GW_EVENT_COMPLETE { EventStatus::Complete } else { EventStatus::Pending })
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is the plugin's, and was recorded.
+        unsafe { call!(self.plugin.device, synchronize_event(self.raw, event.as_ptr())) }
+    }
+
+    unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
+        // SAFETY: the contract is the same.
+        unsafe { crate::kernel::load(self, spec) }
+            .map_err(|error| error.context(format_args!("kernel `{}`", spec.name())))
+    }
+
+    unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {
+        if self.plugin.device.unload_kernel.is_none() {
+            return Ok(());
+        }
+        // SAFETY: the kernel is the plugin's, and nothing uses it.
+        unsafe { call!(self.plugin.device, unload_kernel(self.raw, kernel.as_ptr())) }
+    }
+
+    unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {
+        let mut raw = null_mut();
+        // SAFETY: the stream is the plugin's.
+        unsafe { call!(self.plugin.device, raw_stream(self.raw, stream.as_ptr(), &mut raw)) }?;
+        Ok(RawHandle::new(raw))
+    }
+}

@@ -1,0 +1,94 @@
+//! Native graphs.
+
+use crate::abi::*;
+use crate::command::{Lowered, pointers};
+use crate::device::PluginDevice;
+use gangway_core::{
+    ForeignHandle, GraphCapture, GraphHandle, Node, NodeIndex, Origin, RawHandle, Recording,
+    Result, StreamHandle, Work,
+};
+use std::ptr::null_mut;
+
+fn link_node((node, lowered): (&Node<'_>, &mut Lowered)) -> gw_node {
+    gw_node {
+        struct_size: size_of::<gw_node>(),
+        command: lowered.link(),
+        // A `NodeIndex` is a transparent `u32`.
+        after: node.after.as_ptr().cast(),
+        after_count: node.after.len(),
+        origin: node.origin.into(),
+    }
+}
+
+// SAFETY: `gw_graph_capture_table` asks the same promises of the plugin.
+unsafe impl GraphCapture for PluginDevice {
+    unsafe fn instantiate(&self, recording: &Recording<'_>) -> Result<GraphHandle> {
+        let lowered = recording.nodes.iter().map(|node| Lowered::new(&node.work, &self.info));
+        let mut lowered = lowered.collect::<Result<Vec<_>>>()?;
+        let nodes: Vec<_> = recording.nodes.iter().zip(&mut lowered).map(link_node).collect();
+        let nodes: Vec<_> = pointers(&nodes).collect();
+        let recording = gw_recording {
+            struct_size: size_of::<gw_recording>(),
+            nodes: nodes.as_ptr(),
+            node_count: nodes.len(),
+        };
+        let mut graph = null_mut();
+        // SAFETY: the caller vouches for the nodes, and every array outlives the call.
+        unsafe { call!(self.plugin.graph_capture, instantiate(self.raw, &recording, &mut graph)) }?;
+        Ok(GraphHandle::from_ptr(graph))
+    }
+
+    unsafe fn launch(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()> {
+        let (graph, stream) = (graph.as_ptr(), stream.as_ptr());
+        // SAFETY: both are the plugin's, and the caller vouches for the nodes' memory.
+        unsafe { call!(self.plugin.graph_capture, launch(self.raw, graph, stream, &origin.into())) }
+    }
+
+    unsafe fn patch(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> Result<()> {
+        let mut lowered = Lowered::new(work, &self.info)?;
+        let (graph, command) = (graph.as_ptr(), lowered.link());
+        // SAFETY: the caller vouches for the change, and the command's arrays outlive the call.
+        unsafe { call!(self.plugin.graph_capture, patch(self.raw, graph, node.0, command)) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
+        // SAFETY: the graph is the plugin's, and its launches have finished.
+        unsafe { call!(self.plugin.graph_capture, destroy_graph(self.raw, graph.as_ptr())) }
+    }
+
+    unsafe fn begin_foreign(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the stream is the plugin's, and serves only this capture.
+        unsafe { call!(self.plugin.graph_capture, begin_foreign(self.raw, stream.as_ptr())) }
+    }
+
+    unsafe fn end_foreign(&self, stream: StreamHandle) -> Result<ForeignHandle> {
+        let (stream, mut foreign) = (stream.as_ptr(), null_mut());
+        // SAFETY: this thread began a capture of the stream.
+        unsafe { call!(self.plugin.graph_capture, end_foreign(self.raw, stream, &mut foreign)) }?;
+        Ok(ForeignHandle::from_ptr(foreign))
+    }
+
+    unsafe fn release_foreign(&self, foreign: ForeignHandle) -> Result<()> {
+        // SAFETY: the handle came from `end_foreign`.
+        unsafe { call!(self.plugin.graph_capture, release_foreign(self.raw, foreign.as_ptr())) }
+    }
+
+    unsafe fn raw_graph(&self, graph: GraphHandle) -> Result<RawHandle> {
+        let (graph, mut raw) = (graph.as_ptr(), null_mut());
+        // SAFETY: the graph is the plugin's.
+        unsafe { call!(self.plugin.graph_capture, raw_graph(self.raw, graph, &mut raw)) }?;
+        Ok(RawHandle::new(raw))
+    }
+
+    unsafe fn raw_executable(&self, graph: GraphHandle) -> Result<RawHandle> {
+        let (graph, mut raw) = (graph.as_ptr(), null_mut());
+        // SAFETY: the graph is the plugin's.
+        unsafe { call!(self.plugin.graph_capture, raw_executable(self.raw, graph, &mut raw)) }?;
+        Ok(RawHandle::new(raw))
+    }
+}

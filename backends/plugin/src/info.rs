@@ -1,0 +1,149 @@
+//! A device's description, and the agreement of its capabilities with the plugin's entries.
+
+use crate::abi::*;
+use crate::error::Refusal;
+use crate::library::Plugin;
+use gangway_core::kernel::Dialect;
+use gangway_core::{
+    ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, Error, Ordinal, Result,
+};
+
+const CAPABILITIES: &[(u64, Capability)] = &[
+    (GW_CAP_FILL, Capability::Fill),
+    (GW_CAP_KERNELS, Capability::Kernels),
+    (GW_CAP_DEVICE_ADDRESSES, Capability::DeviceAddresses),
+    (GW_CAP_COHERENT_HOST_MEMORY, Capability::CoherentHostMemory),
+    (GW_CAP_WRITE_COMBINED, Capability::WriteCombined),
+    (GW_CAP_HOST_REGISTRATION, Capability::HostRegistration),
+    (GW_CAP_READ_ONLY_REGISTRATION, Capability::ReadOnlyRegistration),
+    (GW_CAP_PIN_BY_REGISTRATION, Capability::PinByRegistration),
+    (GW_CAP_NATIVE_GRAPHS, Capability::NativeGraphs),
+    (GW_CAP_FOREIGN_CAPTURE, Capability::ForeignCapture),
+    (GW_CAP_RAW_HANDLES, Capability::RawHandles),
+    (GW_CAP_RAW_GRAPHS, Capability::RawGraphs),
+    (GW_CAP_HOST_PARAMETERS, Capability::HostParameters),
+    (GW_CAP_BLOCK_OBSERVER, Capability::BlockObserver),
+];
+
+/// The first of each pair needs the second.
+const PREREQUISITES: &[(Capability, Capability)] = &[
+    (Capability::ReadOnlyRegistration, Capability::HostRegistration),
+    (Capability::PinByRegistration, Capability::HostRegistration),
+    (Capability::NativeGraphs, Capability::Fill),
+    (Capability::ForeignCapture, Capability::NativeGraphs),
+    (Capability::RawGraphs, Capability::NativeGraphs),
+];
+
+/// What a plugin says of one device.
+pub(crate) struct Description {
+    pub(crate) info: DeviceInfo,
+    pub(crate) dialect: Option<Dialect>,
+    /// The plugin, less the entries of capabilities that this device does not claim.
+    pub(crate) plugin: Plugin,
+}
+
+impl Plugin {
+    /// Describes a device whose ordinal is below the count.
+    pub(crate) fn describe(&self, ordinal: Ordinal) -> Result<Description> {
+        // The header states these, so they stay as they are if the defaults of `Limits` change.
+        let mut raw = gw_device_info {
+            struct_size: size_of::<gw_device_info>(),
+            device_class: GW_CLASS_ACCELERATOR,
+            dialect: GW_DIALECT_NONE,
+            max_allocation: u64::MAX,
+            alignment: 256,
+            max_block_threads: 1024,
+            max_block: [1024, 1024, 64],
+            max_grid: [i32::MAX as u32, 65_535, 65_535],
+            ..Default::default()
+        };
+        // SAFETY: the ordinal is in range, and the struct is as long as it says.
+        unsafe { call!(self.root, describe_device(ordinal.0, &mut raw)) }?;
+        let refuse = |refusal| Error::from(refusal).context(format_args!("device {ordinal}"));
+        let info = device_info(ordinal, &raw).map_err(refuse)?;
+        let plugin = self.restricted_to(info.capabilities).map_err(refuse)?;
+        let dialect = match raw.dialect {
+            GW_DIALECT_CUDA => Some(Dialect::Cuda),
+            GW_DIALECT_HIP => Some(Dialect::Hip),
+            GW_DIALECT_OPENCL => Some(Dialect::OpenCl),
+            _ => None,
+        };
+        Ok(Description { info, dialect, plugin })
+    }
+
+    /// Checks that each claimed capability has its entries, and clears those of the others.
+    fn restricted_to(mut self, claimed: Capabilities) -> Result<Self, Refusal> {
+        for &(capability, needed) in PREREQUISITES {
+            if claimed.contains(capability) && !claimed.contains(needed) {
+                return Err(Refusal::ClaimWithoutCapability(capability, needed));
+            }
+        }
+        macro_rules! needs {
+            ($($capability:ident: $($table:ident.$entry:ident),*;)*) => {$($(
+                if !claimed.contains(Capability::$capability) {
+                    self.$table.$entry = None;
+                } else if self.$table.$entry.is_none() {
+                    let entry = concat!("gw_", stringify!($table), "_table.", stringify!($entry));
+                    return Err(Refusal::ClaimWithoutEntry(Capability::$capability, entry));
+                }
+            )*)*};
+        }
+        needs! {
+            Kernels: device.load_kernel;
+            DeviceAddresses: allocator.device_address, host_pinned.kernel_address;
+            HostRegistration: host_pinned.register_host, host_pinned.unregister_host;
+            NativeGraphs: graph_capture.instantiate;
+            ForeignCapture: graph_capture.begin_foreign, graph_capture.end_foreign,
+                graph_capture.release_foreign;
+            RawHandles: device.raw_stream, allocator.raw_memory;
+            RawGraphs: graph_capture.raw_graph, graph_capture.raw_executable;
+            BlockObserver: allocator.observe_block;
+        }
+        Ok(self)
+    }
+}
+
+fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Refusal> {
+    if raw.alignment < 8 || !raw.alignment.is_power_of_two() {
+        return Err(Refusal::BadAlignment(raw.alignment));
+    }
+    let name = raw.name.iter().take_while(|&&letter| letter != 0);
+    let name: Vec<u8> = name.map(|letter| letter.to_ne_bytes()[0]).collect();
+    let class = match raw.device_class {
+        GW_CLASS_GPU => DeviceClass::Gpu,
+        GW_CLASS_CPU => DeviceClass::Cpu,
+        GW_CLASS_SIMULATOR => DeviceClass::Simulator,
+        _ => DeviceClass::Accelerator,
+    };
+    let total_memory = byte_size(raw.total_memory);
+    let mut info = DeviceInfo::new("plugin", String::from_utf8_lossy(&name), class, total_memory);
+    info.ordinal = ordinal;
+    let claimed = CAPABILITIES.iter().filter(|(bit, _)| raw.capabilities & bit != 0);
+    info.capabilities = claimed.map(|&(_, capability)| capability).collect();
+    info.limits.max_allocation = byte_size(raw.max_allocation);
+    info.limits.alignment = byte_size(raw.alignment);
+    info.limits.max_block_threads = raw.max_block_threads;
+    info.limits.max_block = raw.max_block;
+    info.limits.max_grid = raw.max_grid;
+    info.limits.max_dynamic_shared = byte_size(raw.max_dynamic_shared);
+    info.limits.max_patches_per_graph = Some(raw.max_patches_per_graph).filter(|&most| most != 0);
+    Ok(info)
+}
+
+pub(crate) fn byte_size(bytes: u64) -> ByteSize {
+    bytes.try_into().map_or(ByteSize::MAX, ByteSize::new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_capability_has_the_bit_of_its_name() {
+        for &capability in Capability::ALL {
+            let name = format!("GW_CAP_{}", capability.name().to_uppercase());
+            let (bit, _) = CAPABILITIES.iter().find(|row| row.1 == capability).expect(&name);
+            assert!(CONSTANTS.contains(&(&name, *bit)), "{name} is not {bit:#x}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The C interface itself: the header's layout, faulty plugins, and what crosses in each direction.
+
+#[macro_use]
+#[allow(dead_code)]
+#[path = "../../src/abi.rs"]
+mod abi;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod builtins;
+mod crossing;
+mod layout;
+mod loading;
+
+use gangway_core::{Backend, Ordinal, Result};
+use libtest_mimic::{Arguments, Completion, Trial};
+use std::path::PathBuf;
+use support::Compiler;
+use tempfile::TempDir;
+
+/// A compiler and a folder, for one test.
+struct Bench {
+    compiler: Compiler,
+    folder: TempDir,
+}
+
+impl Bench {
+    fn library(&self, sources: &str, flags: &[&str]) -> PathBuf {
+        let path = self.folder.path().join("plugin.so");
+        self.compiler.library(sources, flags, &path).unwrap_or_else(|log| panic!("{log}"));
+        path
+    }
+
+    /// Builds `probe.c` with these C statements run on its tables and its device's description.
+    fn probe(&self, change: &str) -> PathBuf {
+        self.library("tests/interface", &[&format!("-DCHANGE={change}")])
+    }
+}
+
+fn open(path: impl AsRef<std::path::Path>) -> Result<Backend> {
+    // SAFETY: each library is built from this crate's sources, and each fault in a probe is one
+    // that is refused at load.
+    unsafe { gangway_plugin::open(path, Ordinal(0)) }
+}
+
+/// A test that needs a C compiler.
+fn with_bench(name: &str, test: impl FnOnce(&Bench) + Send + 'static) -> Trial {
+    Trial::ignorable_test(name, || match Compiler::find() {
+        Ok(compiler) => {
+            test(&Bench { compiler, folder: tempfile::tempdir()? });
+            Ok(Completion::Completed)
+        }
+        Err(reason) => Ok(Completion::ignored_with(reason)),
+    })
+}
+
+/// Makes a trial of each named function of a [`Bench`].
+macro_rules! trials {
+    ($($test:path),* $(,)?) => { [$(with_bench(stringify!($test), $test)),*] };
+}
+
+fn main() -> std::process::ExitCode {
+    let mut trials = loading::refusals();
+    trials.extend(trials![
+        layout::the_header_matches_the_rust_side,
+        layout::the_header_is_strict_c99,
+        loading::a_missing_symbol_is_refused_at_load,
+        loading::tables_can_end_after_their_required_entries,
+        loading::a_newer_plugin_loads,
+        loading::each_device_has_its_own_description,
+        crossing::a_description_arrives_whole,
+        crossing::each_status_has_its_kind,
+        crossing::error_text_can_be_long_missing_or_damaged,
+        crossing::commands_arrive_whole,
+        crossing::a_recording_arrives_whole,
+        crossing::a_kernel_arrives_whole,
+        crossing::memory_calls_arrive_whole,
+        crossing::what_is_not_claimed_is_not_asked,
+        builtins::the_example_agrees_with_the_rust_bodies,
+        builtins::a_known_name_with_another_signature_is_unsupported,
+    ]);
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
