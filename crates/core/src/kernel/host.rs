@@ -1,9 +1,10 @@
 //! Running a kernel's Rust body on the host.
 
-use super::{KernelSpec, LaunchConfig, Param, ParamKind};
+use super::{KernelSpec, LaunchConfig, Param, ParamKind, UnwrittenBytes};
 use crate::{Element, Error, ErrorKind, HostAddress, Result, Scalar};
 use std::cell::OnceCell;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 /// One argument for a Rust body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,32 @@ pub enum HostArg {
     },
 }
 
+/// The rule that a [`BadAccess`] broke.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BadAccessKind {
+    /// The element lies outside the buffer.
+    OutOfBounds,
+    /// The buffer was written, though declared read-only.
+    ReadOnly,
+    /// The element was read, though never written.
+    NeverWritten,
+}
+
+/// The first bad access of a Rust body: the [detail](Error::detail) of the fault that it causes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text}")]
+#[non_exhaustive]
+pub struct BadAccess {
+    /// The rule that it broke.
+    pub kind: BadAccessKind,
+    /// The parameter's position in the signature.
+    pub param: usize,
+    /// The element's bytes, counted from the start of the buffer.
+    pub bytes: Range<usize>,
+    text: String,
+}
+
 impl KernelSpec {
     /// Runs the Rust body. Going out of bounds, writing a buffer that was declared read-only,
     /// returning an error and panicking all end as an [`ErrorKind::DeviceFault`].
@@ -28,18 +55,35 @@ impl KernelSpec {
     /// Each buffer is initialised memory that allows its parameter's access, and that no one else
     /// touches in conflict with that during the call. Buffers can overlap each other.
     pub unsafe fn run_on_host(&self, config: LaunchConfig, args: &[HostArg]) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.run_on_host_tracked(config, args, &[]) }
+    }
+
+    /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
+    /// written. In a buffer that one of `unwritten` covers, reading such a byte is a fault too, and
+    /// writing it takes it out of the set.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run_on_host`](Self::run_on_host).
+    pub unsafe fn run_on_host_tracked(
+        &self,
+        config: LaunchConfig,
+        args: &[HostArg],
+        unwritten: &[UnwrittenBytes],
+    ) -> Result<()> {
         let name = self.name();
         let body = self.host.as_ref().ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("kernel `{name}` has no Rust body"))
         })?;
-        let call = HostCall { spec: self, config, args, fault: OnceCell::new() };
+        let call = HostCall { spec: self, config, args, unwritten, fault: OnceCell::new() };
         let outcome = Error::catch_panic("its body", || body(&call));
-        match call.fault.into_inner().or_else(|| Some(outcome.err()?.to_string())) {
-            None => Ok(()),
-            Some(fault) => {
-                Err(Error::new(ErrorKind::DeviceFault, format!("kernel `{name}`: {fault}")))
-            }
-        }
+        let fault = match (call.fault.into_inner(), outcome) {
+            (None, Ok(())) => return Ok(()),
+            (Some(access), _) => Error::with_detail(ErrorKind::DeviceFault, access),
+            (None, Err(error)) => Error::new(ErrorKind::DeviceFault, error.to_string()),
+        };
+        Err(fault.context(format_args!("kernel `{name}`")))
     }
 }
 
@@ -49,7 +93,8 @@ pub struct HostCall<'a> {
     spec: &'a KernelSpec,
     config: LaunchConfig,
     args: &'a [HostArg],
-    fault: OnceCell<String>,
+    unwritten: &'a [UnwrittenBytes],
+    fault: OnceCell<BadAccess>,
 }
 
 impl HostCall<'_> {
@@ -61,7 +106,7 @@ impl HostCall<'_> {
     /// The value of the scalar parameter `name`.
     pub fn scalar<T: Element>(&self, name: &str) -> Result<T> {
         match self.arg(name)? {
-            (_, HostArg::Scalar(scalar)) => scalar.get(),
+            (_, _, HostArg::Scalar(scalar)) => scalar.get(),
             _ => None,
         }
         .ok_or_else(|| wrong_type::<T>(name, "scalar"))
@@ -70,15 +115,15 @@ impl HostCall<'_> {
     /// The elements of the buffer parameter `name`. Any buffer can be taken as bytes.
     pub fn buffer<T: Element>(&self, name: &str) -> Result<HostBuffer<'_, T>> {
         match self.arg(name)? {
-            (param, HostArg::Buffer { address, len })
+            (position, param, HostArg::Buffer { address, len })
                 if param.dtype() == T::DTYPE || T::DTYPE == crate::DType::U8 =>
             {
                 Ok(HostBuffer {
                     start: address.as_ptr(),
                     len: len / size_of::<T>(),
                     writable: matches!(param.kind(), ParamKind::Buffer(access) if access.writes()),
-                    param,
-                    fault: &self.fault,
+                    unwritten: self.unwritten.iter().find(|set| set.covers(address, len)),
+                    site: Site { position, param, fault: &self.fault },
                     element: PhantomData,
                 })
             }
@@ -86,9 +131,10 @@ impl HostCall<'_> {
         }
     }
 
-    fn arg(&self, name: &str) -> Result<(&Param, HostArg)> {
-        let mut pairs = self.spec.params().iter().zip(self.args.iter().copied());
-        pairs.find(|(param, _)| param.name() == name).ok_or_else(|| {
+    fn arg(&self, name: &str) -> Result<(usize, &Param, HostArg)> {
+        let mut pairs = self.spec.params().iter().zip(self.args).enumerate();
+        let found = pairs.find(|(_, (param, _))| param.name() == name);
+        found.map(|(position, (param, &arg))| (position, param, arg)).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("it has no parameter named `{name}`"))
         })
     }
@@ -106,8 +152,8 @@ pub struct HostBuffer<'a, T> {
     start: *mut T,
     len: usize,
     writable: bool,
-    param: &'a Param,
-    fault: &'a OnceCell<String>,
+    unwritten: Option<&'a UnwrittenBytes>,
+    site: Site<'a>,
     element: PhantomData<&'a [T]>,
 }
 
@@ -126,31 +172,63 @@ impl<T: Element> HostBuffer<'_, T> {
     #[inline]
     pub fn get(&self, index: usize) -> T {
         if index >= self.len {
-            self.report("reads", index);
+            self.site.report::<T>(BadAccessKind::OutOfBounds, "reads", index, self.len);
             return T::zeroed();
         }
-        // SAFETY: the index is in bounds, and `run_on_host`'s caller vouches for the memory.
-        unsafe { self.start.add(index).read_unaligned() }
+        // SAFETY: the index is in bounds.
+        let element = unsafe { self.start.add(index) };
+        if let Some(unwritten) = self.unwritten
+            && unwritten.holds_part_of(element)
+        {
+            self.site.report::<T>(BadAccessKind::NeverWritten, "reads", index, self.len);
+            return T::zeroed();
+        }
+        // SAFETY: `run_on_host`'s caller vouches for the memory.
+        unsafe { element.read_unaligned() }
     }
 
     /// Writes one element.
     #[inline]
     pub fn set(&self, index: usize, value: T) {
-        if index >= self.len || !self.writable {
-            return self.report("writes", index);
+        if index >= self.len {
+            return self.site.report::<T>(BadAccessKind::OutOfBounds, "writes", index, self.len);
+        }
+        if !self.writable {
+            return self.site.report::<T>(BadAccessKind::ReadOnly, "writes", index, self.len);
+        }
+        // SAFETY: the index is in bounds.
+        let element = unsafe { self.start.add(index) };
+        if let Some(unwritten) = self.unwritten {
+            unwritten.remove(element);
         }
         // SAFETY: as in `get`, and the parameter was declared as written.
-        unsafe { self.start.add(index).write_unaligned(value) }
+        unsafe { element.write_unaligned(value) }
     }
+}
 
+/// Which argument a buffer is, and where its faults go.
+#[derive(Clone, Copy, Debug)]
+struct Site<'a> {
+    position: usize,
+    param: &'a Param,
+    fault: &'a OnceCell<BadAccess>,
+}
+
+impl Site<'_> {
     #[cold]
-    fn report(&self, verb: &str, index: usize) {
+    fn report<T>(self, kind: BadAccessKind, verb: &str, index: usize, len: usize) {
         self.fault.get_or_init(|| {
-            let (name, len) = (self.param.name(), self.len);
-            if index >= len {
-                format!("it {verb} `{name}[{index}]`, out of bounds of {len} elements")
-            } else {
-                format!("it {verb} `{name}[{index}]`, which it declared read-only")
+            let why = match kind {
+                BadAccessKind::OutOfBounds => format!("out of bounds of {len} elements"),
+                BadAccessKind::ReadOnly => "which it declared read-only".into(),
+                BadAccessKind::NeverWritten => "which was never written".into(),
+            };
+            let start = index.saturating_mul(size_of::<T>());
+            BadAccess {
+                kind,
+                param: self.position,
+                bytes: start..start.saturating_add(size_of::<T>()),
+                text: format!("it {verb} `{}[{index}]`, {why}", self.param.name()),
             }
         });
     }

@@ -27,8 +27,10 @@ mod host;
 mod param;
 mod portable;
 mod spec;
+mod unwritten;
 
 pub use config::LaunchConfig;
-pub use host::{HostArg, HostBuffer, HostCall};
+pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};
 pub use param::{Param, ParamKind};
 pub use spec::{Dialect, ImageFormat, KernelSpec};
+pub use unwritten::UnwrittenBytes;
