@@ -1,0 +1,173 @@
+//! What is known of an allocation when work is submitted: who owns its parts, and who uses them.
+
+use crate::clock::Clock;
+use crate::error::{Checked, require};
+use crate::history::{History, Use, shared};
+use crate::memory::{Block, Memory, Sort, poison};
+use crate::{Finding, FindingKind};
+use gangway_core::{Access, BlockEvent, DeviceAddress, Origin, Region};
+use rangemap::RangeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// So much of a fresh or released pinned block is poisoned at once, for stale pointers to find. All
+/// of it is when the host is given it.
+const EAGER_POISON: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Owner {
+    Live(Block),
+    Released(Block),
+}
+
+/// A host access that has begun and not ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HostTurn {
+    pub(crate) bytes: Range<usize>,
+    pub(crate) access: Access,
+    pub(crate) origin: Origin,
+}
+
+impl fmt::Display for HostTurn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.access.writes() { "writing" } else { "reading" };
+        write!(f, "taken by the host for {verb} at {}", self.origin)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) address: DeviceAddress,
+    pub(crate) history: History,
+    /// The open host accesses, by the bytes that each keeps from others.
+    pub(crate) turns: RangeMap<usize, HostTurn>,
+    whole: Block,
+    owners: RangeMap<usize, Owner>,
+    generations: u64,
+}
+
+impl Allocation {
+    pub(crate) fn new(memory: Memory, address: DeviceAddress, origin: Option<Origin>) -> Self {
+        let whole = Block { bytes: 0..memory.len, generation: 0, origin };
+        let allocation = Self {
+            memory: Arc::new(memory),
+            address,
+            history: History::default(),
+            turns: RangeMap::new(),
+            owners: [(whole.bytes.clone(), Owner::Live(whole.clone()))].into_iter().collect(),
+            whole,
+            generations: 0,
+        };
+        let Self { memory, whole, .. } = &allocation;
+        match memory.sort {
+            Sort::Registered(_) => memory.mark_written(whole.bytes.clone(), whole),
+            _ => allocation.poison_if_idle(&whole.bytes, &Clock::default()),
+        }
+        allocation
+    }
+
+    /// The bytes of `region`, which has to lie in the allocation.
+    pub(crate) fn bytes(&self, region: Region) -> Checked<Range<usize>> {
+        require!(region.len > 0, "a region of {} is empty", self.memory.name(&self.whole));
+        let bytes = region.offset..region.offset.saturating_add(region.len);
+        if bytes.end > self.memory.len {
+            let subject = self.memory.name_bytes(&bytes, &self.whole);
+            return Err(Finding::new(FindingKind::OutOfBounds, subject));
+        }
+        Ok(bytes)
+    }
+
+    /// The live block that holds all of `bytes`.
+    pub(crate) fn block(&self, bytes: &Range<usize>) -> Checked<&Block> {
+        let kind = match self.owners.get_key_value(&bytes.start) {
+            Some((owned, Owner::Live(block))) if bytes.end <= owned.end => return Ok(block),
+            Some((_, Owner::Live(_))) => FindingKind::OutOfBounds,
+            _ => FindingKind::UseAfterFree,
+        };
+        Err(Finding::new(kind, self.name_bytes(bytes)))
+    }
+
+    /// The live blocks among `bytes`, each with its share of them.
+    pub(crate) fn live_blocks(
+        &self,
+        bytes: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, &Block)> {
+        self.owners.overlapping(bytes.clone()).filter_map(move |(owned, owner)| match owner {
+            Owner::Live(block) => Some((shared(owned, &bytes), block)),
+            Owner::Released(_) => None,
+        })
+    }
+
+    /// Names `bytes` for a report, by the block that holds or last held the first of them.
+    pub(crate) fn name_bytes(&self, bytes: &Range<usize>) -> String {
+        let block = match self.owners.get(&bytes.start) {
+            Some(Owner::Live(block) | Owner::Released(block)) => block,
+            None => &self.whole,
+        };
+        self.memory.name_bytes(bytes, block)
+    }
+
+    /// Work that conflicts with `access` to `bytes` and that the host does not know to be over.
+    pub(crate) fn busy(
+        &self,
+        bytes: &Range<usize>,
+        access: Access,
+        host: &Clock,
+    ) -> Option<(Range<usize>, &Use)> {
+        self.history.conflict(bytes, access, |tick| host.contains(tick))
+    }
+
+    pub(crate) fn observe(&mut self, bytes: Range<usize>, event: BlockEvent, host: &Clock) {
+        match event {
+            BlockEvent::Issued(origin) => {
+                self.generations += 1;
+                let (generation, origin) = (self.generations, Some(origin));
+                self.owners.insert(bytes.clone(), Owner::Live(Block { bytes, generation, origin }));
+            }
+            BlockEvent::Released => {
+                let live = self.live_blocks(bytes.clone());
+                let released: Vec<_> =
+                    live.map(|(part, block)| (part, Owner::Released(block.clone()))).collect();
+                self.owners.extend(released);
+                self.poison_if_idle(&bytes, host);
+            }
+            _ => {}
+        }
+    }
+
+    /// Checks that the allocation can be freed.
+    pub(crate) fn check_unused(&self, host: &Clock) -> Checked {
+        let freed = |bytes: &Range<usize>, user: &dyn fmt::Display| {
+            let finding = Finding::new(FindingKind::UseAfterFree, self.name_bytes(bytes));
+            Err(finding.line(user).line("freed before that was known to be over"))
+        };
+        if let Some((bytes, work)) = self.busy(&self.whole.bytes, Access::Write, host) {
+            return freed(&bytes, work);
+        }
+        self.turns.iter().next().map_or(Ok(()), |(_, turn)| freed(&turn.bytes, turn))
+    }
+
+    /// A report for each live block, or one for the allocation if it has none.
+    pub(crate) fn leaks(&self) -> Vec<Finding> {
+        let mut blocks: Vec<_> = self.live_blocks(0..self.memory.len).map(|(_, b)| b).collect();
+        if blocks.is_empty() {
+            blocks.push(&self.whole);
+        }
+        let text = |block| format!("{} was never released", self.memory.name(block));
+        blocks.into_iter().map(|block| Finding::new(FindingKind::Leak, text(block))).collect()
+    }
+
+    fn poison_if_idle(&self, bytes: &Range<usize>, host: &Clock) {
+        let bytes = bytes.start..bytes.end.min(bytes.start + EAGER_POISON);
+        let writable = self.memory.is_host() && self.memory.sort != Sort::Registered(Access::Read);
+        if writable
+            && !self.turns.overlaps(&bytes)
+            && self.busy(&bytes, Access::Write, host).is_none()
+        {
+            // SAFETY: the bytes are in bounds, and neither the host nor any work has them.
+            unsafe { poison(self.memory.host_view, &bytes) }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Device memory, and the accounts and addresses of all memory.
+
+use crate::allocation::Allocation;
+use crate::error::{Checked, require};
+use crate::machine::{Machine, State};
+use crate::memory::{Memory, Sort};
+use crate::{Finding, FindingKind};
+use gangway_core::{
+    AllocationRequest, Allocator, BlockEvent, ByteSize, Capability, DeviceAddress, Error,
+    ErrorKind, MemoryHandle, MemoryInfo, Origin, Region, Result,
+};
+use rangemap::RangeMap;
+use std::ops::Range;
+
+/// No host maps addresses from here on, so following a device address there crashes at once.
+const FIRST_ADDRESS: u64 = 0x5100_0000_0000_0000;
+const PAGE: u64 = 4096;
+
+#[derive(Debug)]
+struct Account {
+    total: ByteSize,
+    used: ByteSize,
+}
+
+#[derive(Debug)]
+pub(crate) struct AddressSpace {
+    device: Account,
+    pinned: Account,
+    next_address: u64,
+    by_device_address: RangeMap<u64, MemoryHandle>,
+    by_host_address: RangeMap<u64, MemoryHandle>,
+}
+
+impl AddressSpace {
+    pub(crate) fn new(device: ByteSize, pinned: ByteSize) -> Self {
+        Self {
+            device: Account { total: device, used: ByteSize::ZERO },
+            pinned: Account { total: pinned, used: ByteSize::ZERO },
+            next_address: FIRST_ADDRESS,
+            by_device_address: RangeMap::new(),
+            by_host_address: RangeMap::new(),
+        }
+    }
+
+    pub(crate) fn is_pinned(&self, addresses: &Range<u64>) -> bool {
+        self.by_host_address.overlaps(addresses)
+    }
+
+    pub(crate) fn is_device_address(&self, address: u64) -> bool {
+        (FIRST_ADDRESS..self.next_address).contains(&address)
+    }
+
+    fn account(&mut self, sort: Sort) -> &mut Account {
+        if sort == Sort::Device { &mut self.device } else { &mut self.pinned }
+    }
+}
+
+fn addresses(start: u64, memory: &Memory) -> Range<u64> {
+    start..start + memory.len as u64
+}
+
+impl State {
+    pub(crate) fn allocate(
+        &mut self,
+        request: &AllocationRequest,
+        sort: Sort,
+        coherent: bool,
+    ) -> Result<MemoryHandle> {
+        let (size, most, origin) = (request.size, self.limits.max_allocation, request.origin);
+        require!(size > ByteSize::ZERO, "no bytes are asked for at {origin}");
+        require!(size <= most, "{size} is asked for at {origin}, where the limit is {most}");
+        self.add(sort, size, Some(origin), || Memory::allocate(sort, size.get(), coherent))
+    }
+
+    /// Adds the memory that `make` gives, if there is room for it.
+    pub(crate) fn add(
+        &mut self,
+        sort: Sort,
+        size: ByteSize,
+        origin: Option<Origin>,
+        make: impl FnOnce() -> Option<Memory>,
+    ) -> Result<MemoryHandle> {
+        let Account { total, used } = self.space.account(sort);
+        let free = *total - *used;
+        let memory = (size <= free).then(make).flatten().ok_or_else(|| {
+            let noun = if sort == Sort::Device { "device" } else { "pinned host" };
+            let why = match size <= free {
+                true => "the host has too little to simulate it with".into(),
+                false => format!("{free} of {total} is free"),
+            };
+            Error::new(ErrorKind::OutOfMemory, format!("no {size} of {noun} memory is left: {why}"))
+        })?;
+        *used = *used + size;
+
+        // An address keeps the alignment of the bytes behind it, and is never used again.
+        let host = memory.host_view.get() as u64;
+        let within_page = if let Sort::Registered(_) = sort { host % PAGE } else { 0 };
+        let on_device = addresses(self.space.next_address + within_page, &memory);
+        self.space.next_address = on_device.end.next_multiple_of(PAGE) + PAGE;
+        let on_host = memory.is_host().then(|| addresses(host, &memory));
+
+        let allocation = Allocation::new(memory, DeviceAddress::new(on_device.start), origin);
+        let handle = MemoryHandle::from_word(self.allocations.insert(allocation));
+        self.space.by_device_address.insert(on_device, handle);
+        self.space.by_host_address.extend(on_host.map(|range| (range, handle)));
+        Ok(handle)
+    }
+
+    pub(crate) fn remove(&mut self, handle: MemoryHandle) -> Checked<Allocation> {
+        let allocation = self.allocations.remove(handle.word())?;
+        let memory = &allocation.memory;
+        let account = self.space.account(memory.sort);
+        account.used = account.used - ByteSize::new(memory.len);
+        self.space.by_device_address.remove(addresses(allocation.address.get(), memory));
+        if memory.is_host() {
+            self.space.by_host_address.remove(addresses(memory.host_view.get() as u64, memory));
+        }
+        Ok(allocation)
+    }
+
+    pub(crate) fn check_not_host_address(&self, address: u64) -> Checked {
+        let Some((range, handle)) = self.space.by_host_address.get_key_value(&address) else {
+            return Ok(());
+        };
+        let offset = (address - range.start) as usize;
+        let allocation = self.allocations.get(handle.word())?;
+        let bytes = allocation.name_bytes(&(offset..offset + 1));
+        let subject = format_args!("{address:#x} is where the host finds {bytes}");
+        Err(Finding::new(FindingKind::HostAddress, subject))
+    }
+
+    /// The `len` bytes at a device address.
+    pub(crate) fn region_at(&self, address: DeviceAddress, len: usize) -> Checked<Region> {
+        let word = address.get();
+        self.check_not_host_address(word)?;
+        let (range, &memory) =
+            self.space.by_device_address.get_key_value(&word).ok_or_else(|| {
+                let kind = match self.space.is_device_address(word) {
+                    true => FindingKind::UseAfterFree,
+                    false => FindingKind::OutOfBounds,
+                };
+                Finding::new(kind, format_args!("no memory is at the device address {address}"))
+            })?;
+        let region = Region { memory, offset: (word - range.start) as usize, len };
+        let allocation = self.allocations.get(memory.word())?;
+        allocation.block(&allocation.bytes(region)?)?;
+        Ok(region)
+    }
+}
+
+// SAFETY: each allocation is heap memory of its own, of the size asked and aligned, which the table
+// keeps until it is freed.
+unsafe impl Allocator for Machine {
+    fn allocate(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        self.call(|state| state.allocate(request, Sort::Device, true))
+    }
+
+    unsafe fn free(&self, memory: MemoryHandle) -> Result<()> {
+        self.release(
+            |state| state.remove(memory),
+            |state, allocation| {
+                require!(!allocation.memory.is_host(), "host memory is given to `free`");
+                allocation.check_unused(&state.schedule.host)
+            },
+        )
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        self.call(|state| {
+            let Account { total, used } = state.space.device;
+            Ok(MemoryInfo::new(total, Some(total - used)))
+        })
+    }
+
+    unsafe fn device_address(&self, memory: MemoryHandle) -> Result<DeviceAddress> {
+        self.need(Capability::DeviceAddresses)?;
+        self.call(|state| {
+            let allocation = state.allocations.get(memory.word())?;
+            require!(!allocation.memory.is_host(), "host memory is given to `device_address`");
+            Ok(allocation.address)
+        })
+    }
+
+    unsafe fn observe_block(&self, region: Region, event: BlockEvent) {
+        // A finding here stays as the fault, for the next call to return.
+        _ = self.call(|state| {
+            let State { allocations, schedule, .. } = &mut **state;
+            let allocation = allocations.get_mut(region.memory.word())?;
+            allocation.observe(allocation.bytes(region)?, event, &schedule.host);
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,98 @@
+//! What the simulator finds, and how it says so.
+
+use gangway_core::{Error, ErrorKind};
+use std::fmt;
+
+/// The sort of fault that a [`Finding`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// Two pieces of work use the same bytes in no set order, and at least one writes them.
+    Race,
+    /// The host and some work do so.
+    HostRace,
+    /// Memory is used after it was released, or freed while work still uses it.
+    UseAfterFree,
+    /// Memory is read that was never written. It is only a warning when the host does it.
+    NeverWritten,
+    /// An access lies outside its buffer.
+    OutOfBounds,
+    /// Memory is written that was declared or registered as read-only.
+    ReadOnly,
+    /// A host address is given where a device address belongs.
+    HostAddress,
+    /// A kernel's Rust body returned an error or panicked.
+    KernelFailed,
+    /// A backend method was called against its contract in some other way.
+    Contract,
+    /// Something was never released.
+    Leak,
+    /// The host reads write-combined memory, which is very slow. It is a warning.
+    WriteCombinedRead,
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Race => "data race",
+            Self::HostRace => "data race with the host",
+            Self::UseAfterFree => "use after free",
+            Self::NeverWritten => "read of memory never written",
+            Self::OutOfBounds => "access out of bounds",
+            Self::ReadOnly => "write to read-only memory",
+            Self::HostAddress => "host address used as a device address",
+            Self::KernelFailed => "kernel failed",
+            Self::Contract => "backend contract broken",
+            Self::Leak => "leak",
+            Self::WriteCombinedRead => "read of write-combined memory",
+        })
+    }
+}
+
+/// One fault or warning. Its text names the buffer, the bytes, the operations and their source
+/// lines. It is the [detail](Error::detail) of the error that reports it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{kind}: {text}")]
+pub struct Finding {
+    kind: FindingKind,
+    text: String,
+}
+
+impl Finding {
+    #[cold]
+    pub(crate) fn new(kind: FindingKind, subject: impl fmt::Display) -> Self {
+        Self { kind, text: subject.to_string() }
+    }
+
+    /// Adds a line to the report.
+    #[must_use]
+    pub(crate) fn line(mut self, line: impl fmt::Display) -> Self {
+        self.text += &format!("\n  {line}");
+        self
+    }
+
+    /// The sort of fault.
+    pub fn kind(&self) -> FindingKind {
+        self.kind
+    }
+}
+
+impl From<Finding> for Error {
+    fn from(finding: Finding) -> Self {
+        Self::with_detail(ErrorKind::DeviceFault, finding)
+    }
+}
+
+/// The outcome of a check.
+pub(crate) type Checked<T = ()> = Result<T, Finding>;
+
+/// Requires a clause of the caller's contract, with the format of what to say if it is broken.
+macro_rules! require {
+    ($clause:expr, $($breach:tt)+) => {
+        if !$clause {
+            let breach = format_args!($($breach)+);
+            return Err($crate::Finding::new($crate::FindingKind::Contract, breach).into());
+        }
+    };
+}
+pub(crate) use require;

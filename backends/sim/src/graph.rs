@@ -1,0 +1,108 @@
+//! An instantiated graph: which nodes its edges order, and the orders that it can run in.
+
+use crate::admission::race;
+use crate::clock::{Clock, Tick};
+use crate::command::{Order, Site};
+use crate::error::{Checked, require};
+use crate::history::{History, Use};
+use crate::machine::State;
+use gangway_core::{MemoryHandle, NodeIndex, Origin};
+use rustc_hash::FxHashMap;
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    /// One command, or all those of some foreign work.
+    pub(crate) orders: Vec<Order>,
+    pub(crate) is_foreign: bool,
+    pub(crate) origin: Origin,
+    pub(crate) after: Vec<NodeIndex>,
+    /// Its place in one of the chains that cover the graph.
+    pub(crate) tick: Tick,
+    /// The node and all that have a path to it.
+    clock: Clock,
+    followers: Vec<usize>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    /// The launches so far.
+    pub(crate) uses: Clock,
+    /// Whether regions have changed since the last search for races.
+    pub(crate) patched: bool,
+    chain_lengths: Vec<u64>,
+}
+
+impl Graph {
+    pub(crate) fn push(&mut self, node: &gangway_core::Node<'_>, orders: Vec<Order>) -> Checked {
+        let index = self.nodes.len();
+        let mut clock = Clock::default();
+        for earlier in node.after.iter().map(|earlier| earlier.get()) {
+            require!(earlier < index, "node {index} of a graph is after node {earlier}");
+            let Node { followers, clock: known, .. } = &mut self.nodes[earlier];
+            let repeated = followers.last() == Some(&index);
+            require!(!repeated, "node {index} of a graph names node {earlier} twice");
+            followers.push(index);
+            clock.join(known);
+        }
+        // Extending a chain wherever one ends before this node keeps the clocks short.
+        let ended = clock.ends().iter().find(|end| end.count == self.chain_lengths[end.lane]);
+        let lane = ended.map_or(self.chain_lengths.len(), |end| end.lane);
+        if lane == self.chain_lengths.len() {
+            self.chain_lengths.push(0);
+        }
+        self.chain_lengths[lane] += 1;
+        let tick = Tick { lane, count: self.chain_lengths[lane] };
+        clock.insert(tick);
+        self.nodes.push(Node {
+            orders,
+            is_foreign: matches!(node.work, gangway_core::Work::Foreign(_)),
+            origin: node.origin,
+            after: node.after.to_vec(),
+            tick,
+            clock,
+            followers: Vec::new(),
+        });
+        Ok(())
+    }
+
+    /// Checks that nodes which conflict have a path between them.
+    pub(crate) fn check_races(&self, state: &State) -> Checked {
+        let mut histories: FxHashMap<MemoryHandle, History> = FxHashMap::default();
+        for (index, node) in (0..).zip(&self.nodes) {
+            for order in &node.orders {
+                let operation = order.operation(Site::Node(NodeIndex(index)));
+                for &(region, access) in &order.regions {
+                    let history = histories.entry(region.memory).or_default();
+                    let bytes = region.offset..region.end();
+                    let new = Use { tick: node.tick, access, operation: operation.clone() };
+                    let before = |tick| node.clock.contains(tick);
+                    if let Some((bytes, earlier)) = history.conflict(&bytes, access, before) {
+                        let allocation = state.allocations.get(region.memory.word())?;
+                        return Err(race(allocation.name_bytes(&bytes), earlier, &new));
+                    }
+                    history.record(bytes, new);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Draws an order of the nodes that keeps to the edges.
+    pub(crate) fn draw_order(&self, rng: &mut fastrand::Rng) -> Vec<usize> {
+        let mut waits: Vec<_> = self.nodes.iter().map(|node| node.after.len()).collect();
+        let mut ready: Vec<_> = (0..waits.len()).filter(|&index| waits[index] == 0).collect();
+        let mut order = Vec::with_capacity(waits.len());
+        while !ready.is_empty() {
+            let next = ready.swap_remove(rng.u32(..ready.len() as u32) as usize);
+            order.push(next);
+            for &follower in &self.nodes[next].followers {
+                waits[follower] -= 1;
+                if waits[follower] == 0 {
+                    ready.push(follower);
+                }
+            }
+        }
+        order
+    }
+}

@@ -1,0 +1,172 @@
+//! Native graphs, and the capture of foreign work.
+
+use crate::command::{Action, Order, Site};
+use crate::device::claim;
+use crate::error::{Checked, require};
+use crate::graph::Graph;
+use crate::machine::{Machine, State};
+use crate::schedule::{self, Capture};
+use crate::timeline::Time;
+use crate::{Finding, FindingKind};
+use gangway_core::{
+    Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex, Origin, Recording,
+    Result, StreamHandle, Work,
+};
+use std::mem;
+
+impl State {
+    fn orders(&self, work: &Work<'_>, origin: Origin) -> Result<Vec<Order>> {
+        match work {
+            Work::Command(command) => Ok(vec![self.order(command, origin)?]),
+            Work::Foreign(foreign) => Ok(self.foreign.get(foreign.word())?.clone()),
+            _ => Err(Error::unsupported(format_args!("the graph node {work:?}"))),
+        }
+    }
+
+    /// Whether `new` differs from `old` only as a patch may.
+    fn is_patch(&self, old: &Order, new: &Order) -> Checked<bool> {
+        let shape = |order: &Order| -> Checked<Vec<_>> {
+            let regions = order.regions.iter().map(|&(region, access)| {
+                Ok((
+                    region.len,
+                    access,
+                    self.allocations.get(region.memory.word())?.memory.is_host(),
+                ))
+            });
+            regions.collect()
+        };
+        let alike = match (&old.action, &new.action) {
+            (Action::Copy, Action::Copy) => true,
+            (Action::Fill(old), Action::Fill(new)) => old.as_bytes().len() == new.as_bytes().len(),
+            (
+                Action::Launch { handle, config, .. },
+                Action::Launch { handle: new_handle, config: new_config, .. },
+            ) => (handle, config) == (new_handle, new_config),
+            _ => false,
+        };
+        Ok(alike && shape(old)? == shape(new)?)
+    }
+
+    /// Admits and queues each node's present work, so that later patches leave this launch alone.
+    fn replay(&mut self, graph: &mut Graph, stream: StreamHandle, origin: Origin) -> Result<()> {
+        let idle_from = self.uncaptured(stream, "launching a graph")?.time;
+        if mem::take(&mut graph.patched) {
+            graph.check_races(self)?;
+        }
+        let tick = self.schedule.next_tick(stream)?;
+        graph.uses.insert(tick);
+        let start = self.timeline.submit().max(idle_from);
+        let mut ends = vec![Time::ZERO; graph.nodes.len()];
+        let mut tasks = Vec::with_capacity(ends.len());
+        for index in graph.draw_order(&mut self.schedule.rng) {
+            let node = &graph.nodes[index];
+            let site =
+                Site::Replay { node: NodeIndex(index as u32), stream: stream.word(), origin };
+            let mut time = node.after.iter().map(|node| ends[node.get()]).fold(start, Time::max);
+            for order in &node.orders {
+                let task = self.admit(order, stream, tick, site)?;
+                time = self.timeline.work(stream, node.tick.lane, time, &task);
+                tasks.push(task);
+            }
+            ends[index] = time;
+        }
+        self.schedule.streams.get_mut(stream.word())?.time =
+            ends.into_iter().fold(start, Time::max);
+        Ok(self.schedule.push(stream, schedule::Work::Tasks(tasks))?)
+    }
+}
+
+// SAFETY: a launch is queued as one piece of work, which holds its own copy of every node's work,
+// in an order that keeps to the edges.
+unsafe impl GraphCapture for Machine {
+    unsafe fn instantiate(&self, recording: &Recording<'_>) -> Result<GraphHandle> {
+        self.call(|state| {
+            require!(!recording.nodes.is_empty(), "a graph has no nodes");
+            let mut graph = Graph::default();
+            for node in recording.nodes {
+                graph.push(node, state.orders(&node.work, node.origin)?)?;
+            }
+            graph.check_races(state)?;
+            Ok(GraphHandle::from_word(state.graphs.insert(graph)))
+        })
+    }
+
+    unsafe fn launch(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()> {
+        self.call_on(&[claim(stream), ("graph", graph.word())], |state| {
+            self.make_room(state)?;
+            let mut taken = mem::take(state.graphs.get_mut(graph.word())?);
+            let outcome = state.replay(&mut taken, stream, origin);
+            *state.graphs.get_mut(graph.word())? = taken;
+            outcome
+        })
+    }
+
+    unsafe fn patch(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> Result<()> {
+        self.call_on(&[("graph", graph.word())], |state| {
+            let (nodes, index) = (&state.graphs.get(graph.word())?.nodes, node.get());
+            require!(index < nodes.len(), "node {index} of a graph of {} is patched", nodes.len());
+            let old = &nodes[index];
+            let orders = state.orders(work, old.origin)?;
+            let in_node = |finding: Finding| {
+                finding.line(format_args!("in a patch of node {index}, from {}", old.origin))
+            };
+            let allowed = match work {
+                Work::Foreign(_) => old.is_foreign,
+                _ => {
+                    !old.is_foreign
+                        && state.is_patch(&old.orders[0], &orders[0]).map_err(in_node)?
+                }
+            };
+            if !allowed {
+                let breach = "a node changes in more than its values and where its regions lie";
+                return Err(in_node(Finding::new(FindingKind::Contract, breach)).into());
+            }
+            let graph = state.graphs.get_mut(graph.word())?;
+            graph.nodes[index].orders = orders;
+            // Nodes can conflict between two patches, so the search for races waits for a launch.
+            graph.patched = true;
+            Ok(())
+        })
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphHandle) -> Result<()> {
+        self.release(
+            |state| state.graphs.remove(graph.word()),
+            |state, graph| {
+                let idle = state.schedule.host.covers(&graph.uses);
+                require!(idle, "a graph is destroyed before its launches are known to be over");
+                Ok(())
+            },
+        )
+    }
+
+    unsafe fn begin_foreign(&self, stream: StreamHandle) -> Result<()> {
+        self.call_on(&[claim(stream)], |state| {
+            state.uncaptured(stream, "beginning a capture")?.capture = Some(Capture::default());
+            Ok(())
+        })
+    }
+
+    unsafe fn end_foreign(&self, stream: StreamHandle) -> Result<ForeignHandle> {
+        self.call_on(&[claim(stream)], |state| {
+            let capture = state.schedule.streams.get_mut(stream.word())?.capture.take();
+            let Capture { orders, ruined_by } = capture.ok_or_else(|| {
+                Finding::new(FindingKind::Contract, "a capture is ended that was not begun")
+            })?;
+            if let Some(call) = ruined_by {
+                let message = format!("the capture of foreign work was ruined by {call}");
+                return Err(Error::new(ErrorKind::Driver, message));
+            }
+            Ok(ForeignHandle::from_word(state.foreign.insert(orders)))
+        })
+    }
+
+    unsafe fn release_foreign(&self, foreign: ForeignHandle) -> Result<()> {
+        self.release(|state| state.foreign.remove(foreign.word()), |_, _| Ok(()))
+    }
+}

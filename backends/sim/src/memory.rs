@@ -1,0 +1,172 @@
+//! The bytes behind an allocation, and which of them were written.
+
+use crate::history::shared;
+use gangway_core::{Access, ByteSize, HostAddress, HostCaching, Origin};
+use parking_lot::Mutex;
+use rangemap::RangeMap;
+use std::alloc::Layout;
+use std::ops::Range;
+
+/// What the host finds in each byte that was never written. As a float of any width it is a NaN.
+pub const POISON: u8 = 0xff;
+
+/// The alignment of every allocation, and no more, so that code which counts on more fails.
+const ALIGNMENT: usize = 256;
+
+/// Zeroed heap memory whose pages cost nothing until they are written.
+#[derive(Debug)]
+pub(crate) struct Storage {
+    base: HostAddress,
+    layout: Layout,
+}
+
+impl Storage {
+    pub(crate) fn new(len: usize) -> Option<Self> {
+        // Asking the allocator for the alignment would make it write all the zeros itself.
+        let layout = Layout::array::<u8>(len.checked_add(ALIGNMENT)?).ok()?;
+        // SAFETY: the layout's size is not zero.
+        let base = unsafe { std::alloc::alloc_zeroed(layout) };
+        (!base.is_null()).then(|| Self { base: HostAddress::new(base), layout })
+    }
+
+    /// The first address that lies as far past an aligned one as `like` does.
+    pub(crate) fn start(&self, like: usize) -> HostAddress {
+        self.base.offset(like.wrapping_sub(self.base.get()) % ALIGNMENT)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { std::alloc::dealloc(self.base.as_ptr(), self.layout) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sort {
+    Device,
+    Pinned(HostCaching),
+    Registered(Access),
+}
+
+/// One owner's part of an allocation: a tensor, as a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub(crate) bytes: Range<usize>,
+    /// Tells this owner from earlier ones of the same bytes.
+    pub(crate) generation: u64,
+    pub(crate) origin: Option<Origin>,
+}
+
+/// The part of an allocation that running work shares.
+#[derive(Debug)]
+pub(crate) struct Memory {
+    pub(crate) sort: Sort,
+    pub(crate) len: usize,
+    /// The bytes that work uses.
+    pub(crate) device_view: HostAddress,
+    /// The bytes that the host uses. They are the same ones, unless the memory is not coherent.
+    pub(crate) host_view: HostAddress,
+    /// How often the host's view was brought up to date.
+    pub(crate) refreshes: Mutex<u64>,
+    /// The generation that last wrote each byte. To any other it is unwritten, so reissuing a block
+    /// changes nothing that its last owner's queued work will read.
+    written: Mutex<RangeMap<usize, u64>>,
+    _storage: Vec<Storage>,
+}
+
+impl Memory {
+    /// Memory with a view at `host_view`, which `storage` or the caller keeps alive, and a second
+    /// view for work unless it is `coherent`.
+    pub(crate) fn new(
+        sort: Sort,
+        len: usize,
+        host_view: HostAddress,
+        storage: Option<Storage>,
+        coherent: bool,
+    ) -> Option<Self> {
+        let second = if coherent { None } else { Some(Storage::new(len)?) };
+        Some(Self {
+            sort,
+            len,
+            device_view: second.as_ref().map_or(host_view, |second| second.start(host_view.get())),
+            host_view,
+            refreshes: Mutex::new(0),
+            written: Mutex::default(),
+            _storage: storage.into_iter().chain(second).collect(),
+        })
+    }
+
+    pub(crate) fn allocate(sort: Sort, len: usize, coherent: bool) -> Option<Self> {
+        let storage = Storage::new(len)?;
+        Self::new(sort, len, storage.start(0), Some(storage), coherent)
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.sort != Sort::Device
+    }
+
+    pub(crate) fn is_coherent(&self) -> bool {
+        self.device_view == self.host_view
+    }
+
+    /// The parts of `bytes` that `block`'s owner has not written, in order.
+    pub(crate) fn unwritten(&self, bytes: &Range<usize>, block: &Block) -> Vec<Range<usize>> {
+        let mut parts = Vec::new();
+        let mut next = bytes.start;
+        for (range, &generation) in self.written.lock().overlapping(bytes) {
+            if generation == block.generation {
+                let range = shared(range, bytes);
+                parts.extend((next < range.start).then_some(next..range.start));
+                next = range.end;
+            }
+        }
+        parts.extend((next < bytes.end).then_some(next..bytes.end));
+        parts
+    }
+
+    pub(crate) fn mark_written(&self, bytes: Range<usize>, block: &Block) {
+        self.written.lock().insert(bytes, block.generation);
+    }
+
+    pub(crate) fn mark_unwritten(&self, bytes: Range<usize>) {
+        self.written.lock().remove(bytes);
+    }
+
+    /// Names `block` for a report.
+    pub(crate) fn name(&self, block: &Block) -> String {
+        let size = ByteSize::new(block.bytes.len());
+        let sort = if self.is_host() { "pinned" } else { "device" };
+        match block.origin {
+            Some(origin) => format!("the {size} {sort} buffer allocated at {origin}"),
+            None => format!("the {size} of memory registered at {:#x}", self.host_view.get()),
+        }
+    }
+
+    /// Names `bytes` of the allocation for a report, counting from the start of their `block`.
+    pub(crate) fn name_bytes(&self, bytes: &Range<usize>, block: &Block) -> String {
+        let within = |offset: usize| offset.saturating_sub(block.bytes.start);
+        format!("bytes {}..{} of {}", within(bytes.start), within(bytes.end), self.name(block))
+    }
+}
+
+/// Fills `bytes` of a view with [`POISON`].
+///
+/// # Safety
+///
+/// They lie in the view, can be written, and are in no one else's use.
+pub(crate) unsafe fn poison(view: HostAddress, bytes: &Range<usize>) {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { view.offset(bytes.start).as_ptr::<u8>().write_bytes(POISON, bytes.len()) }
+}
+
+/// Copies `bytes` of one view to the same bytes of another.
+///
+/// # Safety
+///
+/// They lie in both views, which do not overlap, and no one else uses them in conflict with this.
+pub(crate) unsafe fn transfer(to: HostAddress, from: HostAddress, bytes: &Range<usize>) {
+    let (to, from) = (to.offset(bytes.start), from.offset(bytes.start));
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { to.as_ptr::<u8>().copy_from_nonoverlapping(from.as_ptr(), bytes.len()) }
+}

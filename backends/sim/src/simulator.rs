@@ -1,0 +1,135 @@
+//! A test's handle on a simulated device.
+
+use crate::machine::Machine;
+use crate::schedule::Work;
+use crate::{Finding, Options, Seed};
+use gangway_core::{
+    Backend, ByteSize, Capability, DeviceAddress, Error, ErrorKind, Origin, Region, Result,
+    StreamHandle,
+};
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// One simulated device, with the controls and reports that a [`Backend`] has no room for. Clones
+/// share the device.
+#[derive(Clone)]
+pub struct Simulator {
+    machine: Arc<Machine>,
+}
+
+impl Simulator {
+    /// Makes a device from [`Options`] or a [`Profile`](crate::Profile). It fails only if the seed
+    /// is left to `GANGWAY_SIM_SEED`, and that is not a number.
+    pub fn new(options: impl Into<Options>) -> Result<Self> {
+        let options = options.into();
+        let seed = match options.seed {
+            Some(seed) => seed,
+            None => Seed::from_environment()?.unwrap_or_default(),
+        };
+        Ok(Self { machine: Arc::new(Machine::new(&options, seed)) })
+    }
+
+    /// The device, for a context or the conformance suite.
+    pub fn backend(&self) -> Backend {
+        let machine = self.machine.clone();
+        match machine.info.supports(Capability::NativeGraphs) {
+            true => Backend::with_graphs(machine),
+            false => Backend::new(machine),
+        }
+    }
+
+    /// What the order of work is drawn from.
+    pub fn seed(&self) -> Seed {
+        self.machine.seed
+    }
+
+    /// Keeps all that is submitted to `stream` from now on from running, until the hold is dropped.
+    /// Whoever waits for such work blocks, so another thread has to drop it.
+    pub fn hold(&self, stream: StreamHandle) -> Result<Hold> {
+        let holder = Arc::new(());
+        self.machine.call(|state| {
+            let gate = Work::Gate(Arc::downgrade(&holder));
+            state.schedule.push(stream, gate).map_err(|_| {
+                let message = format!("{} has no stream {}", self.machine.info, stream.word());
+                Error::new(ErrorKind::NotFound, message)
+            })
+        })?;
+        Ok(Hold { simulator: self.clone(), holder: Some(holder) })
+    }
+
+    /// The faults so far. The first stops the device, so there is at most one.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.machine.state.lock().fault.iter().cloned().collect()
+    }
+
+    /// What is legal but unlikely to be meant, once for each source line. Each also goes to
+    /// `tracing` when it happens.
+    pub fn warnings(&self) -> Vec<Finding> {
+        self.machine.state.lock().warnings.iter().map(|(_, warning)| warning.clone()).collect()
+    }
+
+    /// All that is not released yet. Ask once the context and its tensors have been dropped.
+    pub fn leaks(&self) -> Vec<Finding> {
+        self.machine.state.lock().leaks()
+    }
+
+    /// Ends a test: fails with the fault if there was one, or else with the [leaks](Self::leaks).
+    pub fn finish(&self) -> Result<()> {
+        let state = self.machine.state.lock();
+        state.check_sound()?;
+        let all = state.leaks().into_iter().reduce(Finding::line);
+        all.map_or(Ok(()), |leaks| Err(leaks.into()))
+    }
+
+    /// Follows a device address as a library's kernel would, for a stand-in that
+    /// [submits](gangway_core::Device::submit) the library's work. A host address, freed memory
+    /// and too great a length are findings.
+    #[track_caller]
+    pub fn region_at(&self, address: DeviceAddress, len: ByteSize) -> Result<Region> {
+        let origin = Origin::caller();
+        self.machine.need(Capability::DeviceAddresses)?;
+        self.machine.call(|state| {
+            let followed = |finding: Finding| finding.line(format_args!("followed at {origin}"));
+            Ok(state.region_at(address, len.get()).map_err(followed)?)
+        })
+    }
+
+    /// Writes what overlapped and what waited, as JSON that <https://ui.perfetto.dev> opens. It
+    /// needs [`Options::with_timeline`].
+    pub fn write_timeline(&self, to: impl io::Write) -> Result<()> {
+        let device = self.machine.info.to_string();
+        let trace = self.machine.state.lock().timeline.to_json(&device).ok_or_else(|| {
+            let message = "no timeline was kept: make the simulator with `Options::with_timeline`";
+            Error::new(ErrorKind::WrongState, message)
+        })?;
+        let mut to = io::BufWriter::new(to);
+        serde_json::to_writer(&mut to, &trace).map_err(io::Error::from)?;
+        Ok(io::Write::flush(&mut to)?)
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Machine { profile, seed, .. } = &*self.machine;
+        let mut simulator = f.debug_struct("Simulator");
+        simulator.field("profile", profile).field("seed", seed).finish_non_exhaustive()
+    }
+}
+
+/// Stops a stream for as long as it lives. See [`Simulator::hold`].
+#[derive(Debug)]
+#[must_use = "the stream goes on when the hold is dropped"]
+pub struct Hold {
+    simulator: Simulator,
+    holder: Option<Arc<()>>,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let machine = &self.simulator.machine;
+        // Under the lock, so that no thread sees the gate shut and then misses the signal.
+        let _state = machine.state.lock();
+        self.holder = None;
+        machine.progress.notify_all();
+    }
+}

@@ -1,0 +1,112 @@
+//! Running one command.
+
+use crate::command::{Action, Operation};
+use crate::error::Checked;
+use crate::memory::{Block, Memory, poison, transfer};
+use crate::watch::Watch;
+use gangway_core::{HostAddress, Pattern};
+use smallvec::SmallVec;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A region, with the block that held it when its work was submitted.
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) bytes: Range<usize>,
+    pub(crate) block: Block,
+}
+
+impl Buffer {
+    pub(crate) fn start(&self) -> HostAddress {
+        self.memory.device_view.offset(self.bytes.start)
+    }
+
+    /// The parts that were never written, counted from the buffer's start.
+    pub(crate) fn unwritten(&self) -> Vec<Range<usize>> {
+        let mut parts = self.memory.unwritten(&self.bytes, &self.block);
+        let start = self.bytes.start;
+        parts.iter_mut().for_each(|part| *part = part.start - start..part.end - start);
+        parts
+    }
+
+    /// Notes that all is written but `gaps`, which stay as they were.
+    pub(crate) fn add_written(&self, gaps: &[Range<usize>]) {
+        for part in self.around(gaps) {
+            let bytes = self.bytes.start + part.start..self.bytes.start + part.end;
+            self.memory.mark_written(bytes, &self.block);
+        }
+    }
+
+    /// The parts between `gaps`. Both are in order, and counted from the buffer's start.
+    fn around(&self, gaps: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+        let starts = [0].into_iter().chain(gaps.iter().map(|gap| gap.end));
+        let ends = gaps.iter().map(|gap| gap.start).chain([self.bytes.len()]);
+        starts.zip(ends).map(|(start, end)| start..end).filter(|part| !part.is_empty())
+    }
+}
+
+/// A command that has been admitted.
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub(crate) action: Action,
+    pub(crate) operation: Arc<Operation>,
+    /// One for each of the command's regions.
+    pub(crate) buffers: SmallVec<[Buffer; 3]>,
+    pub(crate) watches: Vec<Watch>,
+}
+
+impl Task {
+    /// # Safety
+    ///
+    /// The work that it is ordered after has run, and the device had not faulted when it was taken
+    /// from its queue. Admission then keeps all others from its buffers, and keeps those alive.
+    pub(crate) unsafe fn run(&self) -> Checked {
+        // SAFETY: the buffers are this task's to use.
+        unsafe {
+            self.watches.iter().try_for_each(|watch| watch.check(&self.operation))?;
+            match &self.action {
+                Action::Copy => copy(&self.buffers[0], &self.buffers[1]),
+                Action::Fill(pattern) => fill(&self.buffers[0], pattern),
+                Action::Launch { kernel, config, args, .. } => kernel.run(*config, args, self)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// The buffers are equally long, apart, and the caller's to use.
+unsafe fn copy(to: &Buffer, from: &Buffer) {
+    let gaps = from.unwritten();
+    // SAFETY: every range lies within the buffers, which the caller vouches for.
+    unsafe {
+        from.around(&gaps).for_each(|part| transfer(to.start(), from.start(), &part));
+        // No one can see unwritten device memory, so its pages are left untouched.
+        if to.memory.is_host() {
+            gaps.iter().for_each(|gap| poison(to.start(), gap));
+        }
+    }
+    if !gaps.is_empty() {
+        to.memory.mark_unwritten(to.bytes.clone());
+    }
+    to.add_written(&gaps);
+}
+
+/// # Safety
+///
+/// The buffer holds a whole number of patterns, and is the caller's to use.
+unsafe fn fill(to: &Buffer, pattern: &Pattern) {
+    // SAFETY: the caller vouches for the buffer.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(to.start().as_ptr(), to.bytes.len()) };
+    let mut filled = pattern.as_bytes().len();
+    bytes[..filled].copy_from_slice(pattern.as_bytes());
+    // Doubling is as quick in a debug build as in a release one.
+    while filled < bytes.len() {
+        let count = filled.min(bytes.len() - filled);
+        bytes.copy_within(..count, filled);
+        filled += count;
+    }
+    to.add_written(&[]);
+}

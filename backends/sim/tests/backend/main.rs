@@ -1,0 +1,10 @@
+//! The simulator, driven through the four traits.
+//!
+//! These tests break the caller's contract on purpose. That is sound here alone: the simulator
+//! checks every handle and range, and runs no work once it has found a fault.
+
+mod contract;
+mod graphs;
+mod memory;
+mod ordering;
+mod rig;
