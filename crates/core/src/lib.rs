@@ -46,6 +46,7 @@ mod handle;
 mod host_pinned;
 mod info;
 pub mod kernel;
+pub mod layer;
 mod memory;
 mod scalar;
 

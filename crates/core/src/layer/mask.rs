@@ -1,0 +1,85 @@
+//! Hiding a capability.
+
+use super::{Call, Layer};
+use crate::{
+    Backend, BlockEvent, Capabilities, Capability, Command, DeviceInfo, Error, Origin, Region,
+    Result, StreamHandle,
+};
+
+impl Backend {
+    /// This backend less `capability` and those that depend on it, for trying the paths that
+    /// lesser devices take. The methods that go with them return
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
+    #[must_use]
+    pub fn without(self, capability: Capability) -> Self {
+        let depends = |other: &Capability| {
+            std::iter::successors(Some(*other), |next| next.prerequisite()).any(|c| c == capability)
+        };
+        self.layered(Mask(Capability::ALL.iter().copied().filter(depends).collect()))
+    }
+}
+
+impl Capability {
+    /// The capability that a backend must have in order to claim this one.
+    pub const fn prerequisite(self) -> Option<Self> {
+        match self {
+            Self::NativeGraphs => Some(Self::Fill),
+            Self::ForeignCapture | Self::RawGraphs => Some(Self::NativeGraphs),
+            Self::ReadOnlyRegistration | Self::PinByRegistration => Some(Self::HostRegistration),
+            _ => None,
+        }
+    }
+}
+
+/// The hidden capabilities.
+struct Mask(Capabilities);
+
+impl Mask {
+    fn allow(&self, capability: Capability) -> Result<()> {
+        if self.0.contains(capability) {
+            return Err(Error::unsupported(format_args!("`{capability}`")));
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: a call is refused or forwarded unchanged, and the backend only claims less.
+unsafe impl Layer for Mask {
+    fn describe(&self, info: &mut DeviceInfo) {
+        info.capabilities = self.0.iter().fold(info.capabilities, Capabilities::without);
+    }
+
+    fn around<T>(&self, _: &Backend, call: Call, proceed: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.allow(match call {
+            Call::LoadKernel => Capability::Kernels,
+            Call::DeviceAddress | Call::KernelAddress => Capability::DeviceAddresses,
+            Call::Register => Capability::HostRegistration,
+            Call::BeginForeign => Capability::ForeignCapture,
+            Call::RawStream | Call::RawMemory => Capability::RawHandles,
+            Call::RawGraph | Call::RawExecutable => Capability::RawGraphs,
+            _ => return proceed(),
+        })?;
+        proceed()
+    }
+
+    unsafe fn submit(
+        &self,
+        inner: &Backend,
+        stream: StreamHandle,
+        command: &Command<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        if matches!(command, Command::Fill { .. }) {
+            self.allow(Capability::Fill)?;
+        }
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.device().submit(stream, command, origin) }
+    }
+
+    unsafe fn observe_block(&self, inner: &Backend, region: Region, event: BlockEvent) {
+        if !self.0.contains(Capability::BlockObserver) {
+            // SAFETY: the two methods have one contract.
+            unsafe { inner.allocator().observe_block(region, event) }
+        }
+    }
+}
