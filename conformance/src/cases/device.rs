@@ -1,0 +1,112 @@
+//! The contract of `Device`.
+
+mod builtins;
+mod copies;
+mod events;
+mod kernels;
+mod prelude;
+
+use self::{builtins::*, copies::*, events::*, kernels::*, prelude::*};
+use super::{Case, Fixture, Outcome};
+use crate::rig::{Rig, Sort, expect_bytes, noise};
+use gangway_core::Capability::{Fill, Kernels, NativeGraphs, RawHandles};
+use gangway_core::{ByteSize, DType};
+
+#[rustfmt::skip]
+pub(crate) const CASES: &[Case] = &[
+    Case::new("info_is_consistent", "`info` has names, usable limits and no capability without its prerequisite, and is the same at each open.", info_is_consistent),
+    Case::new("copy_round_trip", "Bytes copied to the device and back are unchanged.", copy_round_trip),
+    Case::new("copy_between_sorts", "A copy works from any sort of memory to any other, and leaves its source alone.", copy_between_sorts),
+    Case::new("copy_at_any_alignment", "A copy takes any offsets and length, and writes nothing around its target.", copy_at_any_alignment),
+    Case::new("copy_within_an_allocation", "A copy works between two parts of one allocation.", copy_within_an_allocation),
+    Case::new("copy_of_megabytes", "A copy of several megabytes and a few bytes arrives whole.", copy_of_megabytes),
+    Case::new("copy_beyond_4_gib", "A copy's length and offsets are not cut to 32 bits.", copy_beyond_4_gib),
+    Case::new("fill_of_every_width", "A fill repeats a pattern of 1, 2, 4 or 8 bytes over exactly its region, in any sort of memory.", fill_of_every_width).needs(&[Fill]),
+    Case::new("fill_of_megabytes", "A fill of several megabytes reaches its last element.", fill_of_megabytes).needs(&[Fill]),
+    Case::new("stream_runs_in_order", "Copies on one stream take effect in the order submitted.", stream_runs_in_order),
+    Case::new("fill_keeps_its_place", "A fill takes effect after the work before it and before the work after it.", fill_keeps_its_place).needs(&[Fill]),
+    Case::new("synchronize_waits", "`synchronize_event` returns only when the work before the event has finished, for either way of waiting.", synchronize_waits),
+    Case::new("query_completes_with_the_work", "`query_event` alone sees an event complete, no earlier than its work and for good.", query_completes_with_the_work),
+    Case::new("event_of_an_idle_stream", "An event on a stream with no work completes, and one that was never recorded can be destroyed.", event_of_an_idle_stream),
+    Case::new("event_is_reusable", "A complete event can be recorded again, on any stream, and then stands for the new work.", event_is_reusable),
+    Case::new("wait_orders_streams", "Work after `wait_event` sees what the event's stream wrote.", wait_orders_streams),
+    Case::new("waits_add_up", "A stream that is told to wait for several events waits for them all.", waits_add_up),
+    Case::new("event_covers_waits", "An event that follows only a wait completes no earlier than what was waited for.", event_covers_waits),
+    Case::new("wait_outlives_its_event", "A wait is unaffected when its event is recorded again or destroyed.", wait_outlives_its_event),
+    Case::new("threads_share_the_device", "Threads use their own streams at once, and streams and events that another thread made.", threads_share_the_device),
+    Case::new("backends_are_independent", "Closing one backend leaves another of the same device working.", backends_are_independent),
+    Case::new("reopens_after_closing", "The device opens again after its last backend is closed, and the process exits cleanly.", reopens_after_closing).own_process(),
+    Case::new("raw_streams_are_distinct", "`raw_stream` gives each stream a handle of its own, the same each time.", raw_streams_are_distinct).needs(&[RawHandles]),
+    Case::new("kernel_buffers_at_offsets", "A buffer argument points at the start of its region, in any sort of memory.", kernel_buffers_at_offsets).needs(&[Kernels]),
+    Case::new("kernel_buffers_may_overlap", "Two buffer arguments can be the same region.", kernel_buffers_may_overlap).needs(&[Kernels]),
+    Case::new("kernel_scalars_of_every_width", "Scalars of every width and sign arrive intact, side by side.", kernel_scalars_of_every_width).needs(&[Kernels]),
+    Case::new("kernel_with_most_parameters", "A kernel can have `KernelSpec::MAX_PARAMS` parameters.", kernel_with_most_parameters).needs(&[Kernels]),
+    Case::new("kernel_with_an_empty_buffer", "An empty buffer arrives as a null pointer.", kernel_with_an_empty_buffer).needs(&[Kernels]),
+    Case::new("launches_keep_their_arguments", "Queued launches run in order among copies, each with the arguments that it was given.", launches_keep_their_arguments).needs(&[Kernels]),
+    Case::new("threads_share_a_kernel", "Threads launch one kernel at once, each with its own arguments.", threads_share_a_kernel).needs(&[Kernels]),
+    Case::new("kernels_of_one_name", "Kernels that share a name keep their own bodies, and unloading one leaves the other.", kernels_of_one_name).needs(&[Kernels]),
+    Case::new("unusable_kernels_are_refused", "A kernel with no body is `Unsupported`, and one that does not compile is `KernelBuild`; the device still works.", unusable_kernels_are_refused).needs(&[Kernels]),
+    Case::new("prelude_ids", "Thread and block ids and sizes are right in all three dimensions.", prelude_ids).needs(&[Kernels]),
+    Case::new("prelude_shared_and_barrier", "The threads of a block share a `GW_SHARED` array across `GW_BARRIER`.", prelude_shared_and_barrier).needs(&[Kernels]),
+    Case::new("largest_block", "A block can be as large as the limits say.", largest_block).needs(&[Kernels]),
+    Case::new("dynamic_shared_memory", "A launch can have as much dynamic shared memory as the limits say.", dynamic_shared_memory).needs(&[Kernels]),
+    Case::new("builtins_f32", "Built-in arithmetic on f32 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::F32)).needs(&[Kernels]),
+    Case::new("builtins_f16", "Built-in arithmetic on f16 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::F16)).needs(&[Kernels]),
+    Case::new("builtins_bf16", "Built-in arithmetic on bf16 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::BF16)).needs(&[Kernels]),
+    Case::new("builtins_i32", "Built-in arithmetic on i32 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::I32)).needs(&[Kernels]),
+    Case::new("builtins_i64", "Built-in arithmetic on i64 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::I64)).needs(&[Kernels]),
+];
+
+fn info_is_consistent(fx: &Fixture) -> Outcome {
+    let backend = fx.backend()?;
+    let (info, limits) = (backend.info(), &backend.info().limits);
+    assert_eq!(info, fx.info(), "two opens describe the device differently");
+    assert!(!info.backend.is_empty() && !info.name.is_empty(), "expected names, saw {info:?}");
+    assert!(
+        info.total_memory.min(limits.max_allocation) > ByteSize::ZERO,
+        "expected room for an allocation, saw {info:?}"
+    );
+    let alignment = limits.alignment.get();
+    assert!(
+        alignment.is_power_of_two() && alignment >= 8,
+        "expected an alignment that is a power of two of 8 or more, saw {alignment}"
+    );
+    if info.supports(Kernels) {
+        let mut sizes =
+            limits.max_block.iter().chain(&limits.max_grid).chain([&limits.max_block_threads]);
+        assert!(sizes.all(|&size| size > 0), "expected room for a launch, saw {limits:?}");
+    }
+    for claimed in info.capabilities.iter() {
+        if let Some(needed) = claimed.prerequisite() {
+            assert!(info.supports(needed), "`{claimed}` is claimed without `{needed}`");
+        }
+    }
+    assert!(
+        !info.supports(NativeGraphs) || backend.graphs().is_some(),
+        "`{NativeGraphs}` is claimed, but the backend was not made by `Backend::with_graphs`"
+    );
+    Ok(())
+}
+
+fn backends_are_independent(fx: &Fixture) -> Outcome {
+    let (first, second) = (Rig::open(fx)?, Rig::open(fx)?);
+    first.holding(Sort::Device, &noise(1, 512))?;
+    let kept = second.holding(Sort::Device, &noise(2, 512))?;
+    first.close()?;
+    expect_bytes("the other backend's memory", &second.read(kept)?, &noise(2, 512))?;
+    second.close()
+}
+
+fn reopens_after_closing(fx: &Fixture) -> Outcome {
+    (0..2).try_for_each(|_| copy_round_trip(fx))
+}
+
+fn raw_streams_are_distinct(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (a, b) = (rig.stream()?, rig.stream()?);
+    // SAFETY: both streams are alive.
+    let raw = |stream| unsafe { rig.backend.device().raw_stream(stream) };
+    assert_eq!(raw(a)?, raw(a)?, "one stream has two raw handles");
+    assert_ne!(raw(a)?, raw(b)?, "two streams have one raw handle");
+    rig.close()
+}

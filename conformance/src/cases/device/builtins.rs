@@ -1,0 +1,163 @@
+//! The built-in kernels against their Rust bodies, on the values where devices tend to differ.
+
+use crate::cases::{Fixture, Outcome, Stop};
+use crate::rig::kernels::{reads, scalar, writes};
+use crate::rig::{Rig, Sort, noise, words};
+use gangway_core::kernel::builtin::Builtin;
+use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, ParamKind};
+use gangway_core::{Arg, DType, ErrorKind, HostAddress, Result, Scalar};
+
+/// Checks every kernel whose input is `dtype`. Those that the backend has are checked even if it
+/// lacks others.
+pub(super) fn builtins(fx: &Fixture, dtype: DType) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let specs = Builtin::all().filter_map(Builtin::spec);
+    let mut lacking = None;
+    for spec in specs.filter(|spec| spec.params()[1].dtype() == dtype) {
+        match check(&rig, &spec) {
+            Err(Stop::Error(error, _)) if error.kind() == ErrorKind::Unsupported => {
+                lacking.get_or_insert(error);
+            }
+            outcome => outcome?,
+        }
+    }
+    rig.close()?;
+    lacking.map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// The second operand of one launch.
+enum Operand {
+    None,
+    Buffer(Vec<u64>),
+    Scalar(u64),
+}
+
+fn check(rig: &Rig, spec: &KernelSpec) -> Outcome {
+    let (kernel, stream) = (rig.load(spec)?, rig.stream()?);
+    let (out_type, dtype) = (spec.params()[0].dtype(), spec.params()[1].dtype());
+    let launches = operands(spec);
+    // Every launch writes its own part of one buffer, with one untouched element at the end.
+    let width = out_type.alignment();
+    let count = launches.iter().map(|(a, _)| a.len()).sum::<usize>();
+    let mut expected = vec![0xee; (count + 1) * width];
+    let out = rig.holding(Sort::Device, &expected)?;
+    let mut inputs = Vec::new();
+    let mut uploaded = None;
+    for (a, b) in &launches {
+        let part = out.part(inputs.len() * width, a.len() * width);
+        let upload = |values| rig.holding(Sort::Device, &encode(dtype, values));
+        // All of a kernel's launches have the same first operand.
+        let a_region = *uploaded.insert(uploaded.map_or_else(|| upload(a), Ok)?);
+        let mut args = vec![writes(part), reads(a_region)];
+        args.extend(match b {
+            Operand::None => None,
+            Operand::Buffer(b) => Some(reads(upload(b)?)),
+            Operand::Scalar(b) => Some(Arg::Scalar(Scalar::from_bits(dtype, *b))),
+        });
+        args.push(scalar(a.len() as u64));
+        rig.submit(stream, rig.looping(kernel, &args))?;
+        reference(spec, &mut expected[part.offset..part.end()], a, b)?;
+        inputs.extend(a.iter().enumerate().map(|(index, &a)| (a, b.at(index))));
+    }
+    rig.finish(stream)?;
+    let (seen, expected) = (decode(out_type, &rig.read(out)?), decode(out_type, &expected));
+    let Some(index) = (0..=count).find(|&index| seen[index] != expected[index]) else {
+        return Ok(());
+    };
+    let input = match inputs.get(index) {
+        Some((a, Some(b))) => format!("of {a:#x} and {b:#x}"),
+        Some((a, None)) => format!("of {a:#x}"),
+        None => "past the end of `out`".into(),
+    };
+    let (name, expected, seen) = (spec.name(), expected[index], seen[index]);
+    Err(Stop::failed(format_args!("`{name}` {input}: expected bits {expected:#x}, saw {seen:#x}")))
+}
+
+impl Operand {
+    fn at(&self, index: usize) -> Option<u64> {
+        match self {
+            Self::None => None,
+            Self::Buffer(values) => Some(values[index]),
+            Self::Scalar(value) => Some(*value),
+        }
+    }
+}
+
+/// The operands of each launch: every pair of edge values, and some arbitrary bits.
+fn operands(spec: &KernelSpec) -> Vec<(Vec<u64>, Operand)> {
+    let dtype = spec.params()[1].dtype();
+    let edges = edges(dtype);
+    let arbitrary = |seed| decode(dtype, &noise(seed, 200 * dtype.alignment()));
+    match spec.params() {
+        [_, _, b, _] if b.kind() == ParamKind::Scalar => {
+            edges.iter().map(|&b| (edges.clone(), Operand::Scalar(b))).collect()
+        }
+        [_, _, _, _] => {
+            let b = edges.iter().flat_map(|&b| vec![b; edges.len()]).chain(arbitrary(2));
+            vec![([edges.repeat(edges.len()), arbitrary(1)].concat(), Operand::Buffer(b.collect()))]
+        }
+        _ => vec![([edges, arbitrary(1)].concat(), Operand::None)],
+    }
+}
+
+/// Zeros, subnormals, infinities, NaNs, the ends of each type's range, and ties in rounding to it.
+#[rustfmt::skip]
+fn edges(dtype: DType) -> Vec<u64> {
+    let integers = |values: &[i64]| values.iter().map(|&v| Scalar::from_bits(dtype, v as u64).bits()).collect();
+    let small = [0, 1, -1, 3, 257, 259, 2049, 2051, 65_519, 65_520, (1 << 24) + 1, (1 << 24) + 3, 0x7fff_ffff, -0x8000_0000];
+    match dtype {
+        DType::F32 => vec![
+            0, 0x8000_0000, 1, 0x807f_ffff, 0x0080_0000, 0x3f00_0000, 0x3f80_0000, 0xbfc0_0000,
+            0x3f80_0001, 0x3f80_1000, 0x3f80_3000, 0x3f80_8000, 0x3f81_8000, 0x3300_0000,
+            0x3300_0001, 0x3380_0000, 0x387f_e000, 0x477f_efff, 0x477f_f000, 0x4eff_ffff,
+            0x4f00_0000, 0xcf00_0001, 0x5f00_0000, 0xdf00_0001, 0x7f7f_ffff, 0x7f80_0000,
+            0xff80_0000, 0x7fc0_0000, 0xff80_0001,
+        ],
+        DType::F16 => vec![
+            0, 0x8000, 1, 3, 0x83ff, 0x0400, 0x1000, 0x3800, 0x3c00, 0x3c01, 0x3c04, 0x3c0c, 0xbe00,
+            0x4c00, 0x7bff, 0xfbff, 0x7c00, 0xfc00, 0x7e00, 0xfc01,
+        ],
+        DType::BF16 => vec![
+            0, 0x8000, 1, 3, 0x807f, 0x0080, 0x3300, 0x3b80, 0x3f00, 0x3f80, 0x3f81, 0xbfc0, 0x4780,
+            0x4f00, 0xcf01, 0x5f00, 0x7f7f, 0x7f80, 0xff80, 0x7fc0, 0xff81,
+        ],
+        DType::I32 => integers(&small),
+        _ => integers(&[&small[..], &[1 << 31, (1 << 32) + 5, (1 << 53) + (1 << 29) + 1, i64::MAX, i64::MIN]].concat()),
+    }
+}
+
+fn encode(dtype: DType, values: &[u64]) -> Vec<u8> {
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes().into_iter().take(dtype.alignment()))
+        .collect()
+}
+
+fn decode(dtype: DType, bytes: &[u8]) -> Vec<u64> {
+    match dtype.alignment() {
+        2 => words::<u16>(bytes).into_iter().map(u64::from).collect(),
+        4 => words::<u32>(bytes).into_iter().map(u64::from).collect(),
+        _ => words(bytes),
+    }
+}
+
+/// Runs the kernel's Rust body.
+fn reference(spec: &KernelSpec, out: &mut [u8], a: &[u64], b: &Operand) -> Result<()> {
+    let dtype = spec.params()[1].dtype();
+    let buffer = |start: *const u8, len| HostArg::Buffer { address: HostAddress::new(start), len };
+    let (a_bytes, b_bytes);
+    a_bytes = encode(dtype, a);
+    let mut args =
+        vec![buffer(out.as_mut_ptr(), out.len()), buffer(a_bytes.as_ptr(), a_bytes.len())];
+    match b {
+        Operand::None => {}
+        Operand::Buffer(b) => {
+            b_bytes = encode(dtype, b);
+            args.push(buffer(b_bytes.as_ptr(), b_bytes.len()));
+        }
+        Operand::Scalar(b) => args.push(HostArg::Scalar(Scalar::from_bits(dtype, *b))),
+    }
+    args.push(HostArg::Scalar(Scalar::new(a.len() as u64)));
+    // SAFETY: the buffers are this function's own, and only `out`, which is borrowed mutably, is written.
+    unsafe { spec.run_on_host(LaunchConfig::linear(1, 1), &args) }
+}

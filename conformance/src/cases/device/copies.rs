@@ -1,0 +1,196 @@
+//! Copies and fills.
+
+use crate::cases::{Fixture, Outcome, Stop};
+use crate::rig::{PATTERNS, ROUNDS, Rig, Sort, expect_bytes, memory_is_the_hosts, noise};
+use gangway_core::{ByteSize, ErrorKind, Pattern};
+
+pub(super) fn copy_round_trip(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, bytes) = (rig.stream()?, noise(1, 4096));
+    let source = rig.holding(Sort::Pinned, &bytes)?;
+    let (device, back) = (rig.device(bytes.len())?, rig.pinned(bytes.len())?);
+    rig.copy(stream, device, source)?;
+    rig.copy(stream, back, device)?;
+    rig.finish(stream)?;
+    expect_bytes("pinned to device to pinned", &rig.read(back)?, &bytes)?;
+    rig.close()
+}
+
+pub(super) fn copy_between_sorts(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    for (seed, (from, to)) in rig.pairs_of_sorts().enumerate() {
+        let bytes = noise(seed, 1024);
+        let (source, target) = (rig.holding(from, &bytes)?, rig.holding(to, &[0; 1024])?);
+        rig.copy_now(target, source)?;
+        expect_bytes(format_args!("{from:?} to {to:?}"), &rig.read(target)?, &bytes)?;
+        expect_bytes(format_args!("the source, {from:?} to {to:?}"), &rig.read(source)?, &bytes)?;
+    }
+    rig.close()
+}
+
+pub(super) fn copy_at_any_alignment(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, bytes) = (rig.stream()?, noise(1, 2048));
+    for (from, to) in rig.pairs_of_sorts() {
+        let mut expected = noise(2, 2048);
+        let (source, target) = (rig.holding(from, &bytes)?, rig.holding(to, &expected)?);
+        for (read, written, len) in
+            [(5, 0, 1), (0, 17, 3), (1, 34, 7), (258, 67, 255), (3, 512, 1025), (2047, 2047, 1)]
+        {
+            rig.copy(stream, target.part(written, len), source.part(read, len))?;
+            expected[written..][..len].copy_from_slice(&bytes[read..][..len]);
+        }
+        rig.finish(stream)?;
+        expect_bytes(format_args!("odd parts, {from:?} to {to:?}"), &rig.read(target)?, &expected)?;
+    }
+    rig.close()
+}
+
+pub(super) fn copy_within_an_allocation(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    for &sort in rig.sorts() {
+        let mut expected = noise(1, 1000);
+        let memory = rig.holding(sort, &expected)?;
+        for (from, to, len) in [(0, 301, 301), (900, 3, 100)] {
+            rig.copy_now(memory.part(to, len), memory.part(from, len))?;
+            expected.copy_within(from..from + len, to);
+        }
+        expect_bytes(format_args!("within {sort:?} memory"), &rig.read(memory)?, &expected)?;
+    }
+    rig.close()
+}
+
+pub(super) fn copy_of_megabytes(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let bytes = noise(1, rig.fit((5 << 20) + 13));
+    let (source, target) = (rig.holding(Sort::Device, &bytes)?, rig.device(bytes.len())?);
+    rig.copy_now(target, source)?;
+    expect_bytes("pinned to device to device to pinned", &rig.read(target)?, &bytes)?;
+    rig.close()
+}
+
+/// All the bulk stays on the device, where moving it takes milliseconds.
+pub(super) fn copy_beyond_4_gib(fx: &Fixture) -> Outcome {
+    const MARK: usize = 4096;
+    let (size, info) = (ByteSize::gib(4) + ByteSize::new(2 * MARK), fx.info());
+    let no_room = |why: String| Stop::Limit(format!("it needs two allocations of {size}: {why}"));
+    if info.limits.max_allocation < size {
+        return Err(no_room(format!("the largest is {}", info.limits.max_allocation)));
+    }
+    if info.total_memory < size + size {
+        return Err(no_room(format!("the device has {}", info.total_memory)));
+    }
+    if memory_is_the_hosts(info) && std::env::var_os("GANGWAY_CONFORMANCE_LARGE").is_none() {
+        return Err(no_room(
+            "they would be host memory; GANGWAY_CONFORMANCE_LARGE=1 allows that".into(),
+        ));
+    }
+    let (rig, len) = (Rig::open(fx)?, size.get());
+    let allocate = || match rig.device(len) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(no_room(error.to_string())),
+        allocated => Ok(allocated?),
+    };
+    let (source, target, stream) = (allocate()?, allocate()?, rig.stream()?);
+
+    // Checking backends object to copying what was never written, so one part is spread over all.
+    rig.write(source.part(0, MARK), &[0; MARK])?;
+    for done in std::iter::successors(Some(MARK), |done| Some(done * 2)).take_while(|&d| d < len) {
+        let more = done.min(len - done);
+        rig.copy(stream, source.part(done, more), source.part(0, more))?;
+    }
+    rig.finish(stream)?;
+    // Cut to 32 bits, the last two offsets are the first two.
+    let offsets = [0, MARK, len / 2, len - 3 * MARK, len - 2 * MARK, len - MARK];
+    for offset in offsets {
+        rig.write(source.part(offset, MARK), &noise(offset, MARK))?;
+    }
+    rig.copy_now(target, source)?;
+    for offset in offsets {
+        let seen = rig.read(target.part(offset, MARK))?;
+        expect_bytes(
+            format_args!("at {offset:#x} of {len:#x} bytes"),
+            &seen,
+            &noise(offset, MARK),
+        )?;
+    }
+    rig.close()
+}
+
+pub(super) fn fill_of_every_width(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let stream = rig.stream()?;
+    // Backends take short cuts for a pattern that repeats a narrower one.
+    let repeating =
+        [Pattern::U64(0), Pattern::U64(0x0102_0304_0102_0304), Pattern::U32(0x0102_0102)];
+    for &sort in rig.sorts() {
+        for pattern in PATTERNS.into_iter().chain(repeating) {
+            let width = pattern.as_bytes().len();
+            let mut expected = noise(1, 400 * width);
+            let memory = rig.holding(sort, &expected)?;
+            for (first, count) in [(0, 1), (3, 2), (7, 5), (16, 64), (97, 259), (399, 1)] {
+                let part = memory.part(first * width, count * width);
+                rig.fill(stream, part, pattern)?;
+                expected[part.offset..part.end()]
+                    .copy_from_slice(&pattern.as_bytes().repeat(count));
+            }
+            rig.finish(stream)?;
+            let seen = rig.read(memory)?;
+            expect_bytes(format_args!("{pattern:x?} in {sort:?} memory"), &seen, &expected)?;
+        }
+    }
+    rig.close()
+}
+
+pub(super) fn fill_of_megabytes(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, len) = (rig.stream()?, rig.fit((2 << 20) + 24) / 8 * 8);
+    for memory in [rig.device(len)?, rig.pinned(len)?] {
+        for pattern in PATTERNS {
+            rig.fill(stream, memory, pattern)?;
+            rig.finish(stream)?;
+            let expected = pattern.as_bytes().repeat(len / pattern.as_bytes().len());
+            expect_bytes(format_args!("{pattern:x?}"), &rig.read(memory)?, &expected)?;
+        }
+    }
+    rig.close()
+}
+
+pub(super) fn stream_runs_in_order(fx: &Fixture) -> Outcome {
+    const LEN: usize = 64;
+    let rig = Rig::open(fx)?;
+    let (stream, bytes) = (rig.stream()?, noise(1, ROUNDS * LEN));
+    let source = rig.holding(Sort::Pinned, &bytes)?;
+    let target = rig.holding(Sort::Pinned, &[0; ROUNDS * LEN])?;
+    // Every part passes through the same few cells, in each direction that a copy can take.
+    let cells = [Sort::Device, Sort::Device, Sort::Pinned].map(|sort| rig.holding(sort, &[0; LEN]));
+    let cells = cells.into_iter().collect::<Result<Vec<_>, _>>()?;
+    rig.delay(stream)?;
+    for offset in (0..bytes.len()).step_by(LEN) {
+        let path = [&[source.part(offset, LEN)], &*cells, &[target.part(offset, LEN)]].concat();
+        path.windows(2).try_for_each(|hop| rig.copy(stream, hop[1], hop[0]))?;
+    }
+    rig.finish(stream)?;
+    expect_bytes("parts passed through shared cells", &rig.read(target)?, &bytes)?;
+    rig.close()
+}
+
+pub(super) fn fill_keeps_its_place(fx: &Fixture) -> Outcome {
+    const LEN: usize = 64;
+    let rig = Rig::open(fx)?;
+    let stream = rig.stream()?;
+    for &sort in rig.sorts() {
+        let mut expected = noise(1, LEN);
+        let cell = rig.holding(sort, &expected)?;
+        let log = rig.holding(Sort::Device, &[0; (PATTERNS.len() + 1) * LEN])?;
+        rig.delay(stream)?;
+        rig.copy(stream, log.part(0, LEN), cell)?;
+        for pattern in PATTERNS {
+            rig.fill(stream, cell, pattern)?;
+            rig.copy(stream, log.part(expected.len(), LEN), cell)?;
+            expected.extend(pattern.as_bytes().iter().cycle().take(LEN));
+        }
+        rig.finish(stream)?;
+        expect_bytes(format_args!("{sort:?} memory between fills"), &rig.read(log)?, &expected)?;
+    }
+    rig.close()
+}

@@ -1,0 +1,124 @@
+//! The geometry of a launch, and what the portable prelude promises a kernel.
+
+use crate::cases::{Fixture, Outcome, Stop};
+use crate::rig::kernels::{reads, scalar, step, step_args, stepped, writes};
+use crate::rig::{Rig, Sort, expect_bytes, expect_values, noise, words};
+use gangway_core::DType;
+use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, Param};
+
+/// For each thread, x fastest, and each dimension: the six values that the prelude gives it.
+fn ids(config: LaunchConfig) -> Vec<u32> {
+    let size = [0, 1, 2].map(|d| config.grid[d] * config.block[d]);
+    let threads = (0..size.iter().product()).flat_map(|thread: u32| {
+        let id = [thread % size[0], thread / size[0] % size[1], thread / size[0] / size[1]];
+        (0..3).flat_map(move |d| {
+            let block = config.block[d];
+            [id[d] % block, block, id[d] / block, config.grid[d], id[d], size[d]]
+        })
+    });
+    threads.collect()
+}
+
+pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
+    let spec = KernelSpec::new("gw_test_ids", [Param::write("out", DType::U32)])
+        .portable(
+            "gw_u64 row = GW_GLOBAL_ID(2) * GW_GLOBAL_SIZE(1) + GW_GLOBAL_ID(1);
+             GW_GLOBAL gw_u32* mine = out + 18 * (row * GW_GLOBAL_SIZE(0) + GW_GLOBAL_ID(0));
+             for (int d = 0; d < 3; d++, mine += 6) {
+               mine[0] = GW_THREAD_ID(d); mine[1] = GW_BLOCK_SIZE(d);
+               mine[2] = GW_BLOCK_ID(d); mine[3] = GW_GRID_SIZE(d);
+               mine[4] = (gw_u32)GW_GLOBAL_ID(d); mine[5] = (gw_u32)GW_GLOBAL_SIZE(d);
+             }",
+        )
+        .host(|call| {
+            let out = call.buffer::<u32>("out")?;
+            ids(call.config()).into_iter().enumerate().for_each(|(index, id)| out.set(index, id));
+            Ok(())
+        });
+    let rig = Rig::open(fx)?;
+    let (kernel, limits) = (rig.load(&spec)?, rig.limits());
+    let grid = [0, 1, 2].map(|d| [2, 4, 3][d].min(limits.max_grid[d]));
+    let mut threads_left = limits.max_block_threads;
+    let block = [0, 1, 2].map(|d| {
+        let threads = [5, 3, 2][d].min(limits.max_block[d]).min(threads_left);
+        threads_left /= threads;
+        threads
+    });
+    let config = LaunchConfig::new(grid, block);
+    let expected = ids(config);
+    let out = rig.holding(Sort::Device, &vec![0xff; expected.len() * 4])?;
+    rig.run(kernel, config, &[writes(out)])?;
+    let what = format!("18 ids for each thread of grid {grid:?} and block {block:?}");
+    expect_values(what, &rig.read(out)?, &expected)?;
+    rig.close()
+}
+
+pub(super) fn prelude_shared_and_barrier(fx: &Fixture) -> Outcome {
+    let params = [Param::write("out", DType::U32), Param::read("x", DType::U32)];
+    let spec = KernelSpec::new("gw_test_reverse_blocks", params)
+        .helpers("GW_FUNCTION gw_u32 mirror(gw_u32 i, gw_u32 n) { return n - 1 - i; }")
+        .portable(
+            "GW_SHARED gw_u32 tile[128];
+             tile[GW_THREAD_ID(0)] = x[GW_GLOBAL_ID(0)];
+             GW_BARRIER();
+             out[GW_GLOBAL_ID(0)] = tile[mirror(GW_THREAD_ID(0), GW_BLOCK_SIZE(0))];",
+        )
+        .host(|call| {
+            let (out, x) = (call.buffer::<u32>("out")?, call.buffer::<u32>("x")?);
+            let (blocks, block) = (call.config().grid[0] as usize, call.config().block[0] as usize);
+            for i in 0..blocks * block {
+                out.set(i, x.get(i / block * block + block - 1 - i % block));
+            }
+            Ok(())
+        });
+    let rig = Rig::open(fx)?;
+    // More threads than run in lockstep on any device, or the barrier would be idle.
+    let (blocks, threads) = (rig.limits().max_grid[0].min(3), rig.threads(128));
+    let input = noise(1, (blocks * threads * 4) as usize);
+    let kernel = rig.load(&spec)?;
+    let (x, out) = (rig.holding(Sort::Device, &input)?, rig.device(input.len())?);
+    rig.run(kernel, LaunchConfig::linear(blocks, threads), &[writes(out), reads(x)])?;
+    let mut expected: Vec<u32> = words(&input);
+    expected.chunks_mut(threads as usize).for_each(<[u32]>::reverse);
+    expect_values("each block's values, reversed", &rig.read(out)?, &expected)?;
+    rig.close()
+}
+
+pub(super) fn largest_block(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (kernel, threads) = (rig.load(&step())?, rig.threads(u32::MAX));
+    let len = threads.min(4096) as usize * 4;
+    let (before, input) = (noise(1, len), noise(2, len));
+    let (total, x) = (rig.holding(Sort::Device, &before)?, rig.holding(Sort::Device, &input)?);
+    rig.run(kernel, LaunchConfig::linear(1, threads), &step_args(total, x, 1))?;
+    let expected = stepped(&before, &input, 1);
+    expect_bytes(format_args!("one block of {threads} threads"), &rig.read(total)?, &expected)?;
+    rig.close()
+}
+
+pub(super) fn dynamic_shared_memory(fx: &Fixture) -> Outcome {
+    let shared = fx.info().limits.max_dynamic_shared;
+    if shared.get() < 4 {
+        return Err(Stop::Limit(format!("the device has {shared} of dynamic shared memory")));
+    }
+    let params = [Param::write("out", DType::U32), Param::scalar("n", DType::U32)];
+    // The prelude has no name for dynamic shared memory.
+    let source = r#"extern "C" __global__ void gw_test_dynamic_shared(unsigned* out, unsigned n) {
+        extern __shared__ unsigned cells[];
+        volatile unsigned* last = cells + n - 1;
+        *last = n;
+        out[0] = *last;
+    }"#;
+    let spec = KernelSpec::new("gw_test_dynamic_shared", params)
+        .source(Dialect::Cuda, source)
+        .host(|call| {
+            let cells = (call.config().shared.get() / 4) as u32;
+            call.buffer("out")?.set(0, cells.min(call.scalar("n")?));
+            Ok(())
+        });
+    let rig = Rig::open(fx)?;
+    let (kernel, out, cells) = (rig.load(&spec)?, rig.device(4)?, (shared.get() / 4) as u32);
+    rig.run(kernel, LaunchConfig::linear(1, 1).with_shared(shared), &[writes(out), scalar(cells)])?;
+    expect_values(format_args!("the last word of {shared}"), &rig.read(out)?, &[cells])?;
+    rig.close()
+}

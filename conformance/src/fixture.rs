@@ -1,0 +1,107 @@
+//! What a case is given.
+
+use crate::case::{Outcome, Stop};
+use crate::target::Open;
+use gangway_core::kernel::{KernelSpec, ParamKind};
+use gangway_core::layer::Layer;
+use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind, KernelHandle, Result};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// The device under test, for the length of one case.
+pub(crate) struct Fixture {
+    open: Arc<Open>,
+    info: DeviceInfo,
+    watch: KernelWatch,
+}
+
+impl Fixture {
+    pub(crate) fn new(open: Arc<Open>, info: DeviceInfo) -> Self {
+        Self { open, info, watch: KernelWatch::default() }
+    }
+
+    /// Makes a backend with no kernels claim them and have no body for any, so that running a case
+    /// shows which ones it would load.
+    pub(crate) fn pretending_kernels(mut self) -> Self {
+        self.watch.pretend = true;
+        self.watch.describe(&mut self.info);
+        self
+    }
+
+    /// Opens a fresh backend.
+    pub(crate) fn backend(&self) -> Result<Backend> {
+        Ok((self.open)()?.layered(self.watch.clone()))
+    }
+
+    /// What the device is and can do.
+    pub(crate) fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// Skips the case unless the backend claims all of `needs`.
+    pub(crate) fn require(&self, needs: &[Capability]) -> Outcome {
+        let lacking: Vec<_> = needs.iter().copied().filter(|&c| !self.info.supports(c)).collect();
+        if lacking.is_empty() { Ok(()) } else { Err(Stop::Lacks(lacking)) }
+    }
+
+    /// If `error` came of a kernel with no body, the signatures of all such kernels so far.
+    pub(crate) fn kernels_to_supply(&self, error: &Error) -> Option<String> {
+        let missing = self.watch.missing.lock();
+        let text = error.to_string();
+        let is_cause = |kernel: &MissingKernel| text.contains(&kernel.refusal);
+        (error.kind() == ErrorKind::Unsupported && missing.iter().any(is_cause))
+            .then(|| missing.iter().map(|kernel| &*kernel.signature).collect::<Vec<_>>().join(", "))
+    }
+}
+
+struct MissingKernel {
+    signature: String,
+    refusal: String,
+}
+
+/// Notes the kernels that the backend has no body for, which tells a skip from any other
+/// `Unsupported`.
+#[derive(Clone, Default)]
+struct KernelWatch {
+    pretend: bool,
+    missing: Arc<Mutex<Vec<MissingKernel>>>,
+}
+
+// SAFETY: calls are forwarded unchanged, and a backend with kernels may have no body for any.
+unsafe impl Layer for KernelWatch {
+    fn describe(&self, info: &mut DeviceInfo) {
+        if self.pretend {
+            info.capabilities = info.capabilities.with(Capability::Kernels);
+        }
+    }
+
+    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
+        let loaded = if self.pretend {
+            Err(Error::unsupported(format_args!("kernel `{}`", spec.name())))
+        } else {
+            // SAFETY: the two methods have one contract.
+            unsafe { inner.device().load_kernel(spec) }
+        };
+        if let Err(error) = &loaded
+            && error.kind() == ErrorKind::Unsupported
+        {
+            let (signature, mut missing) = (signature(spec), self.missing.lock());
+            if missing.iter().all(|kernel| kernel.signature != signature) {
+                missing.push(MissingKernel { signature, refusal: error.to_string() });
+            }
+        }
+        loaded
+    }
+}
+
+fn signature(spec: &KernelSpec) -> String {
+    let params = spec.params().iter().map(|param| {
+        let (name, dtype) = (param.name(), param.dtype().name().to_lowercase());
+        match param.kind() {
+            ParamKind::Scalar => format!("{dtype} {name}"),
+            ParamKind::Buffer(access) if access.writes() => format!("{dtype}* {name}"),
+            ParamKind::Buffer(_) => format!("const {dtype}* {name}"),
+        }
+    });
+    format!("`{}({})`", spec.name(), params.collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,155 @@
+//! A backend to test, and what is known of it.
+
+use crate::report::{CaseReport, Report};
+use crate::supervisor::Supervisor;
+use crate::{case, serve_if_worker};
+use gangway_core::{Backend, Error, ErrorKind, Result};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) type Open = dyn Fn() -> Result<Backend> + Send + Sync;
+type Audit = dyn Fn() -> Result<()> + Send + Sync;
+
+/// One configuration of one backend.
+#[derive(Clone)]
+pub struct Target {
+    pub(crate) name: String,
+    pub(crate) open: Arc<Open>,
+    pub(crate) audit: Option<Arc<Audit>>,
+    pub(crate) expected_failures: BTreeMap<String, String>,
+    pub(crate) timeout: Duration,
+}
+
+impl Target {
+    /// `open` gives a fresh backend each time, and is called only in workers. When it returns
+    /// [`ErrorKind::DriverUnavailable`], every case is skipped with that reason.
+    ///
+    /// `GANGWAY_REQUIRE` matches `name` whole or up to a punctuation mark: `cuda` requires the
+    /// targets `cuda`, `cuda:1` and `cuda/replayed`.
+    pub fn new(
+        name: impl Into<String>,
+        open: impl Fn() -> Result<Backend> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            open: Arc::new(open),
+            audit: None,
+            expected_failures: BTreeMap::new(),
+            timeout: Duration::from_secs(120),
+        }
+    }
+
+    /// Says that the case `id` is known to fail, and why. It still runs, and fails if it passes.
+    #[must_use]
+    pub fn expect_failure(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
+        self.expected_failures.insert(id.into(), reason.into());
+        self
+    }
+
+    /// Sets how long a case may take before it has hung. The default is two minutes.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Runs `audit` in the worker after each case, once the case's backends are dropped. An error
+    /// fails the case. This is where a checking backend hands over what it found.
+    #[must_use]
+    pub fn audit(self, audit: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { audit: Some(Arc::new(audit)), ..self }
+    }
+
+    /// Runs the cases whose id contains `filter`, calling `progress` after each. A filter that is
+    /// a whole id selects that case alone, and one that selects nothing is an error.
+    ///
+    /// A worker is this program started again with the same arguments. It must reach this call,
+    /// and does not return from it. A program that checks several targets, or that does something
+    /// beforehand which must not be repeated, calls [`serve_if_worker`] first.
+    pub fn check(
+        &self,
+        filter: Option<&str>,
+        mut progress: impl FnMut(&CaseReport),
+    ) -> Result<Report> {
+        serve_if_worker(std::slice::from_ref(self));
+        let mut supervisor = Supervisor::new(self.clone())?;
+        let filter = filter.unwrap_or_default();
+        let mut selected: Vec<_> = case::all().filter(|(id, _)| id.contains(filter)).collect();
+        if selected.iter().any(|(id, _)| id == filter) {
+            selected.retain(|(id, _)| id == filter);
+        }
+        if selected.is_empty() {
+            return Err(Error::new(ErrorKind::NotFound, format!("no case's id has {filter:?}")));
+        }
+        let run = selected.iter().map(|(id, case)| supervisor.run(id, case));
+        let mut cases: Vec<_> = run.inspect(&mut progress).collect();
+        cases.extend(supervisor.finish().inspect(progress));
+        Ok(Report { device: self.name.clone(), cases })
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        for (id, reason) in &self.expected_failures {
+            let problem = if case::all().all(|(known, _)| known != *id) {
+                "there is no such case"
+            } else if reason.trim().is_empty() {
+                "gives no reason"
+            } else {
+                continue;
+            };
+            let message = format!("`{}` expects `{id}` to fail, but {problem}", self.name);
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        Ok(())
+    }
+
+    /// Whether `list`, a value of `GANGWAY_REQUIRE`, names this target.
+    pub(crate) fn is_in(&self, list: &str) -> bool {
+        let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let mut rests = names.filter_map(|name| self.name.strip_prefix(name));
+        rests.any(|rest| !rest.starts_with(char::is_alphanumeric))
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rstest::rstest;
+
+    fn target(name: &str) -> Target {
+        Target::new(name, || Err(Error::unsupported("opening")))
+    }
+
+    #[rstest]
+    #[case("npu", "npu", true)]
+    #[case("npu:1", "dsp, npu", true)]
+    #[case("npu/replayed", "npu", true)]
+    #[case("npu2", "npu", false)]
+    #[case("npu", "npu:1", false)]
+    #[case("npu", ",", false)]
+    fn required_names_match_up_to_punctuation(
+        #[case] name: &str,
+        #[case] list: &str,
+        #[case] required: bool,
+    ) {
+        assert_eq!(target(name).is_in(list), required);
+    }
+
+    #[rstest]
+    #[case("device::nothing", "a reason", "no such case")]
+    #[case("device::info_is_consistent", " ", "no reason")]
+    fn an_expected_failure_needs_a_case_and_a_reason(
+        #[case] id: &str,
+        #[case] reason: &str,
+        #[case] problem: &str,
+    ) {
+        let error = target("npu").expect_failure(id, reason).validate().unwrap_err();
+        assert!(error.to_string().contains(problem), "{error}");
+    }
+}

@@ -1,0 +1,125 @@
+//! The process that runs cases.
+
+use crate::Target;
+use crate::case::{self, Case, Stop};
+use crate::fixture::Fixture;
+use crate::protocol::{Ending, Reply, Request, WORKER_VARIABLE, send};
+use crate::rig::Rig;
+use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{self, AssertUnwindSafe};
+use std::process;
+
+/// If the suite started this process as a worker for one of `targets`, runs the cases that it is
+/// sent and exits. Otherwise does nothing. See [`Target::check`].
+pub fn serve_if_worker(targets: &[Target]) {
+    let Some(name) = std::env::var_os(WORKER_VARIABLE) else { return };
+    let served = match targets.iter().find(|target| name == *target.name) {
+        Some(target) => serve(target),
+        None => Err(io::Error::other("no such target; pass them all to `serve_if_worker` first")),
+    };
+    if let Err(error) = &served {
+        eprintln!("conformance worker for {name:?}: {error}");
+    }
+    process::exit(served.is_err().into())
+}
+
+fn serve(target: &Target) -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    report_panics(socket.try_clone()?);
+    let pid = process::id();
+    // An open backend keeps the driver's context alive from one case to the next.
+    let mut resident = None;
+    for line in BufReader::new(&socket).lines() {
+        let request: Request = serde_json::from_str(&line?)?;
+        let (_, case) =
+            case::all().find(|(id, _)| *id == request.id).ok_or(io::ErrorKind::NotFound)?;
+        let reply = match resident.take().map_or_else(|| (target.open)(), Ok) {
+            Ok(backend) => {
+                let info = backend.info().clone();
+                resident = (!case.own_process).then_some(backend);
+                let (ending, faulted) = run(target, case, info);
+                if process::id() != pid {
+                    return Err(io::Error::other("a forked child ran on past its case"));
+                }
+                let spent = faulted || resident.as_ref().is_some_and(|backend| !works(backend));
+                Reply::Ended { ending: audit(target, ending), spent }
+            }
+            Err(error) => Reply::NotOpened {
+                driver_missing: error.kind() == ErrorKind::DriverUnavailable,
+                reason: error.to_string(),
+            },
+        };
+        send(&socket, &reply)?;
+    }
+    Ok(())
+}
+
+fn report_panics(socket: UnixStream) {
+    let print = panic::take_hook();
+    let wants_backtrace = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0");
+    panic::set_hook(Box::new(move |panic| {
+        let message = panic.payload_as_str().unwrap_or("a panic with no message");
+        let place = panic.location().map(|at| format!(" (at {}:{})", at.file(), at.line()));
+        let reply = Reply::Panic(format!("{message}{}", place.unwrap_or_default()));
+        if send(&socket, &reply).is_err() || wants_backtrace {
+            print(panic);
+        }
+    }));
+}
+
+/// Runs a case, and says whether it met a device fault.
+fn run(target: &Target, case: &Case, info: DeviceInfo) -> (Ending, bool) {
+    let check = |fx: &Fixture| panic::catch_unwind(AssertUnwindSafe(|| (case.check)(fx)));
+    let fx = Fixture::new(target.open.clone(), info);
+    let stop = match fx.require(case.needs).err().map_or_else(|| check(&fx), |stop| Ok(Err(stop))) {
+        Ok(Ok(())) => return (Ending::Passed, false),
+        Ok(Err(stop)) => stop,
+        Err(_) => return (Ending::Panicked, false),
+    };
+    let faulted = matches!(&stop, Stop::Error(error, _) if error.kind() == ErrorKind::DeviceFault);
+    let ending = match stop {
+        Stop::Failed(reason) => Ending::Failed(reason),
+        Stop::Limit(reason) => Ending::Skipped(reason),
+        Stop::Error(error, origin) => match fx.kernels_to_supply(&error) {
+            Some(kernels) => Ending::Skipped(format!("supply {kernels}: {error}")),
+            None => Ending::Failed(format!("expected success, saw {error:?} (at {origin})")),
+        },
+        Stop::Lacks(lacking) => {
+            let names: Vec<_> = lacking.iter().map(|lacking| format!("`{lacking}`")).collect();
+            let mut reason = format!("the backend does not claim {}", names.join(" or "));
+            if lacking == [Capability::Kernels] {
+                let fx = fx.pretending_kernels();
+                if let Ok(Err(Stop::Error(error, _))) = check(&fx)
+                    && let Some(kernels) = fx.kernels_to_supply(&error)
+                {
+                    reason += &format!("; supply {kernels}");
+                }
+            }
+            Ending::Skipped(reason)
+        }
+    };
+    (ending, faulted)
+}
+
+/// Adds what the target's audit found. A case's own failure comes first.
+fn audit(target: &Target, ending: Ending) -> Ending {
+    let found =
+        target.audit.as_ref().and_then(|audit| Error::catch_panic("the audit", &**audit).err());
+    match (found, ending) {
+        (None, ending) | (_, ending @ Ending::Panicked) => ending,
+        (Some(found), Ending::Failed(reason)) => Ending::Failed(format!("{reason}\n{found}")),
+        (Some(found), _) => Ending::Failed(found.to_string()),
+    }
+}
+
+/// Some drivers spread a fault to every backend in the process, for good.
+fn works(backend: &Backend) -> bool {
+    let probe = || {
+        let rig = Rig::over(backend.clone());
+        rig.finish(rig.stream()?)
+    };
+    Error::catch_panic("the backend", probe).is_ok()
+}
