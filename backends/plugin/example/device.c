@@ -44,7 +44,8 @@ static bool run_fill(const task *fill) {
   unsigned char *bytes = fill->args[0].bytes;
   size_t size = fill->args[0].size, done = fill->args[1].size;
   memcpy(bytes, &fill->args[1].scalar, done);
-  for (; done < size; done *= 2) memcpy(bytes + done, bytes, done < size - done ? done : size - done);
+  for (; done < size - done; done *= 2) memcpy(bytes + done, bytes, done);
+  memcpy(bytes + done, bytes, size - done);
   return true;
 }
 #endif

@@ -20,7 +20,7 @@
 
 #define TOTAL_MEMORY ((size_t)1 << 30)
 #define ALIGNMENT 256
-#define MAX_ARGS 8
+#define MAX_ARGS 12
 
 struct gw_device {
   bool coherent;          /* whether work uses host memory where it lies */

@@ -283,7 +283,7 @@ typedef struct gw_device_table {
                       const gw_origin *origin, gw_error *error);
   gw_status (*create_event)(gw_device *device, gw_event_wait wait, gw_event **event,
                             gw_error *error);
-  /* Releases an event that is complete or was never recorded. Streams may still hold waits on it. */
+  /* Releases an event that is complete or was never recorded. Streams may still wait for it. */
   gw_status (*destroy_event)(gw_device *device, gw_event *event, gw_error *error);
   /* Marks the present end of the stream with such an event, and gets the work started. */
   gw_status (*record_event)(gw_device *device, gw_stream *stream, gw_event *event, gw_error *error);

@@ -44,7 +44,7 @@ impl Drop for PluginDevice {
     }
 }
 
-// SAFETY: `gw_device_table` asks the same promises of the plugin, which `open`'s caller vouched for.
+// SAFETY: `gw_device_table` asks the same promises of the plugin, and `open`'s caller vouched.
 unsafe impl Device for PluginDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
