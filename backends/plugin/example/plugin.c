@@ -14,7 +14,7 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_erro
   snprintf(info->name, sizeof info->name, "Example device %u", (unsigned)ordinal);
   info->device_class = GW_CLASS_CPU;
   info->total_memory = TOTAL_MEMORY;
-  info->max_allocation = TOTAL_MEMORY;
+  info->max_allocation = SIZE_MAX / 4; /* so that no sum of sizes here overflows */
   info->alignment = ALIGNMENT;
 #ifdef EXAMPLE_FULL
   info->capabilities = GW_CAP_FILL | GW_CAP_KERNELS | GW_CAP_DEVICE_ADDRESSES |

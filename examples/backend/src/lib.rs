@@ -23,7 +23,6 @@ struct Example {
 /// Lists the one device.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let mut info = DeviceInfo::new("example", "Host threads", DeviceClass::Cpu, ByteSize::gib(1));
-    info.limits.max_allocation = info.total_memory;
     info.limits.alignment = ByteSize::new(allocator::ALIGNMENT);
     info.capabilities = FromIterator::from_iter([
         Capability::Fill,

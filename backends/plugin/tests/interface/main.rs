@@ -7,8 +7,8 @@ mod abi;
 #[path = "../support/mod.rs"]
 mod support;
 
-mod builtins;
 mod crossing;
+mod example;
 mod layout;
 mod loading;
 
@@ -76,8 +76,10 @@ fn main() -> std::process::ExitCode {
         crossing::a_kernel_arrives_whole,
         crossing::memory_calls_arrive_whole,
         crossing::what_is_not_claimed_is_not_asked,
-        builtins::the_example_agrees_with_the_rust_bodies,
-        builtins::a_known_name_with_another_signature_is_unsupported,
+        example::builtins_agree_with_their_rust_bodies,
+        example::going_out_of_bounds_is_a_device_fault,
+        example::only_the_coherent_device_is_zero_copy,
+        example::a_known_name_with_another_signature_is_unsupported,
     ]);
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -1,4 +1,4 @@
-//! The example's built-in kernels, against the Rust bodies that define them.
+//! What the suite does not ask of the example plugin.
 
 use crate::{Bench, open};
 use gangway_core::kernel::builtin::Builtin;
@@ -19,7 +19,7 @@ fn elements(dtype: DType, random: &mut fastrand::Rng) -> Vec<u8> {
     tops.into_iter().flat_map(element).collect()
 }
 
-pub(crate) fn the_example_agrees_with_the_rust_bodies(bench: &Bench) {
+pub(crate) fn builtins_agree_with_their_rust_bodies(bench: &Bench) {
     let backend = open(bench.library("example", &["-DEXAMPLE_FULL", "-O1"])).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for builtin in Builtin::all() {
@@ -73,11 +73,11 @@ fn run_in_c(backend: &Backend, spec: &KernelSpec, values: &mut [Vec<u8>]) -> Res
         let launch = Command::Launch(Launch::new(kernel, LaunchConfig::linear(1, 1), &args));
         device.submit(stream, &launch, Origin::caller())?;
         device.record_event(stream, done)?;
-        device.synchronize_event(done)?;
+        let outcome = device.synchronize_event(done);
         launch.for_each_region(|region, _| host.unregister(region.memory).unwrap());
         device.unload_kernel(kernel)?;
         device.destroy_event(done)?;
-        device.destroy_stream(stream)
+        device.destroy_stream(stream).and(outcome)
     }
 }
 
@@ -92,4 +92,34 @@ pub(crate) fn a_known_name_with_another_signature_is_unsupported(bench: &Bench) 
         let loaded = unsafe { backend.device().load_kernel(&KernelSpec::new(real.name(), params)) };
         assert_eq!(loaded.unwrap_err().kind(), ErrorKind::Unsupported);
     }
+}
+
+pub(crate) fn going_out_of_bounds_is_a_device_fault(bench: &Bench) {
+    let backend = open(bench.library("example", &["-DEXAMPLE_FULL"])).unwrap();
+    let spec = Builtin::Cast(DType::I32, DType::I64).spec().unwrap();
+    // The second launch is in bounds, but the device stays faulted.
+    for count in [2_u64, 1] {
+        let mut values = [vec![0; 8], vec![1; 8], count.to_le_bytes().into()];
+        let error = run_in_c(&backend, &spec, &mut values).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DeviceFault);
+        assert!(error.to_string().contains(concat!("out of bounds, at ", file!())), "{error}");
+        assert_eq!(values[0], [0; 8]);
+    }
+}
+
+pub(crate) fn only_the_coherent_device_is_zero_copy(bench: &Bench) {
+    let path = bench.library("example", &["-DEXAMPLE_FULL"]);
+    let request = AllocationRequest::new(ByteSize::new(8), Origin::caller());
+    // SAFETY: the example keeps the header's promises, and the memory is used until it is freed.
+    let ask = |ordinal| unsafe {
+        let backend = gangway_plugin::open(&path, Ordinal(ordinal)).unwrap();
+        let host = backend.host();
+        let HostAllocation { memory, address } =
+            host.allocate_host(&request, HostCaching::Cached).unwrap();
+        let is_in_place = host.kernel_address(memory).unwrap().get() == address.get() as u64;
+        let answer = host.zero_copy(memory);
+        host.free_host(memory).unwrap();
+        (answer, is_in_place)
+    };
+    assert_eq!([0, 1].map(ask), [(ZeroCopy::Yes, true), (ZeroCopy::No, false)]);
 }
