@@ -4,10 +4,17 @@
 #define gw_widen_f16 gw_f16_to_f32
 #define gw_widen_bf16 gw_bf16_to_f32
 #define gw_widen_i32(x) ((float)(x))
-#define gw_widen_i64(x) ((float)(x))
 
 #define gw_narrow_f16 gw_f32_to_f16
 #define gw_narrow_bf16 gw_f32_to_bf16
+
+/* Some devices convert through double, and would round twice. Folding the bits that a double
+   cannot hold into one that it can leaves the nearest float the same. */
+GW_FUNCTION float gw_widen_i64(gw_i64 x) {
+  gw_i64 exact = (gw_i64)1 << 53, low = 0x7ff;
+  if ((x > exact || x < -exact) && (x & low) != 0) x = (x & ~low) | (low + 1);
+  return (float)x;
+}
 
 /* Devices disagree on the bits of the NaN that they produce. */
 GW_FUNCTION float gw_narrow_f32(float x) {
