@@ -16,6 +16,9 @@ use std::sync::LazyLock;
 /// The most alignment that is promised, since pinned memory comes in pages.
 const SMALLEST_PAGE: usize = 4096;
 
+/// Room for the local memory that a driver gives each kernel for its own use.
+const KERNELS_OWN_SHARED: ByteSize = ByteSize::new(128);
+
 /// A usable device.
 pub(crate) struct Found {
     pub(crate) platform: PlatformId,
@@ -186,7 +189,7 @@ impl Properties {
         limits.alignment = ByteSize::new(1 << alignment.clamp(8, SMALLEST_PAGE).ilog2());
         limits.max_block_threads = threads(self.number(Query::MaxWorkGroupSize)?);
         limits.max_block = std::array::from_fn(|_| block.next().unwrap_or(1));
-        limits.max_dynamic_shared = self.size(Query::LocalMemSize)?;
+        limits.max_dynamic_shared = self.size(Query::LocalMemSize)? - KERNELS_OWN_SHARED;
         Ok(limits)
     }
 }

@@ -109,8 +109,15 @@ pub(super) fn dynamic_shared_memory(fx: &Fixture) -> Outcome {
         *last = n;
         out[0] = *last;
     }"#;
+    let opencl = "__kernel void gw_test_dynamic_shared(
+            __global char* out, ulong offset, uint n, __local uint* cells) {
+        volatile __local uint* last = cells + n - 1;
+        *last = n;
+        *(__global uint*)(out + offset) = *last;
+    }";
     let spec = KernelSpec::new("gw_test_dynamic_shared", params)
         .source(Dialect::Cuda, source)
+        .source(Dialect::OpenCl, opencl)
         .host(|call| {
             let cells = (call.config().shared.get() / 4) as u32;
             call.buffer("out")?.set(0, cells.min(call.scalar("n")?));

@@ -14,7 +14,8 @@ pub enum Dialect {
     /// HIP C++, for hiprtc, with the same conventions. CUDA source stands in where there is none.
     Hip,
     /// OpenCL C 1.2. A buffer is two parameters: a `__global` pointer to its allocation, then its
-    /// offset in bytes as a `ulong`.
+    /// offset in bytes as a `ulong`. One more parameter at the end, a `__local` pointer, gets the
+    /// launch's dynamic shared memory.
     OpenCl,
 }
 
