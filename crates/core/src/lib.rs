@@ -41,6 +41,7 @@ mod command;
 mod device;
 mod dtype;
 mod error;
+pub mod fault;
 mod graph_capture;
 mod handle;
 mod host_pinned;

@@ -203,7 +203,7 @@ fn host(backend: &Backend) -> Result<&dyn HostPinned> {
     Ok(backend.host())
 }
 
-fn graphs(backend: &Backend) -> Result<&dyn GraphCapture> {
+pub(crate) fn graphs(backend: &Backend) -> Result<&dyn GraphCapture> {
     backend.graphs().ok_or_else(|| Error::unsupported("native graphs"))
 }
 

@@ -1,0 +1,196 @@
+//! The layer that a [`FaultInjector`] controls.
+
+use super::ledger::{Budget, Ledger};
+use super::{Fault, FaultInjector};
+use crate::layer::{Call, Layer};
+use crate::{
+    Access, AllocationRequest, Backend, ByteSize, EventWait, ForeignHandle, HostAddress,
+    HostAllocation, HostCaching, MemoryHandle, MemoryInfo, Result, StreamHandle,
+};
+use std::sync::{PoisonError, RwLock};
+
+pub(super) struct Injecting {
+    injector: FaultInjector,
+    /// Calls share it. Draining takes it alone, because it uses other threads' streams.
+    gate: RwLock<()>,
+}
+
+impl Injecting {
+    pub(super) fn new(injector: FaultInjector) -> Self {
+        Self { injector, gate: RwLock::default() }
+    }
+
+    /// Makes a call or fails it. `discard` takes what a call gave that ran and failed all the same.
+    fn intercept<T>(
+        &self,
+        inner: &Backend,
+        call: Call,
+        proceed: impl FnOnce() -> Result<T>,
+        discard: impl FnOnce(T),
+    ) -> Result<T> {
+        // A wait names no stream and can last, so it must not keep the gate from closing.
+        let shared = (call != Call::SynchronizeEvent)
+            .then(|| self.gate.read().unwrap_or_else(PoisonError::into_inner));
+        let fault = self.injector.ledger().admit(call);
+        let Some(fault) = fault else {
+            let outcome = proceed();
+            self.injector.ledger().settle(call, outcome.is_ok());
+            return outcome;
+        };
+        if call.is_release() || call == Call::EndForeign {
+            let _ = proceed().map(discard);
+            self.injector.ledger().settle(call, false);
+        }
+        drop(shared);
+        if fault == Fault::DeviceLost {
+            self.drain(inner)?;
+        }
+        Err(fault.error(call))
+    }
+
+    /// Waits for all queued work. It is done each time, as raw handles can add work unseen.
+    fn drain(&self, inner: &Backend) -> Result<()> {
+        let _alone = self.gate.write().unwrap_or_else(PoisonError::into_inner);
+        let streams = self.injector.ledger().running_streams.clone();
+        let device = inner.device();
+        streams.into_iter().try_for_each(|stream| {
+            let event = device.create_event(EventWait::Sleep)?;
+            // SAFETY: the gate keeps the stream alive and unused, and the event is new. It is
+            // destroyed only if it was never recorded or is complete.
+            unsafe {
+                let recorded = device.record_event(stream, event);
+                if recorded.is_ok() {
+                    device.synchronize_event(event)?;
+                }
+                recorded.and(device.destroy_event(event))
+            }
+        })
+    }
+
+    fn within_budget<T>(
+        &self,
+        budget: fn(&mut Ledger) -> &mut Budget,
+        (call, size): (Call, ByteSize),
+        allocate: impl FnOnce() -> Result<T>,
+        handle: fn(&T) -> MemoryHandle,
+    ) -> Result<T> {
+        let reserved = budget(&mut self.injector.ledger()).reserve(call, size);
+        reserved.inspect_err(|_| self.injector.ledger().injected += 1)?;
+        let allocated = allocate();
+        budget(&mut self.injector.ledger()).assign(allocated.as_ref().ok().map(handle), size);
+        allocated
+    }
+}
+
+fn device_memory(ledger: &mut Ledger) -> &mut Budget {
+    &mut ledger.device_memory
+}
+
+fn host_memory(ledger: &mut Ledger) -> &mut Budget {
+    &mut ledger.host_memory
+}
+
+// The books forget a handle before it is released, since the backend may reuse it at once.
+//
+// SAFETY: a call is forwarded unchanged or fails having queued nothing. Releases always go through,
+// and a device fault is returned only after every stream has drained and with new work shut out.
+unsafe impl Layer for Injecting {
+    fn around<T>(
+        &self,
+        inner: &Backend,
+        call: Call,
+        proceed: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        // That method intercepts itself, as it has a result to release.
+        if call == Call::EndForeign {
+            proceed()
+        } else {
+            self.intercept(inner, call, proceed, drop)
+        }
+    }
+
+    fn create_stream(&self, inner: &Backend) -> Result<StreamHandle> {
+        let stream = inner.device().create_stream()?;
+        self.injector.ledger().running_streams.insert(stream);
+        Ok(stream)
+    }
+
+    unsafe fn destroy_stream(&self, inner: &Backend, stream: StreamHandle) -> Result<()> {
+        self.injector.ledger().running_streams.remove(&stream);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.device().destroy_stream(stream) }
+    }
+
+    fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let allocate = || inner.allocator().allocate(request);
+        self.within_budget(device_memory, (Call::Allocate, request.size), allocate, |new| *new)
+    }
+
+    unsafe fn free(&self, inner: &Backend, memory: MemoryHandle) -> Result<()> {
+        self.injector.ledger().device_memory.release(memory);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.allocator().free(memory) }
+    }
+
+    fn memory_info(&self, inner: &Backend) -> Result<MemoryInfo> {
+        let MemoryInfo { total, free } = inner.allocator().memory_info()?;
+        let left = self.injector.ledger().device_memory.left().unwrap_or(ByteSize::MAX);
+        Ok(MemoryInfo::new(total, free.map(|free| free.min(left))))
+    }
+
+    fn allocate_host(
+        &self,
+        inner: &Backend,
+        request: &AllocationRequest,
+        caching: HostCaching,
+    ) -> Result<HostAllocation> {
+        let allocate = || inner.host().allocate_host(request, caching);
+        self.within_budget(host_memory, (Call::AllocateHost, request.size), allocate, |new| {
+            new.memory
+        })
+    }
+
+    unsafe fn free_host(&self, inner: &Backend, memory: MemoryHandle) -> Result<()> {
+        self.injector.ledger().host_memory.release(memory);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.host().free_host(memory) }
+    }
+
+    unsafe fn register(
+        &self,
+        inner: &Backend,
+        address: HostAddress,
+        size: ByteSize,
+        access: Access,
+    ) -> Result<MemoryHandle> {
+        // SAFETY: the two methods have one contract.
+        let register = || unsafe { inner.host().register(address, size, access) };
+        self.within_budget(host_memory, (Call::Register, size), register, |new| *new)
+    }
+
+    unsafe fn unregister(&self, inner: &Backend, memory: MemoryHandle) -> Result<()> {
+        self.injector.ledger().host_memory.release(memory);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.host().unregister(memory) }
+    }
+
+    unsafe fn begin_foreign(&self, inner: &Backend, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the two methods have one contract.
+        unsafe { crate::layer::graphs(inner)?.begin_foreign(stream) }?;
+        self.injector.ledger().running_streams.remove(&stream);
+        Ok(())
+    }
+
+    unsafe fn end_foreign(&self, inner: &Backend, stream: StreamHandle) -> Result<ForeignHandle> {
+        let graphs = crate::layer::graphs(inner)?;
+        let end = || {
+            // SAFETY: the two methods have one contract.
+            let foreign = unsafe { graphs.end_foreign(stream) }?;
+            self.injector.ledger().running_streams.insert(stream);
+            Ok(foreign)
+        };
+        // SAFETY: the capture was just made, and no one else has seen it.
+        let release = |foreign| drop(unsafe { graphs.release_foreign(foreign) });
+        self.intercept(inner, Call::EndForeign, end, release)
+    }
+}
