@@ -1,16 +1,16 @@
 //! The contract of `Allocator`.
 
 use super::{Case, Fixture, Outcome, Stop};
-use crate::rig::{Resource, Rig, Sort, expect_bytes, memory_is_the_hosts, noise, on_threads};
+use crate::rig::{Rig, Sort, expect_bytes, memory_is_the_hosts, noise, on_threads};
 use gangway_core::Capability::{BlockObserver, DeviceAddresses, Kernels, RawHandles};
-use gangway_core::{BlockEvent, ByteSize, ErrorKind, Origin, Region};
+use gangway_core::{BlockEvent, ByteSize, ErrorKind, MemoryInfo, Origin, Region};
 
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
     Case::new("allocations_are_whole_and_apart", "Allocations of any size hold all their bytes, whatever is allocated and freed around them.", |fx| whole_and_apart(fx, Sort::Device)),
     Case::new("threads_allocate_at_once", "Threads allocate and free at once, and get memory of their own.", threads_allocate_at_once),
     Case::new("memory_info_is_plausible", "`memory_info` gives the device's total, and no more than that as free.", memory_info_is_plausible),
-    Case::new("free_gives_memory_back", "Allocating and freeing over and over does not use the device up.", free_gives_memory_back),
+    Case::new("free_gives_memory_back", "Allocating and freeing over and over does not use the device up.", |fx| free_gives_memory_back(fx, Sort::Device)),
     Case::new("out_of_memory_is_recoverable", "Asking for more than there is gives `OutOfMemory`, and the device still works.", out_of_memory_is_recoverable),
     Case::new("addresses_are_aligned_and_apart", "Device addresses are aligned, are not null, do not overlap and do not change.", addresses_are_aligned_and_apart).needs(&[DeviceAddresses]),
     Case::new("address_is_what_kernels_see", "`device_address` plus a region's offset is the pointer that a kernel receives.", |fx| address_is_what_kernels_see(fx, Sort::Device)).needs(&[DeviceAddresses, Kernels]),
@@ -22,12 +22,11 @@ pub(super) const SIZES: [usize; 8] = [1, 3, 255, 256, 257, 4096, 4097, 65_537];
 
 pub(super) fn whole_and_apart(fx: &Fixture, sort: Sort) -> Outcome {
     let rig = Rig::open(fx)?;
-    let release = if sort == Sort::Device { Resource::Device } else { Resource::Pinned };
     let mut kept = Vec::new();
     for (seed, size) in SIZES.into_iter().chain(SIZES).map(|size| rig.fit(size)).enumerate() {
         let passing = rig.holding(sort, &vec![0xff; size])?;
         kept.push(rig.holding(sort, &noise(seed, size))?);
-        rig.release(release(passing.memory))?;
+        rig.free(passing)?;
     }
     for (seed, region) in kept.into_iter().enumerate() {
         let what = format!("an allocation of {} bytes", region.len);
@@ -43,46 +42,58 @@ fn threads_allocate_at_once(fx: &Fixture) -> Outcome {
             let bytes = noise(round * 4 + lane, 1000);
             let region = rig.holding(Sort::Device, &bytes)?;
             expect_bytes(format_args!("thread {lane}'s allocation"), &rig.read(region)?, &bytes)?;
-            Ok(rig.release(Resource::Device(region.memory))?)
+            Ok(rig.free(region)?)
         })
     })?;
     rig.close()
 }
 
 fn memory_info_is_plausible(fx: &Fixture) -> Outcome {
-    let memory = fx.backend()?.allocator().memory_info()?;
+    let rig = Rig::open(fx)?;
+    // With nothing allocated, the two figures could be each other's.
+    rig.holding(Sort::Device, &[0; 4096])?;
+    let memory = rig.backend.allocator().memory_info()?;
     assert_eq!(
         memory.total,
         fx.info().total_memory,
         "`memory_info` and `info` differ in the total"
     );
     assert!(memory.free <= Some(memory.total), "expected no more free than in all, saw {memory:?}");
-    Ok(())
+    rig.close()
 }
 
-fn free_gives_memory_back(fx: &Fixture) -> Outcome {
-    const TURNS: usize = 24;
+pub(super) fn free_gives_memory_back(fx: &Fixture, sort: Sort) -> Outcome {
+    const TURNS: usize = 20;
     let rig = Rig::open(fx)?;
-    let (len, allocator) = (rig.fit(4 << 20), rig.backend.allocator());
+    // Some drivers find the memory only when it is first written.
+    let bytes = vec![1; rig.fit(2 << 20)];
+    let in_use = || match rig.backend.allocator().memory_info()? {
+        MemoryInfo { total, free: Some(free), .. } if sort == Sort::Device => Ok(total - free),
+        _ => resident_memory(),
+    };
     let mut lost = ByteSize::ZERO;
-    // Another process can take memory during one attempt, but hardly during each.
-    for _ in 0..5 {
-        let before = allocator.memory_info()?.free.unwrap_or_default();
-        for _ in 0..TURNS {
-            let region = rig.device(len)?;
-            // Some drivers find the memory only when it is first used.
-            rig.write(region.part(0, 1), &[1])?;
-            rig.release(Resource::Device(region.memory))?;
-        }
-        lost = before - allocator.memory_info()?.free.unwrap_or_default();
-        if lost.get() < len * TURNS / 2 {
+    // Another process or a driver's cache can take memory during one attempt, but hardly each.
+    for _ in 0..8 {
+        let before = in_use()?;
+        (0..TURNS).try_for_each(|_| rig.free(rig.holding(sort, &bytes)?))?;
+        lost = in_use()? - before;
+        if lost.get() < bytes.len() * TURNS / 2 {
             return rig.close();
         }
     }
-    let size = ByteSize::new(len);
+    let size = ByteSize::new(bytes.len());
     Err(Stop::failed(format_args!(
-        "after allocating and freeing {size} {TURNS} times, expected as much free as before, saw {lost} less"
+        "allocated and freed {size} {TURNS} times: expected no more memory in use, saw {lost} more"
     )))
+}
+
+/// The host memory that this process holds.
+fn resident_memory() -> Result<ByteSize, Stop> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse().ok());
+    kib.map(ByteSize::kib)
+        .ok_or_else(|| Stop::Limit("neither the driver nor the system tells what is in use".into()))
 }
 
 fn out_of_memory_is_recoverable(fx: &Fixture) -> Outcome {
@@ -93,10 +104,9 @@ fn out_of_memory_is_recoverable(fx: &Fixture) -> Outcome {
         return Err(Stop::Limit(format!("running out would take {total} of the host's memory")));
     }
     let mut taken = Vec::new();
-    let refusal = (0..=total.get() / size.get()).find_map(|_| {
-        rig.device(size.get()).map(|region| taken.push(Resource::Device(region.memory))).err()
-    });
-    taken.into_iter().try_for_each(|allocation| rig.release(allocation))?;
+    let refusal = (0..=total.get() / size.get())
+        .find_map(|_| rig.device(size.get()).map(|region| taken.push(region)).err());
+    taken.into_iter().try_for_each(|region| rig.free(region))?;
     let Some(refusal) = refusal else {
         return Err(Stop::Limit(format!("the driver promises more than its {total}")));
     };

@@ -109,7 +109,8 @@ fn kernel_nodes(fx: &Fixture) -> Outcome {
     rig.close()
 }
 
-/// Three branches each deliver a part, and one node gathers them. Each takes a turn at being slow.
+/// Three branches each deliver a part, and one node gathers them. Each takes a turn at being slow,
+/// with the gathering node's edges in either order.
 fn edges_order_nodes(fx: &Fixture) -> Outcome {
     const BRANCHES: usize = 3;
     let rig = Rig::open(fx)?;
@@ -117,7 +118,8 @@ fn edges_order_nodes(fx: &Fixture) -> Outcome {
     let (source, gathered) = (rig.pinned(BRANCHES * LEN)?, rig.pinned(BRANCHES * LEN)?);
     let zeroed = || rig.holding(Sort::Device, &[0; BRANCHES * LEN]);
     let (first, second) = (zeroed()?, zeroed()?);
-    for slow in 0..BRANCHES {
+    for turn in 0..2 * BRANCHES {
+        let slow = turn % BRANCHES;
         let (mut plan, mut ends) = (Plan::default(), Vec::new());
         for branch in 0..BRANCHES {
             let mut last = None;
@@ -129,10 +131,13 @@ fn edges_order_nodes(fx: &Fixture) -> Outcome {
             }
             ends.extend(last);
         }
+        if turn >= BRANCHES {
+            ends.reverse();
+        }
         plan.add(Command::Copy { to: gathered, from: second }, &ends);
         let graph = rig.instantiate(&plan)?;
-        for round in 0..ROUNDS {
-            let bytes = noise(slow * ROUNDS + round, source.len);
+        for round in 0..ROUNDS / 2 {
+            let bytes = noise(turn * ROUNDS + round, source.len);
             rig.write(source, &bytes)?;
             rig.launch(graph, stream)?;
             rig.finish(stream)?;
@@ -178,7 +183,7 @@ fn destroy_after_the_memory(fx: &Fixture) -> Outcome {
     let (launched, unused, survivor) = (filling(passing)?, filling(passing)?, filling(kept)?);
     rig.launch(launched, stream)?;
     rig.finish(stream)?;
-    rig.release(Resource::Device(passing.memory))?;
+    rig.free(passing)?;
     rig.release(Resource::Graph(launched))?;
     rig.release(Resource::Graph(unused))?;
     rig.launch(survivor, stream)?;

@@ -2,11 +2,11 @@
 
 use super::allocator::{
     BEYOND_ANY_MEMORY, SIZES, address_is_what_kernels_see, expect_aligned_and_apart,
-    whole_and_apart,
+    free_gives_memory_back, whole_and_apart,
 };
 use super::{Case, Fixture, Outcome, Stop};
 use crate::rig::kernels::{step, step_args, stepped};
-use crate::rig::{ROUNDS, Resource, Rig, Sort, expect_bytes, noise, on_threads};
+use crate::rig::{ROUNDS, Rig, Sort, expect_bytes, noise, on_threads};
 use gangway_core::Capability::{
     CoherentHostMemory, DeviceAddresses, HostParameters, HostRegistration, Kernels,
     PinByRegistration, ReadOnlyRegistration, WriteCombined,
@@ -17,6 +17,7 @@ use gangway_core::{Access, ErrorKind, HostAddress, HostCaching, Region, Result};
 pub(crate) const CASES: &[Case] = &[
     Case::new("allocations_are_whole_and_apart", "Pinned allocations of any size hold all their bytes, whatever is allocated and freed around them.", |fx| whole_and_apart(fx, Sort::Pinned)),
     Case::new("addresses_are_aligned_and_apart", "Host addresses are aligned, are not null and do not overlap.", addresses_are_aligned_and_apart),
+    Case::new("free_gives_memory_back", "Allocating and freeing pinned memory over and over does not grow the process.", |fx| free_gives_memory_back(fx, Sort::Pinned)),
     Case::new("out_of_memory_is_recoverable", "Asking for more pinned memory than there is gives `OutOfMemory`, and the device still works.", out_of_memory_is_recoverable),
     Case::new("host_and_device_take_turns", "Turn after turn, each side sees what the other wrote, at the same host address.", host_and_device_take_turns),
     Case::new("access_keeps_unwritten_bytes", "A host access changes only the bytes that the host writes, inside its region or out.", access_keeps_unwritten_bytes),
@@ -262,7 +263,7 @@ fn registration_at_any_alignment(fx: &Fixture) -> Outcome {
         rig.write(device, part)?;
         rig.copy_now(region, device)?;
         expect_bytes(format_args!("written to {what}"), &rig.read(region)?, part)?;
-        rig.release(Resource::Registered(region.memory))?;
+        rig.free(region)?;
         // SAFETY: no part of the pages is registered.
         let seen = unsafe { bytes_at(pages, expected.len()) };
         expect_bytes(format_args!("the pages around {what}"), seen, &expected)?;
@@ -283,7 +284,7 @@ fn unregister_leaves_the_results(fx: &Fixture) -> Outcome {
         expect_bytes(format_args!("registration {round}"), &rig.read(device)?, &before)?;
         rig.write(device, &after)?;
         rig.copy_now(region, device)?;
-        rig.release(Resource::Registered(region.memory))?;
+        rig.free(region)?;
         // SAFETY: the pages are no longer registered.
         expect_bytes("after `unregister`", unsafe { bytes_at(pages, LEN) }, &after)?;
     }

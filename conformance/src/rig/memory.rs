@@ -101,6 +101,14 @@ impl Rig {
         self.write(region, bytes).map(|()| region)
     }
 
+    /// Releases the idle allocation that `region` is part of.
+    pub(crate) fn free(&self, region: Region) -> Result<()> {
+        let sorts = [Resource::Device, Resource::Pinned, Resource::Registered];
+        let mut names = sorts.into_iter().map(|sort| sort(region.memory));
+        let held = names.find(|name| self.held.lock().contains(name));
+        self.release(held.expect("the case freed memory twice"))
+    }
+
     /// Where the host finds `region`, unless it is device memory.
     pub(crate) fn host_address(&self, region: Region) -> Option<HostAddress> {
         Some(self.host_addresses.lock().get(&region.memory)?.offset(region.offset))
@@ -124,7 +132,7 @@ impl Rig {
         let Some(address) = self.host_address(region) else {
             let staging = self.holding(Sort::Pinned, bytes)?;
             self.copy_now(region, staging)?;
-            return self.release(Resource::Pinned(staging.memory));
+            return self.free(staging);
         };
         assert_eq!(bytes.len(), region.len, "the case wrote a region with too few or many bytes");
         self.begin_access(region, Access::Write)?;
@@ -140,7 +148,7 @@ impl Rig {
             let staging = self.pinned(region.len)?;
             self.copy_now(staging, region)?;
             let bytes = self.read(staging)?;
-            return self.release(Resource::Pinned(staging.memory)).map(|()| bytes);
+            return self.free(staging).map(|()| bytes);
         };
         self.begin_access(region, Access::Read)?;
         // SAFETY: the host has the region, and its bytes are initialised.

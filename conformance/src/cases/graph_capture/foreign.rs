@@ -59,7 +59,7 @@ pub(super) fn foreign_capture_ignores_other_threads(fx: &Fixture) -> Outcome {
         on_threads(1, |_| {
             rig.expect_working("on another thread, during a capture")?;
             rig.query(rig.mark(rig.stream()?)?)?;
-            Ok(rig.release(Resource::Device(rig.device(LEN)?.memory))?)
+            Ok(rig.free(rig.device(LEN)?)?)
         })
     })?;
     expect_passed_through(&rig, foreign, input, output)?;

@@ -3,7 +3,7 @@
 use super::LEN;
 use crate::cases::{Fixture, Outcome};
 use crate::rig::kernels::{step, step_args, stepped};
-use crate::rig::{PATTERNS, Plan, ROUNDS, Resource, Rig, Sort, expect_bytes, noise};
+use crate::rig::{PATTERNS, Plan, ROUNDS, Rig, Sort, expect_bytes, noise};
 use gangway_core::{Command, Pattern, Work};
 
 pub(super) fn patch_copy(fx: &Fixture) -> Outcome {
@@ -126,7 +126,7 @@ pub(super) fn patch_frees_the_old_memory(fx: &Fixture) -> Outcome {
         let bytes = noise(round, LEN);
         let old = std::mem::replace(&mut from, rig.holding(Sort::Device, &bytes)?);
         rig.patch(&mut graph, &mut plan, node, Work::Command(Command::Copy { to, from }))?;
-        rig.release(Resource::Device(old.memory))?;
+        rig.free(old)?;
         rig.launch(graph, stream)?;
         rig.finish(stream)?;
         expect_bytes(format_args!("after patch {round}"), &rig.read(to)?, &bytes)?;
