@@ -1,0 +1,157 @@
+//! The sound devices that faults are laid over. Each is the simulator underneath.
+
+use crate::late::Late;
+use gangway_core::kernel::KernelSpec;
+use gangway_core::layer::Layer;
+use gangway_core::{
+    Access, AllocationRequest, Arg, Backend, ByteSize, Command, DeviceClass, DeviceInfo,
+    HostAddress, HostAllocation, HostCaching, KernelHandle, MemoryHandle, Origin, Pattern, Region,
+    Result, StreamHandle,
+};
+use gangway_sim::{Profile, Simulator};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, HashMap};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Base {
+    Discrete,
+    NonCoherent,
+    /// See [`Late`].
+    Late,
+    /// See [`Addressed`].
+    Addressed,
+    /// See [`Sparse`].
+    Sparse,
+}
+
+impl Base {
+    pub(crate) fn open(self) -> Result<Backend> {
+        let simulator = |profile| Simulator::new(profile).map(|simulator| simulator.backend());
+        Ok(match self {
+            Self::Discrete => simulator(Profile::Discrete)?,
+            Self::NonCoherent => simulator(Profile::NonCoherent)?,
+            Self::Late => simulator(Profile::Discrete)?.layered(Late::default()),
+            Self::Addressed => simulator(Profile::Discrete)?.layered(Addressed::default()),
+            Self::Sparse => simulator(Profile::Discrete)?.layered(Sparse::default()),
+        })
+    }
+}
+
+/// Supplies the one kernel that no Rust body can be: it writes the device address of its argument.
+#[derive(Default)]
+struct Addressed {
+    device_memory: Mutex<Vec<MemoryHandle>>,
+}
+
+unsafe impl Layer for Addressed {
+    fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {
+        inner.allocator().allocate(request).inspect(|&new| self.device_memory.lock().push(new))
+    }
+
+    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
+        assert_eq!(spec.name(), "gw_test_address_of");
+        inner.device().load_kernel(&spec.clone().host(|_| Ok(())))
+    }
+
+    unsafe fn submit(
+        &self,
+        inner: &Backend,
+        stream: StreamHandle,
+        command: &Command<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        let mut command = *command;
+        if let Command::Launch(launch) = command
+            && let [Arg::Buffer { region: to, .. }, Arg::Buffer { region, .. }] = *launch.args
+        {
+            let start = match self.device_memory.lock().contains(&region.memory) {
+                true => inner.allocator().device_address(region.memory)?,
+                false => inner.host().kernel_address(region.memory)?,
+            };
+            command =
+                Command::Fill { to, pattern: Pattern::U64(start.offset(region.offset).get()) };
+        }
+        inner.device().submit(stream, &command, origin)
+    }
+}
+
+/// A large GPU that stores only the bytes of device memory that are not zero, so that copying
+/// gigabytes costs nothing. It runs each copy at once.
+#[derive(Default)]
+struct Sparse {
+    device_memory: Mutex<HashMap<MemoryHandle, BTreeMap<usize, u8>>>,
+    pinned: Mutex<HashMap<MemoryHandle, HostAddress>>,
+}
+
+impl Sparse {
+    /// Calls `visit` with the bytes of `region` if it is pinned memory.
+    unsafe fn on_host<T>(
+        &self,
+        inner: &Backend,
+        region: Region,
+        visit: impl FnOnce(&mut [u8]) -> T,
+    ) -> Result<Option<T>> {
+        if self.device_memory.lock().contains_key(&region.memory) {
+            return Ok(None);
+        }
+        let address = self.pinned.lock()[&region.memory].offset(region.offset);
+        inner.host().begin_host_access(region, Access::Write, Origin::caller())?;
+        let result = visit(std::slice::from_raw_parts_mut(address.as_ptr(), region.len));
+        inner.host().end_host_access(region, Access::Write).map(|()| Some(result))
+    }
+}
+
+unsafe impl Layer for Sparse {
+    fn describe(&self, info: &mut DeviceInfo) {
+        (info.class, info.total_memory) = (DeviceClass::Gpu, ByteSize::gib(80));
+    }
+
+    fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let token = AllocationRequest::new(ByteSize::new(1), request.origin);
+        let memory = inner.allocator().allocate(&token)?;
+        self.device_memory.lock().insert(memory, BTreeMap::new());
+        Ok(memory)
+    }
+
+    fn allocate_host(
+        &self,
+        inner: &Backend,
+        request: &AllocationRequest,
+        caching: HostCaching,
+    ) -> Result<HostAllocation> {
+        let pinned = inner.host().allocate_host(request, caching)?;
+        self.pinned.lock().insert(pinned.memory, pinned.address);
+        Ok(pinned)
+    }
+
+    unsafe fn submit(
+        &self,
+        inner: &Backend,
+        _: StreamHandle,
+        command: &Command<'_>,
+        _: Origin,
+    ) -> Result<()> {
+        let Command::Copy { to, from } = *command else { panic!("{command:?} is no copy") };
+        let from_host =
+            self.on_host(inner, from, |bytes| bytes.iter().copied().enumerate().collect())?;
+        let mut bytes: Vec<(usize, u8)> = from_host.unwrap_or_else(|| {
+            let memory = &self.device_memory.lock()[&from.memory];
+            memory
+                .range(from.offset..from.end())
+                .map(|(at, &byte)| (at - from.offset, byte))
+                .collect()
+        });
+        bytes.retain(|&(_, byte)| byte != 0);
+        let to_host = self.on_host(inner, to, |target| {
+            target.fill(0);
+            bytes.iter().for_each(|&(at, byte)| target[at] = byte);
+        })?;
+        if to_host.is_none() {
+            let mut all = self.device_memory.lock();
+            let memory = all.entry(to.memory).or_default();
+            memory.retain(|at, _| !(to.offset..to.end()).contains(at));
+            memory.extend(bytes.iter().map(|&(at, byte)| (to.offset + at, byte)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! A device that, like hardware, says nothing of a race.
+
+use gangway_core::layer::Layer;
+use gangway_core::{
+    Arg, Backend, Capability, Command, DeviceInfo, EventHandle, EventStatus, EventWait,
+    GraphHandle, Launch, NodeIndex, Origin, Recording, Result, StreamHandle, Work,
+};
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+
+/// Keeps its own queues and graphs, and runs work as late as they allow, one piece at a time. The
+/// simulator beneath sees only that sequence, so a fault of ordering shows as wrong data alone.
+#[derive(Default)]
+pub(crate) struct Late(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    streams: Vec<Queue>,
+    events: Vec<Option<Mark>>,
+    graphs: Vec<Vec<(Command<'static>, Vec<NodeIndex>)>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    done: usize,
+    waiting: VecDeque<Item>,
+}
+
+/// A stream, and how many of its items come before the mark.
+type Mark = (usize, usize);
+
+enum Item {
+    Run(Command<'static>),
+    Wait(Mark),
+}
+
+/// A command that outlives its call. A worker is short-lived, so its arguments are leaked.
+pub(crate) fn kept(command: &Command<'_>) -> Command<'static> {
+    match *command {
+        Command::Copy { to, from } => Command::Copy { to, from },
+        Command::Fill { to, pattern } => Command::Fill { to, pattern },
+        Command::Launch(launch) => {
+            let args: &[Arg] = launch.args.to_vec().leak();
+            Command::Launch(Launch::new(launch.kernel, launch.config, args))
+        }
+        _ => panic!("{command:?} is unknown"),
+    }
+}
+
+fn command_of(work: &Work<'_>) -> Command<'static> {
+    let Work::Command(command) = work else { panic!("foreign capture is not claimed") };
+    kept(command)
+}
+
+impl State {
+    unsafe fn reach(&mut self, inner: &Backend, (stream, position): Mark) -> Result<()> {
+        while self.streams[stream].done < position {
+            let queue = &mut self.streams[stream];
+            queue.done += 1;
+            match queue.waiting.pop_front().expect("a mark lies within its queue") {
+                Item::Wait(mark) => self.reach(inner, mark)?,
+                Item::Run(command) => run_now(inner, &command)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&self, event: EventHandle) -> Mark {
+        self.events[event.word()].expect("the event was recorded")
+    }
+}
+
+unsafe fn run_now(inner: &Backend, command: &Command<'_>) -> Result<()> {
+    let device = inner.device();
+    let (stream, event) = (device.create_stream()?, device.create_event(EventWait::Fast)?);
+    device.submit(stream, command, Origin::caller())?;
+    device.record_event(stream, event)?;
+    device.synchronize_event(event)?;
+    device.destroy_event(event).and(device.destroy_stream(stream))
+}
+
+fn push<T>(list: &mut Vec<T>, value: T) -> usize {
+    list.push(value);
+    list.len() - 1
+}
+
+unsafe impl Layer for Late {
+    fn describe(&self, info: &mut DeviceInfo) {
+        info.capabilities = info.capabilities.without(Capability::ForeignCapture);
+    }
+
+    fn create_stream(&self, _: &Backend) -> Result<StreamHandle> {
+        Ok(StreamHandle::from_word(push(&mut self.0.lock().streams, Queue::default())))
+    }
+
+    unsafe fn destroy_stream(&self, _: &Backend, _: StreamHandle) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn submit(
+        &self,
+        _: &Backend,
+        stream: StreamHandle,
+        command: &Command<'_>,
+        _: Origin,
+    ) -> Result<()> {
+        self.0.lock().streams[stream.word()].waiting.push_back(Item::Run(kept(command)));
+        Ok(())
+    }
+
+    fn create_event(&self, _: &Backend, _: EventWait) -> Result<EventHandle> {
+        Ok(EventHandle::from_word(push(&mut self.0.lock().events, None)))
+    }
+
+    unsafe fn destroy_event(&self, _: &Backend, _: EventHandle) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn record_event(
+        &self,
+        _: &Backend,
+        stream: StreamHandle,
+        event: EventHandle,
+    ) -> Result<()> {
+        let mut state = self.0.lock();
+        let queue = &state.streams[stream.word()];
+        state.events[event.word()] = Some((stream.word(), queue.done + queue.waiting.len()));
+        Ok(())
+    }
+
+    unsafe fn wait_event(
+        &self,
+        _: &Backend,
+        stream: StreamHandle,
+        event: EventHandle,
+    ) -> Result<()> {
+        let mut state = self.0.lock();
+        let wait = Item::Wait(state.mark(event));
+        state.streams[stream.word()].waiting.push_back(wait);
+        Ok(())
+    }
+
+    unsafe fn query_event(&self, inner: &Backend, event: EventHandle) -> Result<EventStatus> {
+        self.synchronize_event(inner, event).map(|()| EventStatus::Complete)
+    }
+
+    unsafe fn synchronize_event(&self, inner: &Backend, event: EventHandle) -> Result<()> {
+        let mut state = self.0.lock();
+        let mark = state.mark(event);
+        state.reach(inner, mark)
+    }
+
+    unsafe fn instantiate(&self, _: &Backend, recording: &Recording<'_>) -> Result<GraphHandle> {
+        let nodes =
+            recording.nodes.iter().map(|node| (command_of(&node.work), node.after.to_vec()));
+        Ok(GraphHandle::from_word(push(&mut self.0.lock().graphs, nodes.collect())))
+    }
+
+    /// Of the nodes that are ready, the one recorded last goes first.
+    unsafe fn launch(
+        &self,
+        _: &Backend,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        _: Origin,
+    ) -> Result<()> {
+        let State { streams, graphs, .. } = &mut *self.0.lock();
+        let nodes = &graphs[graph.word()];
+        let mut queued = vec![false; nodes.len()];
+        while let Some(next) = (0..nodes.len())
+            .rfind(|&node| !queued[node] && nodes[node].1.iter().all(|before| queued[before.get()]))
+        {
+            queued[next] = true;
+            streams[stream.word()].waiting.push_back(Item::Run(nodes[next].0));
+        }
+        Ok(())
+    }
+
+    unsafe fn patch(
+        &self,
+        _: &Backend,
+        graph: GraphHandle,
+        node: NodeIndex,
+        work: &Work<'_>,
+    ) -> Result<()> {
+        self.0.lock().graphs[graph.word()][node.get()].0 = command_of(work);
+        Ok(())
+    }
+
+    unsafe fn destroy_graph(&self, _: &Backend, _: GraphHandle) -> Result<()> {
+        Ok(())
+    }
+}
