@@ -1,7 +1,7 @@
 //! Running a kernel's Rust body on the host.
 
 use super::{KernelSpec, LaunchConfig, Param, ParamKind, UnwrittenBytes};
-use crate::{Element, Error, ErrorKind, HostAddress, Result, Scalar};
+use crate::{DeviceAddress, Element, Error, ErrorKind, HostAddress, Result, Scalar};
 use std::cell::OnceCell;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -56,12 +56,13 @@ impl KernelSpec {
     /// touches in conflict with that during the call. Buffers can overlap each other.
     pub unsafe fn run_on_host(&self, config: LaunchConfig, args: &[HostArg]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.run_on_host_tracked(config, args, &[]) }
+        unsafe { self.run_on_host_tracked(config, args, &[], &[]) }
     }
 
     /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
     /// written. In a buffer that one of `unwritten` covers, reading such a byte is a fault too, and
-    /// writing it takes it out of the set.
+    /// writing it takes it out of the set. `addresses` has, for each argument, what
+    /// [`HostCall::address`] says of it.
     ///
     /// # Safety
     ///
@@ -70,13 +71,15 @@ impl KernelSpec {
         &self,
         config: LaunchConfig,
         args: &[HostArg],
+        addresses: &[DeviceAddress],
         unwritten: &[UnwrittenBytes],
     ) -> Result<()> {
         let name = self.name();
         let body = self.host.as_ref().ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("kernel `{name}` has no Rust body"))
         })?;
-        let call = HostCall { spec: self, config, args, unwritten, fault: OnceCell::new() };
+        let call =
+            HostCall { spec: self, config, args, addresses, unwritten, fault: OnceCell::new() };
         let outcome = Error::catch_panic("its body", || body(&call));
         let fault = match (call.fault.into_inner(), outcome) {
             (None, Ok(())) => return Ok(()),
@@ -93,6 +96,7 @@ pub struct HostCall<'a> {
     spec: &'a KernelSpec,
     config: LaunchConfig,
     args: &'a [HostArg],
+    addresses: &'a [DeviceAddress],
     unwritten: &'a [UnwrittenBytes],
     fault: OnceCell<BadAccess>,
 }
@@ -128,6 +132,19 @@ impl HostCall<'_> {
                 })
             }
             _ => Err(wrong_type::<T>(name, "buffer")),
+        }
+    }
+
+    /// The pointer that a C body would get for the buffer parameter `name`. On a device that
+    /// computes in the host's address space, it is where the body finds the elements.
+    pub fn address(&self, name: &str) -> Result<DeviceAddress> {
+        match self.arg(name)? {
+            (_, _, HostArg::Buffer { len: 0, .. }) => Ok(DeviceAddress::NULL),
+            (position, _, HostArg::Buffer { address, .. }) => {
+                let in_place = DeviceAddress::new(address.get() as u64);
+                Ok(self.addresses.get(position).copied().unwrap_or(in_place))
+            }
+            _ => Err(Error::new(ErrorKind::WrongType, format!("`{name}` is not a buffer"))),
         }
     }
 
