@@ -70,6 +70,6 @@ impl State {
         if let Some((bytes, earlier)) = allocation.history.conflict(&bytes, new.access, before) {
             return Err(race(allocation.name_bytes(&bytes), earlier, new));
         }
-        Ok(Buffer { memory: allocation.memory.clone(), bytes, block })
+        Ok(Buffer { memory: allocation.memory.clone(), bytes, block, base: allocation.address })
     }
 }

@@ -156,13 +156,14 @@ unsafe impl HostPinned for Machine {
             let allocation = allocations.get_mut(region.memory.word())?;
             allocation.check_turn(&turn, &schedule.host)?;
 
+            // A guard for writing is opened for reading too, which says nothing of what it does.
             let unwritten = allocation.show_to_host(&turn, &schedule.host);
             let slow = allocation.memory.sort == Sort::Pinned(HostCaching::WriteCombined);
             let warnings = [
                 (FindingKind::NeverWritten, unwritten.filter(|_| !access.writes())),
                 (
                     FindingKind::WriteCombinedRead,
-                    (slow && access.reads()).then(|| turn.bytes.clone()),
+                    (slow && !access.writes()).then(|| turn.bytes.clone()),
                 ),
             ]
             .map(|(kind, bytes)| {

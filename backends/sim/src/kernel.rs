@@ -8,7 +8,7 @@ use crate::{Finding, FindingKind};
 use gangway_core::kernel::{
     BadAccess, BadAccessKind, HostArg, KernelSpec, LaunchConfig, Param, ParamKind, UnwrittenBytes,
 };
-use gangway_core::{Arg, DType, Error, HostAddress, Launch, Limits};
+use gangway_core::{Arg, DType, DeviceAddress, Error, HostAddress, Launch, Limits};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -96,10 +96,14 @@ impl Kernel {
                 (_, None) => HostArg::Buffer { address: HostAddress::new(&()), len: 0 },
             })
             .collect();
+        let address = |buffer: &Buffer| buffer.base.offset(buffer.bytes.start);
+        let addresses: SmallVec<[_; 8]> =
+            bound.iter().map(|buffer| buffer.map_or(DeviceAddress::NULL, address)).collect();
 
         let (spans, sets): (Vec<_>, Vec<_>) = partly_written(&task.buffers).unzip();
         // SAFETY: the caller vouches for the buffers, and admission for their accesses.
-        let outcome = unsafe { self.spec.run_on_host_tracked(config, &host_args, &sets) };
+        let outcome =
+            unsafe { self.spec.run_on_host_tracked(config, &host_args, &addresses, &sets) };
         outcome
             .map_err(|error| report(&error, &bound).line(format_args!("in {}", task.operation)))?;
 
@@ -143,7 +147,7 @@ fn report(error: &Error, bound: &[Option<&Buffer>]) -> Finding {
         _ => FindingKind::KernelFailed,
     };
     match bound[access.param] {
-        Some(Buffer { memory, bytes, block }) => {
+        Some(Buffer { memory, bytes, block, .. }) => {
             let at = |offset| bytes.start.saturating_add(offset);
             let touched = at(access.bytes.start)..at(access.bytes.end);
             Finding::new(kind, memory.name_bytes(&touched, block)).line(error)

@@ -4,7 +4,7 @@ use crate::command::{Action, Operation};
 use crate::error::Checked;
 use crate::memory::{Block, Memory, poison, transfer};
 use crate::watch::Watch;
-use gangway_core::{HostAddress, Pattern};
+use gangway_core::{DeviceAddress, HostAddress, Pattern};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ pub(crate) struct Buffer {
     pub(crate) memory: Arc<Memory>,
     pub(crate) bytes: Range<usize>,
     pub(crate) block: Block,
+    /// The device address of the allocation.
+    pub(crate) base: DeviceAddress,
 }
 
 impl Buffer {

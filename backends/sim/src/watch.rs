@@ -56,7 +56,7 @@ impl Watch {
     ///
     /// The buffer's memory is alive.
     pub(crate) unsafe fn check(&self, reader: &Operation) -> Checked {
-        let Buffer { memory, bytes, block } = &self.buffer;
+        let Buffer { memory, bytes, block, .. } = &self.buffer;
         // Bringing the host's view up to date changes it rightly, and can be going on right now.
         let refreshes = memory.refreshes.lock();
         if *refreshes != self.refreshes {
