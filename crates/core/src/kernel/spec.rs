@@ -145,6 +145,11 @@ impl KernelSpec {
         self.host.is_some()
     }
 
+    /// Whether it has a prebuilt image in any format.
+    pub fn has_image(&self) -> bool {
+        !self.images.is_empty()
+    }
+
     /// The image in `format`, if one was given.
     pub fn image_for(&self, format: ImageFormat) -> Option<&[u8]> {
         self.images.iter().find(|(other, _)| *other == format).map(|(_, image)| &**image)

@@ -1,0 +1,20 @@
+//! Everything between the user's host data and the device.
+
+mod download;
+mod nested;
+mod pinned_inputs;
+mod prefetch;
+mod ring;
+mod spans;
+mod transfer;
+mod upload;
+
+pub use nested::{Nested, Visitor};
+pub use pinned_inputs::Moved;
+pub use prefetch::{Prefetch, Prefetcher};
+pub use ring::Staging;
+pub use spans::Spans;
+pub use transfer::Readback;
+pub use upload::{Progress, SourceIndex, Upload};
+
+pub(crate) use nested::{Signature, for_each_tensor, tensors_of};

@@ -1,0 +1,55 @@
+//! Moving the pinned tensors among a call's arguments to the device.
+
+use super::{Nested, Spans, for_each_tensor};
+use crate::{Place, Stream, Tensor};
+use gangway_core::{ByteSize, DType, Origin, Result};
+
+/// What [`Stream::move_pinned`] moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Moved {
+    /// Handles that now name device memory.
+    pub tensors: usize,
+    /// Bytes copied. Shared storage counts once.
+    pub bytes: ByteSize,
+}
+
+fn is_due(tensor: &Tensor) -> bool {
+    tensor.place() == Place::Pinned && !tensor.needs_gradient()
+}
+
+impl Stream {
+    /// Moves every pinned tensor in `args` to this stream's device, as one batch, and puts the
+    /// device tensors in the caller's own handles. Handles that shared storage still do.
+    ///
+    /// Tensors in other places, tensors that [need a gradient](Tensor::needing_gradient) and other
+    /// values are left alone. After an error, `args` is unchanged.
+    #[track_caller]
+    pub fn move_pinned(&self, args: &mut (impl Nested + ?Sized)) -> Result<Moved> {
+        let mut due = Vec::new();
+        for_each_tensor(args, |tensor| due.extend(is_due(tensor).then(|| tensor.clone())));
+        if due.is_empty() {
+            return Ok(Moved::default());
+        }
+        let (tensors, spans) = (due.len(), Spans::of(due));
+        let _span = tracing::trace_span!("move_pinned", tensors).entered();
+        let mut copies = Vec::with_capacity(spans.spans().len());
+        for span in spans.spans() {
+            copies.push(self.empty(span.shape(), DType::U8)?);
+        }
+        let pairs = copies.iter().zip(spans.spans()).filter(|(_, span)| !span.is_empty());
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            pairs.partition(|(_, span)| span.context() == Some(self.context()));
+        self.copy_each(&here, Origin::caller())?;
+        for (copy, span) in elsewhere {
+            self.copy(copy, span)?;
+        }
+        let mut moved = spans.rebuild(&copies)?.into_iter();
+        for_each_tensor(args, |tensor| {
+            if let Some(on_device) = is_due(tensor).then(|| moved.next()).flatten() {
+                *tensor = on_device;
+            }
+        });
+        Ok(Moved { tensors, bytes: copies.iter().map(Tensor::size).sum() })
+    }
+}

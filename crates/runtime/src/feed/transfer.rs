@@ -1,0 +1,180 @@
+//! Transfers between tensors and ordinary slices.
+
+use super::{SourceIndex, Staging, Upload};
+use crate::context::Effect;
+use crate::memory::{Flavour, Reuse};
+use crate::tensor::zeroed_vec;
+use crate::{Event, Place, Shape, Stream, Tensor};
+use gangway_core::{Access, Element, ErrorKind, Origin, Result};
+use std::marker::PhantomData;
+use std::pin::Pin;
+
+/// Up to this size an upload takes one pinned buffer and does not wait for the device.
+const SMALL_UPLOAD: usize = 2 << 20;
+
+/// A copy between two devices passes through so much host memory at a time.
+const RELAY: usize = 32 << 20;
+
+impl Stream {
+    /// A new device tensor that holds `values`. They can be reused as soon as the call returns.
+    ///
+    /// A capture takes a snapshot of them, which every replay uploads again.
+    #[track_caller]
+    pub fn upload<T: Element>(&self, shape: impl Into<Shape>, values: &[T]) -> Result<Tensor> {
+        let tensor = self.empty(shape, T::DTYPE)?;
+        self.upload_into(&tensor, values)?;
+        Ok(tensor)
+    }
+
+    /// Like [`upload`](Self::upload), into a tensor in any place.
+    #[track_caller]
+    pub fn upload_into<T: Element>(&self, tensor: &Tensor, values: &[T]) -> Result<()> {
+        tensor.check_dtype::<T>()?;
+        tensor.shape().check_count(values.len())?;
+        self.write(tensor, bytemuck::cast_slice(values), Origin::caller())
+    }
+
+    /// Starts copying a tensor to the host, and returns without waiting. The result holds the
+    /// values as they are at this point of the stream.
+    #[track_caller]
+    pub fn read_back<T: Element>(&self, tensor: &Tensor) -> Result<Readback<T>> {
+        tensor.check_dtype::<T>()?;
+        tensor.check_may_block("read_back")?;
+        if self.is_capturing() {
+            crate::refuse!(Capturing, "`read_back` cannot be captured: copy into a pinned tensor");
+        }
+        let pinned = self.context().empty_like(Place::Pinned, tensor)?;
+        self.copy(&pinned, tensor)?;
+        Ok(Readback { pinned, event: self.record()?, element: PhantomData })
+    }
+
+    /// Copies between tensors of one shape and type, apart and not empty, that are not both this
+    /// context's.
+    pub(crate) fn copy_staged(&self, to: &Tensor, from: &Tensor, origin: Origin) -> Result<()> {
+        self.context().check("copy", Effect::RunsEagerly)?;
+        if let Some(context) = to.context().filter(|&context| from.context() == Some(context)) {
+            return context.stream()?.copy_each(&[(to, from)], origin);
+        }
+        from.check_may_block("copy")?;
+        match (to.storage.is_host(), from.storage.is_host()) {
+            (_, true) if !to.shares_storage(from) => self.write(to, &from.borrow(origin)?, origin),
+            (true, false) => from.read_into(&mut to.borrow_mut(Access::Write, origin)?, origin),
+            _ => {
+                let mut relay = zeroed_vec(to.len.min(RELAY))?;
+                (0..to.len).step_by(RELAY).try_for_each(|start| {
+                    let bytes = start..to.len.min(start + RELAY);
+                    let relay = &mut relay[..bytes.len()];
+                    from.byte_view(bytes.clone()).read_into(relay, origin)?;
+                    self.write(&to.byte_view(bytes), relay, origin)
+                })
+            }
+        }
+    }
+
+    /// Sets all of a tensor's bytes, in this stream's order if the tensor is of its context.
+    fn write(&self, tensor: &Tensor, bytes: &[u8], origin: Origin) -> Result<()> {
+        let context = self.context();
+        if bytes.is_empty() {
+            return context.0.driver.check();
+        }
+        let capturing = self.is_capturing();
+        if capturing {
+            tensor.check_reachable(context).map_err(|error| error.context("a captured upload"))?;
+        } else {
+            context.check("upload", Effect::RunsEagerly)?;
+            if tensor.storage.is_host() {
+                return tensor.overwrite(bytes, origin);
+            }
+        }
+        if capturing || (bytes.len() <= SMALL_UPLOAD && tensor.context() == Some(context)) {
+            let (shape, dtype) = (tensor.shape().clone(), tensor.dtype());
+            match context.allocate(Flavour::PINNED, shape, dtype, Reuse::Idle, origin) {
+                // The ring needs less pinned memory.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && !capturing => {}
+                pinned => {
+                    let pinned = pinned?;
+                    pinned.overwrite(bytes, origin)?;
+                    return self.copy_each(&[(tensor, &pinned)], origin);
+                }
+            }
+        }
+        let read = |_, offset, slot: &mut [u8]| {
+            slot.copy_from_slice(&bytes[offset as usize..][..slot.len()]);
+            Ok(())
+        };
+        let uploads = [Upload::new(SourceIndex(0), 0, [tensor.clone()])];
+        Staging::new().upload_for(&uploads, read, |_| Ok(()), origin)
+    }
+}
+
+impl Tensor {
+    /// A copy of the elements, from any place, after waiting for the work that writes them.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.check_dtype::<T>()?;
+        self.copy_out("to_vec", Origin::caller())
+    }
+
+    /// Like [`to_vec`](Self::to_vec), as bytes, for any element type.
+    #[track_caller]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.copy_out("to_bytes", Origin::caller())
+    }
+
+    /// Like [`to_vec`](Self::to_vec), into a slice of the same length.
+    #[track_caller]
+    pub fn download_into<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        self.check_dtype::<T>()?;
+        self.shape().check_count(out.len())?;
+        self.check_may_block("download_into")?;
+        self.read_into(bytemuck::cast_slice_mut(out), Origin::caller())
+    }
+
+    fn copy_out<T: Element>(&self, call: &str, origin: Origin) -> Result<Vec<T>> {
+        self.check_may_block(call)?;
+        let mut out = zeroed_vec(self.len / size_of::<T>())?;
+        self.read_into(bytemuck::cast_slice_mut(&mut out), origin)?;
+        Ok(out)
+    }
+
+    fn read_into(&self, out: &mut [u8], origin: Origin) -> Result<()> {
+        match self.context() {
+            _ if out.is_empty() => {}
+            Some(context) if !self.storage.is_host() => {
+                Staging::new().download(context, self, out, origin)?;
+            }
+            _ => out.copy_from_slice(&self.borrow(origin)?),
+        }
+        Ok(())
+    }
+}
+
+/// A copy to the host that is under way. Await it, or [`wait`](Self::wait). It can be dropped at
+/// any time.
+#[derive(Debug)]
+#[must_use = "the values are lost unless it is awaited or waited for"]
+pub struct Readback<T> {
+    pinned: Tensor,
+    event: Event,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Element> Readback<T> {
+    /// Blocks until the values are here.
+    #[track_caller]
+    pub fn wait(self) -> Result<Vec<T>> {
+        self.pinned.to_vec()
+    }
+}
+
+impl<T: Element> IntoFuture for Readback<T> {
+    type Output = Result<Vec<T>>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            self.event.await?;
+            self.pinned.to_vec()
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! The ways to say what a graph should use from now on.
+
+use super::Graph;
+use super::bindings::{Home, ViewId};
+use super::program::Program;
+use super::rebind::Move;
+use crate::context::Effect;
+use crate::memory::Storage;
+use crate::tensor::Number;
+use crate::{Place, Shape, Tensor, Value, refuse, unique_id};
+use gangway_core::{DType, DeviceAddress, Error, Result};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// For each pair of a replacement, how many of the nodes' operands it changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Matches(Vec<usize>);
+
+impl Matches {
+    /// The counts, in the order of the pairs.
+    pub fn per_pair(&self) -> &[usize] {
+        &self.0
+    }
+
+    /// Their sum.
+    pub fn total(&self) -> usize {
+        self.0.iter().sum()
+    }
+}
+
+/// A number that a graph can [change](Graph::set) between replays. Pass it wherever a number goes.
+///
+/// Any other number is a constant of the graph. Eager work, and a fresh capture, use the initial value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScalarSlot {
+    id: u64,
+    initial: Number,
+}
+
+impl ScalarSlot {
+    /// A slot that differs from every other.
+    pub fn new(initial: impl Into<Value>) -> Self {
+        Self { id: unique_id(), initial: initial.into().number }
+    }
+}
+
+impl From<&ScalarSlot> for Value {
+    fn from(slot: &ScalarSlot) -> Self {
+        Self { number: slot.initial, slot: Some(slot.id) }
+    }
+}
+
+/// Names an input or an output of one capture, whatever tensor it is [bound](Graph::bind) to.
+#[derive(Clone, Debug)]
+pub struct TensorSlot {
+    program: u64,
+    shape: Shape,
+    dtype: DType,
+    place: Place,
+    /// Each with its offset in the tensor.
+    views: Vec<(ViewId, usize)>,
+}
+
+impl TensorSlot {
+    /// Those of `views` that are now bound within `tensor`.
+    pub(super) fn new(program: &Program, tensor: &Tensor, views: Vec<ViewId>) -> Self {
+        let relative = |id| (id, program.tape.bindings[id].at.offset - tensor.offset);
+        Self {
+            program: program.id,
+            shape: tensor.shape().clone(),
+            dtype: tensor.dtype(),
+            place: tensor.place(),
+            views: views.into_iter().map(relative).collect(),
+        }
+    }
+
+    /// Adds the moves that bind it to `new`, and returns how many operands they change.
+    pub(super) fn bind(
+        &self,
+        program: &Program,
+        new: &Tensor,
+        moves: &mut Vec<Move>,
+    ) -> Result<usize> {
+        if self.program != program.id {
+            refuse!(InvalidArgument, "the slot is of another graph, or of an earlier capture");
+        }
+        if new.dtype() != self.dtype {
+            refuse!(WrongType, "{new:?} cannot replace a tensor of {}", self.dtype);
+        }
+        if *new.shape() != self.shape {
+            refuse!(WrongShape, "{new:?} cannot replace a tensor of shape {}", self.shape);
+        }
+        if !self.views.is_empty() {
+            new.check_reachable(&program.context)?;
+            if new.place() != self.place {
+                refuse!(WrongPlace, "{new:?} cannot replace a {} tensor", self.place);
+            }
+        }
+        Ok(program.move_views(&self.views, &new.storage, new.offset, moves))
+    }
+}
+
+impl Program {
+    /// The views within `bytes` of `storage`. One that sticks out of them could not move with them.
+    fn views_within(&self, storage: &Storage, bytes: Range<usize>) -> Result<Vec<ViewId>> {
+        let bindings = &self.tape.bindings;
+        let views: Vec<_> =
+            bindings.overlapping(Home::Storage(storage.id()), bytes.clone()).collect();
+        let mut ranges = views.iter().map(|&id| bindings[id].bytes());
+        if let Some(used) = ranges.find(|used| used.start < bytes.start || used.end > bytes.end) {
+            refuse!(
+                Overlap,
+                "the graph uses bytes {used:?} as one, and the old tensor is {bytes:?}"
+            );
+        }
+        Ok(views)
+    }
+
+    pub(super) fn slot(&self, tensor: &Tensor) -> Result<TensorSlot> {
+        Ok(TensorSlot::new(self, tensor, self.views_within(&tensor.storage, tensor.bytes())?))
+    }
+
+    fn move_views(
+        &self,
+        views: &[(ViewId, usize)],
+        storage: &Arc<Storage>,
+        start: usize,
+        moves: &mut Vec<Move>,
+    ) -> usize {
+        let to = |&(view, offset)| Move { view, storage: storage.clone(), offset: start + offset };
+        moves.extend(views.iter().map(to));
+        views.iter().map(|&(view, _)| self.tape.bindings[view].nodes.len()).sum()
+    }
+
+    fn move_address(
+        &self,
+        old: DeviceAddress,
+        new: DeviceAddress,
+        moves: &mut Vec<Move>,
+    ) -> Result<usize> {
+        let (book, bindings) = (&self.context.0.addresses, &self.tape.bindings);
+        let Some((to, start)) = book.find(new) else {
+            refuse!(NotFound, "{new} is in no live tensor whose `kernel_address` was taken");
+        };
+        let Some((from, offset)) = book.find(old) else { return Ok(0) };
+        let here = bindings.overlapping(Home::Storage(from.id()), offset..offset + 1);
+        let starting = here.filter(|&id| bindings[id].at.offset == offset);
+        let Some(len) = starting.map(|id| bindings[id].len).max() else { return Ok(0) };
+        if to.place() != from.place() {
+            refuse!(WrongPlace, "{new} is {} memory, and {old} is {}", to.place(), from.place());
+        }
+        if to.len - start < len {
+            refuse!(WrongShape, "{len} bytes are used at {old}, and {new} has {}", to.len - start);
+        }
+        let views = self.views_within(&from, offset..offset + len)?.into_iter();
+        let views: Vec<_> = views.map(|id| (id, bindings[id].at.offset - offset)).collect();
+        Ok(self.move_views(&views, &to, start, moves))
+    }
+}
+
+impl Graph {
+    /// Makes every node use `new` where it now uses `old` or a view into it, for all the
+    /// `(old, new)` pairs at once. Nothing is copied, and replays that are queued are unaffected.
+    ///
+    /// `new` has the shape, type and place of `old`. An `old` that the graph does not use matches
+    /// nothing. If ranges come to overlap, the graph is rebuilt with the edges that this needs, or
+    /// the call is refused if one node would race with itself. After an error the graph is unchanged.
+    pub fn replace(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<Matches> {
+        self.rebind(pairs, |program, (old, new), moves| {
+            program.slot(old)?.bind(program, new, moves)
+        })
+    }
+
+    /// Like [`replace`](Self::replace), but an `old` that matches nothing is an error.
+    pub fn replace_strict(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<Matches> {
+        self.rebind(pairs, |program, (old, new), moves| {
+            used_slot(program, old)?.bind(program, new, moves)
+        })
+    }
+
+    /// Like [`replace`](Self::replace), by [kernel addresses](Tensor::kernel_address).
+    ///
+    /// An old address stands for the longest operand that starts there, with the views inside it. A
+    /// null or unknown one matches nothing. An unknown new one is an error.
+    pub fn replace_addresses(
+        &mut self,
+        old: &[DeviceAddress],
+        new: &[DeviceAddress],
+    ) -> Result<Matches> {
+        if old.len() != new.len() {
+            refuse!(InvalidArgument, "there are {} old addresses and {} new", old.len(), new.len());
+        }
+        self.rebind(old.iter().zip(new), |program, (&old, &new), moves| {
+            program.move_address(old, new, moves)
+        })
+    }
+
+    /// A lasting name for the operands that are now within `tensor`.
+    pub fn slot(&self, tensor: &Tensor) -> Result<TensorSlot> {
+        self.check_replaceable()?;
+        used_slot(self.program()?, tensor)
+    }
+
+    /// Like [`replace`](Self::replace), by slots. Two slots can be bound to one tensor and parted again.
+    pub fn bind(&mut self, pairs: &[(&TensorSlot, &Tensor)]) -> Result<Matches> {
+        self.rebind(pairs, |program, (slot, new), moves| slot.bind(program, new, moves))
+    }
+
+    /// Gives `slot` a value for later replays. It is an error if the graph does not use the slot.
+    pub fn set(&mut self, slot: &ScalarSlot, value: impl Into<Value>) -> Result<()> {
+        self.check_replaceable()?;
+        match self.program_mut()?.set_scalar(slot.id, value.into().number)? {
+            0 => refuse!(NotFound, "the graph does not use this scalar slot"),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_replaceable(&self) -> Result<()> {
+        self.stream.context().check("replace", Effect::Other)?;
+        if !self.settings.replaceable {
+            refuse!(WrongState, "the graph was not made `replaceable`");
+        }
+        Ok(())
+    }
+
+    fn rebind<P>(
+        &mut self,
+        pairs: impl IntoIterator<Item = P>,
+        plan: impl Fn(&Program, P, &mut Vec<Move>) -> Result<usize>,
+    ) -> Result<Matches> {
+        self.check_replaceable()?;
+        let (program, mut moves) = (self.program_mut()?, Vec::new());
+        let matches = pairs.into_iter().enumerate().map(|(index, pair)| {
+            let name = |error: Error| error.context(format_args!("replacement {index}"));
+            plan(program, pair, &mut moves).map_err(name)
+        });
+        let matches = Matches(matches.collect::<Result<_>>()?);
+        program.rebind(moves)?;
+        Ok(matches)
+    }
+}
+
+fn used_slot(program: &Program, tensor: &Tensor) -> Result<TensorSlot> {
+    let slot = program.slot(tensor)?;
+    if slot.views.is_empty() {
+        refuse!(NotFound, "the graph does not use this {tensor:?}");
+    }
+    Ok(slot)
+}

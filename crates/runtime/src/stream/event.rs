@@ -1,0 +1,126 @@
+//! Marks in a stream that the host and other streams can wait for.
+
+use super::Stream;
+use crate::context::Effect;
+use crate::graph::Recorder;
+use crate::order::Point;
+use crate::{Context, refuse};
+use gangway_core::{EventStatus, Result};
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{self, Poll};
+
+/// The work that a stream had been given when [`Stream::record`] was called.
+///
+/// It can be awaited under any executor. The wait happens on a helper thread, and dropping the
+/// future frees nothing that is in flight.
+#[derive(Clone)]
+pub struct Event {
+    context: Context,
+    position: Position,
+}
+
+#[derive(Clone)]
+enum Position {
+    Queued(Point),
+    Captured(Weak<Recorder>),
+}
+
+impl Stream {
+    /// Marks the work given to this stream so far.
+    pub fn record(&self) -> Result<Event> {
+        let context = self.context();
+        context.check("record", Effect::Other)?;
+        let position = match self.recorder() {
+            Some(recorder) => Position::Captured(Arc::downgrade(&recorder)),
+            None => Position::Queued(context.0.order.record(self.index())?),
+        };
+        Ok(Event { context: context.clone(), position })
+    }
+
+    /// Makes later work on this stream wait for `event`. Tensors need no such call.
+    ///
+    /// Waiting for an event of a capture in progress forks that capture: this stream's work is
+    /// recorded too, until the capture ends.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        let context = self.context();
+        context.check("wait", Effect::Other)?;
+        if *context != event.context {
+            refuse!(WrongPlace, "the event is of another context: synchronize on it instead");
+        }
+        match &event.position {
+            Position::Queued(point) => context.0.order.order_after(self.index(), *point),
+            Position::Captured(recorder) => match recorder.upgrade() {
+                Some(recorder) => recorder.enlist(self),
+                None => refuse!(WrongState, "the event is of a capture that has ended"),
+            },
+        }
+    }
+}
+
+impl Event {
+    /// Blocks until the work has finished.
+    pub fn synchronize(&self) -> Result<()> {
+        self.context.0.order.wait(self.point("synchronize")?)
+    }
+
+    /// Whether the work has finished.
+    pub fn query(&self) -> Result<EventStatus> {
+        self.context.0.order.poll(self.point("query")?)
+    }
+
+    fn point(&self, call: &str) -> Result<Point> {
+        self.context.check(call, Effect::Blocks)?;
+        match self.position {
+            Position::Queued(point) => Ok(point),
+            Position::Captured(_) => {
+                refuse!(Capturing, "`{call}` is refused: the event is of a capture, and never runs")
+            }
+        }
+    }
+}
+
+impl IntoFuture for Event {
+    type Output = Result<()>;
+    type IntoFuture = EventFuture;
+
+    fn into_future(self) -> EventFuture {
+        EventFuture { event: self, waiter: None }
+    }
+}
+
+/// Resolves when an [`Event`]'s work has finished.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless they are polled"]
+pub struct EventFuture {
+    event: Event,
+    waiter: Option<blocking::Task<Result<()>>>,
+}
+
+impl Future for EventFuture {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
+        let Self { event, waiter } = &mut *self;
+        let waiting = match waiter {
+            Some(waiting) => waiting,
+            None => {
+                let (context, point) = (event.context.clone(), event.point("await")?);
+                if context.0.order.poll(point)? == EventStatus::Complete {
+                    return Poll::Ready(Ok(()));
+                }
+                waiter.insert(blocking::unblock(move || context.0.order.wait(point)))
+            }
+        };
+        let outcome = task::ready!(Pin::new(waiting).poll(task));
+        *waiter = None;
+        Poll::Ready(outcome)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Event(on {})", self.context.info())
+    }
+}

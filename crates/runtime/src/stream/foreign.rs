@@ -1,0 +1,150 @@
+//! Work that another library queues on a Gangway stream.
+
+use super::{Action, Input, Stream};
+use crate::context::{Reason, Restriction};
+use crate::driver::{Owned, graphs};
+use crate::{Context, Place, Tensor, refuse};
+use gangway_core::{
+    Access, Arg, DeviceAddress, Error, ErrorKind, ForeignHandle, Origin, RawHandle, Region, Result,
+    StreamHandle,
+};
+use std::fmt;
+use std::sync::Arc;
+
+/// What the closure of [`Stream::foreign`] returns. `?` works on any error.
+pub type ForeignResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+type Body = dyn Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync;
+
+pub(crate) struct Foreign {
+    pub(super) name: String,
+    places: Vec<Place>,
+    body: Box<Body>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("foreign work {name:?} failed: {source}")]
+struct ForeignError {
+    name: String,
+    source: Box<dyn std::error::Error + Send + Sync>,
+}
+
+impl Stream {
+    /// Lets another library, such as cuBLAS, queue work on this stream, ordered like any other.
+    ///
+    /// `uses` declares the tensors and what is done to each. `body` finds the stream and their
+    /// addresses in its [`ForeignCall`], and must take them from there every time: in a graph it is
+    /// called again, with another stream, whenever a tensor is replaced, and at every replay on a
+    /// backend that cannot capture it. Foreign work keeps its recorded order among itself, so it
+    /// may share a library's workspace.
+    ///
+    /// An error or a panic in `body` comes back as an [`ErrorKind::Callback`], and the stream still
+    /// works. Calls on this context from inside `body` are refused.
+    ///
+    /// # Safety
+    ///
+    /// The work goes to the given stream alone. Of Gangway's memory it touches just the declared
+    /// tensors, as declared, and any other memory that it uses outlives every run of it.
+    #[track_caller]
+    pub unsafe fn foreign(
+        &self,
+        name: &str,
+        uses: &[(&Tensor, Access)],
+        body: impl Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync + 'static,
+    ) -> Result<()> {
+        let places = uses.iter().map(|(tensor, _)| tensor.place()).collect();
+        let foreign = Arc::new(Foreign { name: name.into(), places, body: Box::new(body) });
+        let inputs: Vec<_> =
+            uses.iter().map(|&(tensor, access)| Input::buffer(tensor, access)).collect();
+        self.run(&Action::Foreign(foreign), &inputs, Origin::caller())
+    }
+}
+
+impl Foreign {
+    /// Calls the body. This thread has `stream` to itself, and the buffers are alive.
+    pub(super) fn call(&self, context: &Context, stream: StreamHandle, args: &[Arg]) -> Result<()> {
+        let _inside = Restriction::new(context, Reason::ForeignWork);
+        let call = ForeignCall { context, stream, args, places: &self.places };
+        Error::catch_panic(format_args!("foreign work {:?}", self.name), || {
+            (self.body)(&call).map_err(|source| {
+                let name = self.name.clone();
+                Error::with_detail(ErrorKind::Callback, ForeignError { name, source })
+            })
+        })
+    }
+
+    /// Has the driver capture what the body queues. It gets a stream that serves nothing else, so
+    /// that a capture which it ruins harms no stream of the user's.
+    pub(crate) fn capture(&self, context: &Context, args: &[Arg]) -> Result<Owned<ForeignHandle>> {
+        let driver = &context.0.driver;
+        let spare = context.0.capture_streams.lock().pop();
+        let stream = match spare {
+            Some(stream) => stream,
+            // SAFETY: the stream is fresh, and no work ever runs on it.
+            None => unsafe { Owned::new(driver, |backend| backend.device().create_stream()) }?,
+        };
+        // SAFETY: the stream is ours alone, and the capture is ended below whatever happens.
+        driver.call(|backend| unsafe { graphs(backend)?.begin_foreign(stream.get()) })?;
+        let called = self.call(context, stream.get(), args);
+        // SAFETY: this thread began the capture, and nodes take copies of what it yields.
+        let captured =
+            unsafe { Owned::finishing(driver, |b| graphs(b)?.end_foreign(stream.get())) };
+        if captured.is_ok() {
+            context.0.capture_streams.lock().push(stream);
+        }
+        called?;
+        captured.map_err(|error| error.context(format_args!("capturing {:?}", self.name)))
+    }
+}
+
+/// The stream and the buffers of one call of foreign work. Buffers are numbered as declared.
+pub struct ForeignCall<'a> {
+    context: &'a Context,
+    stream: StreamHandle,
+    args: &'a [Arg],
+    places: &'a [Place],
+}
+
+impl ForeignCall<'_> {
+    /// The driver's stream to queue on: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
+    pub fn raw_stream(&self) -> Result<RawHandle> {
+        // SAFETY: the stream is live, and is this thread's during the call.
+        self.context.0.driver.call(|backend| unsafe { backend.device().raw_stream(self.stream) })
+    }
+
+    /// Where a kernel finds a buffer. An empty one is at [`DeviceAddress::NULL`].
+    pub fn address(&self, buffer: usize) -> Result<DeviceAddress> {
+        match self.args.get(buffer) {
+            Some(Arg::EmptyBuffer) => Ok(DeviceAddress::NULL),
+            _ => self.context.kernel_address(self.region(buffer)?, self.places[buffer]),
+        }
+    }
+
+    /// The driver's object for a buffer's allocation, such as a `cl_mem`. The buffer starts at the
+    /// offset of its [`region`](Self::region).
+    pub fn raw_memory(&self, buffer: usize) -> Result<RawHandle> {
+        let memory = self.region(buffer)?.memory;
+        // SAFETY: the memory is live during the call.
+        self.context.0.driver.call(|backend| unsafe { backend.allocator().raw_memory(memory) })
+    }
+
+    /// The backend's name for the stream.
+    pub fn stream_handle(&self) -> StreamHandle {
+        self.stream
+    }
+
+    /// The backend's name for a buffer that is not empty.
+    pub fn region(&self, buffer: usize) -> Result<Region> {
+        match self.args.get(buffer) {
+            Some(Arg::Buffer { region, .. }) => Ok(*region),
+            Some(_) => refuse!(WrongShape, "buffer {buffer} is empty, and has no memory"),
+            None => refuse!(OutOfRange, "there is no buffer {buffer} of {}", self.args.len()),
+        }
+    }
+}
+
+impl fmt::Debug for ForeignCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ForeignCall").field("args", &self.args).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,237 @@
+//! Loading and launching kernels.
+
+use super::{Action, Input, Stream};
+use crate::context::Effect;
+use crate::driver::Owned;
+use crate::{Context, ScalarSlot, Tensor, Value, refuse};
+use gangway_core::kernel::builtin::Builtin;
+use gangway_core::kernel::{KernelSpec, LaunchConfig, Param, ParamKind};
+use gangway_core::{Capability, KernelHandle, Limits, Origin, Result, bf16, f16};
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::fmt;
+use std::sync::Arc;
+
+/// A kernel that is loaded on one context. Clones are the same kernel.
+#[derive(Clone)]
+pub struct Kernel(Arc<Loaded>);
+
+struct Loaded {
+    handle: KernelHandle,
+    spec: KernelSpec,
+    owned: Option<Owned<KernelHandle>>,
+    /// `None` for a built-in kernel, which the context itself holds.
+    context: Option<Context>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        if let Some(context) = &self.context {
+            context.retire(self.owned.take());
+        }
+    }
+}
+
+impl Kernel {
+    /// Its name, signature and bodies.
+    #[inline]
+    pub fn spec(&self) -> &KernelSpec {
+        &self.0.spec
+    }
+
+    #[inline]
+    pub(super) fn handle(&self) -> KernelHandle {
+        self.0.handle
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({})", self.spec().name())
+    }
+}
+
+/// The built-in kernels that a context has needed so far.
+#[derive(Default)]
+pub(crate) struct Builtins(RwLock<FxHashMap<Builtin, Kernel>>);
+
+impl Context {
+    /// Compiles and loads a kernel from source, or takes its Rust body.
+    ///
+    /// A spec with a prebuilt image needs [`load_prebuilt`](Self::load_prebuilt).
+    pub fn load_kernel(&self, spec: &KernelSpec) -> Result<Kernel> {
+        if spec.has_image() {
+            refuse!(InvalidArgument, "kernel `{}` has an image: use `load_prebuilt`", spec.name());
+        }
+        // SAFETY: there is no image.
+        unsafe { self.load_prebuilt(spec) }
+    }
+
+    /// Like [`load_kernel`](Self::load_kernel), for a spec that may have prebuilt images.
+    ///
+    /// # Safety
+    ///
+    /// Each image is whole and well formed. Drivers take no length with one, and trust its header.
+    pub unsafe fn load_prebuilt(&self, spec: &KernelSpec) -> Result<Kernel> {
+        // SAFETY: the caller's contract.
+        unsafe { self.load(spec.clone(), Some(self.clone())) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`load_prebuilt`](Self::load_prebuilt).
+    unsafe fn load(&self, spec: KernelSpec, context: Option<Context>) -> Result<Kernel> {
+        self.check("load_kernel", Effect::Other)?;
+        spec.validate()?;
+        if !self.supports(Capability::Kernels) {
+            refuse!(Unsupported, "this backend has no kernels, and `{}` is needed", spec.name());
+        }
+        let _span = tracing::debug_span!("load_kernel", name = spec.name()).entered();
+        // SAFETY: the spec is valid and the caller vouches for its images. The handle is retired
+        // when it is dropped, or lasts until the context has gone idle.
+        let owned = unsafe { Owned::new(&self.0.driver, |b| b.device().load_kernel(&spec)) }?;
+        Ok(Kernel(Arc::new(Loaded { handle: owned.get(), spec, owned: Some(owned), context })))
+    }
+
+    pub(super) fn builtin(&self, builtin: Builtin) -> Result<Kernel> {
+        self.0.driver.check()?;
+        if let Some(kernel) = self.0.builtins.0.read().get(&builtin) {
+            return Ok(kernel.clone());
+        }
+        let Some(spec) = builtin.spec() else {
+            refuse!(WrongType, "there is no built-in kernel {builtin:?}");
+        };
+        // SAFETY: built-in kernels have no images.
+        let kernel = unsafe { self.load(spec, None) }?;
+        Ok(self.0.builtins.0.write().entry(builtin).or_insert(kernel).clone())
+    }
+}
+
+/// A tensor or a number, as an argument of a kernel or an operation.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Operand<'a> {
+    /// A tensor.
+    Tensor(&'a Tensor),
+    /// A number.
+    Value(Value),
+}
+
+impl<'a> From<&'a Tensor> for Operand<'a> {
+    #[inline]
+    fn from(tensor: &'a Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+macro_rules! value_operands {
+    ($($value:ty),*) => {$(
+        impl From<$value> for Operand<'_> {
+            #[inline]
+            fn from(value: $value) -> Self {
+                Self::Value(value.into())
+            }
+        }
+    )*};
+}
+
+value_operands!(bool, u8, i8, u16, i16, u32, i32, u64, i64, usize, f16, bf16, f32, f64);
+value_operands!(Value, &ScalarSlot);
+
+/// The arguments of a [launch](Stream::launch): any mix of `&Tensor`, numbers and `&ScalarSlot`.
+#[macro_export]
+macro_rules! args {
+    ($($operand:expr),* $(,)?) => {
+        &[$($crate::Operand::from($operand)),*]
+    };
+}
+
+impl Stream {
+    /// Runs `kernel`. Device, pinned and mapped tensors are all passed where they lie.
+    ///
+    /// The number, types and alignments of the arguments are checked against the signature, and
+    /// `config` against the device. A grid with no blocks runs nothing.
+    ///
+    /// # Safety
+    ///
+    /// The kernel's body matches its signature. With this `config` and these arguments it touches
+    /// no memory but its tensors, each only as its parameter declares. If the launch is captured,
+    /// this also holds for tensors of the same shapes with any contents that they are replaced by,
+    /// and for any value that a [`ScalarSlot`] is set to.
+    #[track_caller]
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: &[Operand<'_>],
+    ) -> Result<()> {
+        let (spec, context) = (kernel.spec(), self.context());
+        let name = spec.name();
+        if kernel.0.context.as_ref().is_some_and(|owner| owner != context) {
+            refuse!(WrongPlace, "kernel `{name}` was loaded on another context");
+        }
+        if args.len() != spec.params().len() {
+            let wanted = spec.params().len();
+            refuse!(
+                InvalidArgument,
+                "kernel `{name}` takes {wanted} arguments, not {}",
+                args.len()
+            );
+        }
+        let mut inputs = SmallVec::<[Input<'_>; 8]>::new();
+        for (param, &arg) in spec.params().iter().zip(args) {
+            inputs.push(bind(context, param, arg).map_err(|error| {
+                error.context(format_args!("argument `{}` of kernel `{name}`", param.name()))
+            })?);
+        }
+        check_config(config, &context.info().limits)
+            .map_err(|error| error.context(format_args!("kernel `{name}`")))?;
+        if config.grid.contains(&0) {
+            return context.0.driver.check();
+        }
+        self.run(&Action::Launch(kernel.clone(), config), &inputs, Origin::caller())
+    }
+}
+
+#[inline]
+fn bind<'a>(context: &Context, param: &Param, arg: Operand<'a>) -> Result<Input<'a>> {
+    let (dtype, alignment) = (param.dtype(), param.alignment().get());
+    match (param.kind(), arg) {
+        (ParamKind::Scalar, Operand::Value(value)) => Input::scalar(value, dtype),
+        (ParamKind::Buffer(access), Operand::Tensor(tensor)) => {
+            tensor.check_reachable(context)?;
+            if tensor.dtype() != dtype {
+                refuse!(WrongType, "it takes {dtype}, not {}", tensor.dtype());
+            }
+            if !tensor.is_empty() && tensor.storage.alignment_at(tensor.offset) < alignment {
+                refuse!(Misaligned, "the tensor is not aligned to {alignment} bytes");
+            }
+            Ok(Input::Buffer { tensor, access, alignment })
+        }
+        (ParamKind::Scalar, _) => refuse!(WrongType, "it takes a number, not a tensor"),
+        (ParamKind::Buffer(_), _) => refuse!(WrongType, "it takes a tensor, not a number"),
+    }
+}
+
+#[inline]
+fn check_config(config: LaunchConfig, limits: &Limits) -> Result<()> {
+    let LaunchConfig { grid, block, shared, .. } = config;
+    let within = |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| sizes[axis] <= most[axis]);
+    let threads = block.iter().fold(1, |threads: u32, &size| threads.saturating_mul(size));
+    if threads == 0 {
+        refuse!(InvalidArgument, "a block of {block:?} has no threads");
+    }
+    if threads > limits.max_block_threads || !within(block, limits.max_block) {
+        let (most, all) = (limits.max_block, limits.max_block_threads);
+        refuse!(LimitExceeded, "a block of {block:?} is over {most:?}, or over {all} threads");
+    }
+    if !within(grid, limits.max_grid) {
+        refuse!(LimitExceeded, "a grid of {grid:?} is over {:?}", limits.max_grid);
+    }
+    if shared > limits.max_dynamic_shared {
+        refuse!(LimitExceeded, "{shared} of shared memory is over {}", limits.max_dynamic_shared);
+    }
+    Ok(())
+}

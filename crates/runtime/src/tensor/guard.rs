@@ -1,0 +1,151 @@
+//! The host's access to a tensor's elements.
+
+use crate::context::Effect;
+use crate::memory::HostLease;
+use crate::{Tensor, refuse};
+use gangway_core::{Access, ByteSize, Element, Origin, Result};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::ptr;
+
+/// The elements of a host tensor, borrowed in place.
+///
+/// While it lives, anything that would write the tensor's storage is refused.
+pub struct ReadGuard<'a, T>(Borrowed<'a, T>);
+
+/// The elements of a host tensor, borrowed in place for writing.
+///
+/// While it lives, any other use of the tensor's storage is refused.
+pub struct WriteGuard<'a, T>(Borrowed<'a, T>);
+
+/// It holds no slice, which would have to stay valid a moment longer than the lease does.
+struct Borrowed<'a, T> {
+    /// `None` if there are no elements.
+    lease: Option<HostLease<'a>>,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T> Borrowed<'_, T> {
+    fn elements(&self) -> *mut [T] {
+        let start = self.lease.as_ref().map_or(ptr::dangling_mut(), |lease| lease.address.as_ptr());
+        ptr::slice_from_raw_parts_mut(start, self.len)
+    }
+}
+
+impl Tensor {
+    /// Borrows a host tensor's elements, after waiting for the work that writes its storage.
+    #[track_caller]
+    pub fn read<T: Element>(&self) -> Result<ReadGuard<'_, T>> {
+        self.check_dtype::<T>()?;
+        self.check_may_block("read")?;
+        self.borrow(Origin::caller())
+    }
+
+    /// Like [`read`](Self::read), as bytes, for any element type.
+    #[track_caller]
+    pub fn read_bytes(&self) -> Result<ReadGuard<'_, u8>> {
+        self.check_may_block("read_bytes")?;
+        self.borrow(Origin::caller())
+    }
+
+    /// Borrows a host tensor's elements for writing, after waiting for the work that uses its storage.
+    #[track_caller]
+    pub fn write<T: Element>(&self) -> Result<WriteGuard<'_, T>> {
+        self.check_dtype::<T>()?;
+        self.borrow_mut(Access::ReadWrite, Origin::caller())
+    }
+
+    /// Like [`write`](Self::write), as bytes, for any element type.
+    #[track_caller]
+    pub fn write_bytes(&self) -> Result<WriteGuard<'_, u8>> {
+        self.borrow_mut(Access::ReadWrite, Origin::caller())
+    }
+
+    pub(crate) fn check_may_block(&self, call: &str) -> Result<()> {
+        let Some(context) = self.context() else { return Ok(()) };
+        context.0.driver.check()?;
+        // This is the better reason where both apply, and the same in every capture mode.
+        self.storage.usage().check_contents(Access::Read)?;
+        context.check(call, Effect::Blocks)
+    }
+
+    /// Sets all of a host tensor's bytes.
+    pub(crate) fn overwrite(&self, bytes: &[u8], origin: Origin) -> Result<()> {
+        self.borrow_mut(Access::Write, origin)?.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// `T` is the element type, or `u8`.
+    pub(crate) fn borrow<T: Element>(&self, origin: Origin) -> Result<ReadGuard<'_, T>> {
+        self.lease(Access::Read, origin).map(ReadGuard)
+    }
+
+    /// `T` is the element type, or `u8`.
+    pub(crate) fn borrow_mut<T: Element>(
+        &self,
+        access: Access,
+        origin: Origin,
+    ) -> Result<WriteGuard<'_, T>> {
+        // A backend may discard what a write-only access covers, and that is the whole storage.
+        let access = if self.len == self.storage.len { access } else { Access::ReadWrite };
+        self.lease(access, origin).map(WriteGuard)
+    }
+
+    fn lease<T>(&self, access: Access, origin: Origin) -> Result<Borrowed<'_, T>> {
+        let lease = match self.is_empty() && self.storage.is_host() {
+            true => None,
+            false => Some(HostLease::new(&self.storage, self.bytes(), access, origin)?),
+        };
+        Ok(Borrowed { lease, len: self.len / size_of::<T>(), element: PhantomData })
+    }
+}
+
+/// Like `vec![0; len]`, with an error where that would abort.
+pub(crate) fn zeroed_vec<T: Element>(len: usize) -> Result<Vec<T>> {
+    let Ok(zeroed) = bytemuck::allocation::try_zeroed_vec(len) else {
+        let size = ByteSize::new(len.saturating_mul(size_of::<T>()));
+        refuse!(OutOfMemory, "out of pageable host memory: asked for {size}");
+    };
+    Ok(zeroed)
+}
+
+impl<T> Deref for ReadGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: a tensor is initialised and aligned for its type, any bytes are a `T`, and the
+        // lease keeps all other writers away.
+        unsafe { &*self.0.elements() }
+    }
+}
+
+impl<T> Deref for WriteGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: a tensor is initialised and aligned for its type, any bytes are a `T`, and the
+        // lease keeps all other writers away.
+        unsafe { &*self.0.elements() }
+    }
+}
+
+impl<T> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and this lease keeps readers away too.
+        unsafe { &mut *self.0.elements() }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for WriteGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

@@ -1,0 +1,311 @@
+//! Tensors and their views.
+
+mod guard;
+mod minifloat;
+mod shape;
+mod value;
+
+pub use guard::{ReadGuard, WriteGuard};
+pub use shape::Shape;
+pub use value::Value;
+
+pub(crate) use guard::zeroed_vec;
+pub(crate) use value::Number;
+
+use crate::memory::{AddressBook, Flavour, Storage};
+use crate::{Context, refuse};
+use gangway_core::{
+    ByteSize, DType, DeviceAddress, Element, HostAddress, HostCaching, Region, Result, ZeroCopy,
+};
+use std::fmt;
+use std::num::NonZeroU64;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+/// Where a tensor's bytes are. [`Tensor::context`] says for which device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Place {
+    /// Ordinary host memory. Copies are staged, and kernels cannot reach it.
+    Pageable,
+    /// Page-locked host memory, for feeding the device.
+    Pinned,
+    /// Page-locked host memory that the device computes on where it lies.
+    Mapped,
+    /// The device's own memory.
+    Device,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pageable => "pageable",
+            Self::Pinned => "pinned",
+            Self::Mapped => "mapped",
+            Self::Device => "device",
+        })
+    }
+}
+
+/// Contiguous elements in shared storage. A clone is another handle on the same bytes.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) storage: Arc<Storage>,
+    /// In bytes, as `len` is.
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+    pub(crate) shape: Shape,
+    pub(crate) dtype: DType,
+    needs_gradient: bool,
+    /// The handle came from [`Tensor::mapped`].
+    mapped: bool,
+    /// Which argument of a graphed function this handle, or the one that it is a view of, is.
+    pub(crate) argument: Option<NonZeroU64>,
+}
+
+impl Tensor {
+    /// All of `storage`, which is as long as `shape` and `dtype` say.
+    #[inline]
+    pub(crate) fn whole(storage: Arc<Storage>, shape: Shape, dtype: DType) -> Self {
+        let len = storage.len;
+        let (needs_gradient, mapped, argument) = (false, false, None);
+        Self { storage, offset: 0, len, shape, dtype, needs_gradient, mapped, argument }
+    }
+
+    /// The extent along each dimension.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.count().unwrap_or(usize::MAX)
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The bytes that the elements take.
+    pub fn size(&self) -> ByteSize {
+        ByteSize::new(self.len)
+    }
+
+    /// How far into its storage the tensor starts.
+    pub fn offset(&self) -> ByteSize {
+        ByteSize::new(self.offset)
+    }
+
+    /// Where the bytes are.
+    #[inline]
+    pub fn place(&self) -> Place {
+        if self.mapped { Place::Mapped } else { self.storage.place() }
+    }
+
+    /// The context that it belongs to. A pageable tensor has none.
+    #[inline]
+    pub fn context(&self) -> Option<&Context> {
+        self.storage.context.as_ref()
+    }
+
+    /// How the host caches a tensor from the pinned pool. `None` for any other.
+    pub fn host_caching(&self) -> Option<HostCaching> {
+        match self.storage.flavour()? {
+            Flavour::Pinned(caching) => Some(caching),
+            Flavour::Device => None,
+        }
+    }
+
+    /// Whether the two are views of one storage, overlapping or not.
+    pub fn shares_storage(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+    }
+
+    /// Whether it was marked by [`needing_gradient`](Self::needing_gradient).
+    pub fn needs_gradient(&self) -> bool {
+        self.needs_gradient
+    }
+
+    /// Marks this handle and its views, so that [`move_pinned`](crate::Stream::move_pinned) leaves
+    /// them where they are. Gangway computes no gradients itself.
+    #[must_use]
+    pub fn needing_gradient(self) -> Self {
+        Self { needs_gradient: true, ..self }
+    }
+
+    /// A pinned tensor as [mapped](Place::Mapped) memory, which operations accept as they do device
+    /// memory. Every access then crosses the link, so this has to be asked for.
+    pub fn mapped(&self) -> Result<Self> {
+        match self.place() {
+            Place::Pinned | Place::Mapped => Ok(Self { mapped: true, ..self.clone() }),
+            place => refuse!(WrongPlace, "only pinned memory can be mapped, not {place} memory"),
+        }
+    }
+
+    /// A view of the same elements with another shape.
+    pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
+        let shape = shape.into();
+        shape
+            .check_count(self.len())
+            .map_err(|error| error.context(format!("reshaping {self:?}")))?;
+        Ok(Self { shape, ..self.clone() })
+    }
+
+    /// A view of a range of the first dimension.
+    pub fn rows(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let Some(&rows) = self.shape.dims().first() else {
+            refuse!(WrongShape, "a scalar tensor has no rows");
+        };
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&before) => before as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => rows as u128,
+        };
+        if start > end || end > rows as u128 {
+            refuse!(OutOfRange, "rows {start}..{end} are not within shape {}", self.shape);
+        }
+        let offset = self.shape.with_rows(start as usize).size(self.dtype)?;
+        self.view_bytes(offset, self.shape.with_rows((end - start) as usize), self.dtype)
+    }
+
+    /// A view that starts `offset` into this tensor, and takes the bytes there as any type.
+    pub fn view_bytes(
+        &self,
+        offset: ByteSize,
+        shape: impl Into<Shape>,
+        dtype: DType,
+    ) -> Result<Self> {
+        let (start, shape) = (offset.get(), shape.into());
+        let len = shape.byte_len(dtype)?;
+        if start > self.len || len > self.len - start {
+            refuse!(OutOfRange, "{dtype}{shape} at byte {start} is not within {} bytes", self.len);
+        }
+        let offset = self.offset + start;
+        if len > 0 && self.storage.alignment_at(offset) < dtype.alignment() {
+            refuse!(Misaligned, "byte {start} of {self:?} is not aligned for {dtype}");
+        }
+        Ok(Self { offset, len, shape, dtype, ..self.clone() })
+    }
+
+    /// Where the host finds a host tensor. To touch the bytes, take a [guard](Self::read).
+    pub fn host_address(&self) -> Result<HostAddress> {
+        if !self.storage.is_host() {
+            refuse!(WrongPlace, "a device tensor has no host address");
+        }
+        let address = self.storage.host_address().map(|address| address.offset(self.offset));
+        Ok(address.unwrap_or(HostAddress::new(std::ptr::null::<u8>())))
+    }
+
+    /// Where a kernel finds the tensor. It fails for pageable memory, and on a backend with no
+    /// addresses; it is never the host address in disguise.
+    pub fn kernel_address(&self) -> Result<DeviceAddress> {
+        Ok(AddressBook::publish(&self.storage)?.offset(self.offset))
+    }
+
+    /// [`kernel_address`](Self::kernel_address) as a pointer to the tensor's own element type.
+    pub fn kernel_ptr<T: Element>(&self) -> Result<*mut T> {
+        self.check_dtype::<T>()?;
+        Ok(self.kernel_address()?.as_ptr())
+    }
+
+    /// Whether kernels reach the tensor where it lies.
+    pub fn zero_copy(&self) -> ZeroCopy {
+        let Some(context) = self.context() else { return ZeroCopy::No };
+        if !self.storage.is_host() || self.storage.len == 0 {
+            return ZeroCopy::Yes;
+        }
+        let asked = self.storage.region().and_then(|region| {
+            // SAFETY: the memory is live host memory of this context.
+            context.0.driver.call(|backend| Ok(unsafe { backend.host().zero_copy(region.memory) }))
+        });
+        asked.unwrap_or(ZeroCopy::Unknown)
+    }
+
+    pub(crate) fn check_dtype<T: Element>(&self) -> Result<()> {
+        if self.dtype != T::DTYPE {
+            refuse!(WrongType, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        }
+        Ok(())
+    }
+
+    /// Fails unless work on `context` can reach the tensor.
+    #[inline]
+    pub(crate) fn check_reachable(&self, context: &Context) -> Result<()> {
+        match self.context() {
+            Some(own) if own == context => Ok(()),
+            Some(own) => refuse!(
+                WrongPlace,
+                "the tensor belongs to another context, on {}: move it with `to_device`",
+                own.info()
+            ),
+            None => {
+                refuse!(WrongPlace, "the device cannot reach a pageable tensor: pin or move it")
+            }
+        }
+    }
+
+    /// Fails unless `other` has this tensor's type and shape.
+    #[inline]
+    pub(crate) fn check_like(&self, other: &Self, doing: &str) -> Result<()> {
+        if self.dtype != other.dtype {
+            refuse!(WrongType, "{doing}: types {} and {} differ", self.dtype, other.dtype);
+        }
+        if self.shape != other.shape {
+            refuse!(WrongShape, "{doing}: shapes {} and {} differ", self.shape, other.shape);
+        }
+        Ok(())
+    }
+
+    /// Its bytes within its storage.
+    #[inline]
+    pub(crate) fn bytes(&self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    /// Some of its bytes, as a flat tensor. `bytes` lies within it.
+    pub(crate) fn byte_view(&self, bytes: Range<usize>) -> Self {
+        let (offset, len) = (self.offset + bytes.start, bytes.len());
+        Self { offset, len, shape: [len].into(), dtype: DType::U8, ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.shares_storage(other)
+            && self.offset.max(other.offset) < self.bytes().end.min(other.bytes().end)
+    }
+
+    /// Its bytes as the backend knows them. It is not empty.
+    #[inline]
+    pub(crate) fn region(&self) -> Result<Region> {
+        Ok(self.storage.region()?.part(self.offset, self.len))
+    }
+
+    /// This copy of `original`, marked as that is.
+    pub(crate) fn with_marks_of(self, original: &Self) -> Self {
+        Self { needs_gradient: original.needs_gradient, ..self }
+    }
+
+    /// The same view of other storage, starting at `offset`, where it fits.
+    pub(crate) fn moved_to(&self, storage: Arc<Storage>, offset: usize) -> Self {
+        let mapped = self.mapped && storage.is_host();
+        Self { storage, offset, mapped, argument: None, ..self.clone() }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.place(), self.dtype, self.shape)?;
+        self.context().map_or(Ok(()), |context| write!(f, " on {}", context.info()))
+    }
+}
