@@ -128,9 +128,11 @@ typedef uint64_t gw_capabilities;
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
 #define GW_DIALECT_NONE 0u
-#define GW_DIALECT_CUDA 1u   /* an extern "C" kernel; a buffer is one pointer */
-#define GW_DIALECT_HIP 2u    /* the same */
-#define GW_DIALECT_OPENCL 3u /* OpenCL C 1.2; a buffer is its allocation, then a ulong offset */
+#define GW_DIALECT_CUDA 1u /* an extern "C" kernel; a buffer is one pointer */
+#define GW_DIALECT_HIP 2u  /* the same */
+/* OpenCL C 1.2. A buffer is two parameters: its allocation, then its offset in bytes as a ulong.
+ * One more at the end, a __local pointer, gets the launch's dynamic shared memory. */
+#define GW_DIALECT_OPENCL 3u
 
 /* Arrives holding the defaults in brackets. Assign fields one by one, never the whole struct. */
 typedef struct gw_device_info {

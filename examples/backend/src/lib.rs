@@ -13,6 +13,10 @@ use gangway_core::{
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-a-backend.md")]
+struct TheGuideCompiles;
+
 struct Example {
     info: DeviceInfo,
     /// Bytes of device memory in use.
