@@ -88,11 +88,19 @@ mod tests {
     use std::collections::HashSet;
 
     #[test]
-    fn ids_are_unique_and_rules_are_one_sentence_long() {
+    fn ids_are_unique_and_rules_are_one_line() {
         let mut seen = HashSet::new();
         for (id, case) in all() {
             assert!(case.rule.ends_with('.') && !case.rule.contains('\n'), "the rule of {id}");
             assert!(seen.insert(id.clone()), "two cases are named {id}");
+        }
+    }
+
+    #[test]
+    fn every_capability_is_tested() {
+        for capability in Capability::ALL {
+            let tested = all().any(|(_, case)| case.needs.contains(capability));
+            assert!(tested, "no case needs `{capability}`");
         }
     }
 }

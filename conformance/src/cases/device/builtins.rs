@@ -5,7 +5,7 @@ use crate::rig::kernels::{reads, scalar, writes};
 use crate::rig::{Rig, Sort, noise, words};
 use gangway_core::kernel::builtin::Builtin;
 use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, ParamKind};
-use gangway_core::{Arg, DType, ErrorKind, HostAddress, Result, Scalar};
+use gangway_core::{Arg, DType, ErrorKind, HostAddress, KernelHandle, Result, Scalar};
 
 /// Checks every kernel whose input is `dtype`. Those that the backend has are checked even if it
 /// lacks others.
@@ -14,11 +14,9 @@ pub(super) fn builtins(fx: &Fixture, dtype: DType) -> Outcome {
     let specs = Builtin::all().filter_map(Builtin::spec);
     let mut lacking = None;
     for spec in specs.filter(|spec| spec.params()[1].dtype() == dtype) {
-        match check(&rig, &spec) {
-            Err(Stop::Error(error, _)) if error.kind() == ErrorKind::Unsupported => {
-                lacking.get_or_insert(error);
-            }
-            outcome => outcome?,
+        match rig.load(&spec) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => lacking = Some(error),
+            kernel => check(&rig, &spec, kernel?)?,
         }
     }
     rig.close()?;
@@ -32,22 +30,17 @@ enum Operand {
     Scalar(u64),
 }
 
-fn check(rig: &Rig, spec: &KernelSpec) -> Outcome {
-    let (kernel, stream) = (rig.load(spec)?, rig.stream()?);
+fn check(rig: &Rig, spec: &KernelSpec, kernel: KernelHandle) -> Outcome {
     let (out_type, dtype) = (spec.params()[0].dtype(), spec.params()[1].dtype());
-    let launches = operands(spec);
+    let (a, second_operands) = operands(spec);
+    let upload = |values| rig.holding(Sort::Device, &encode(dtype, values));
     // Every launch writes its own part of one buffer, with one untouched element at the end.
-    let width = out_type.alignment();
-    let count = launches.iter().map(|(a, _)| a.len()).sum::<usize>();
+    let (width, count) = (out_type.alignment(), a.len() * second_operands.len());
     let mut expected = vec![0xee; (count + 1) * width];
-    let out = rig.holding(Sort::Device, &expected)?;
-    let mut inputs = Vec::new();
-    let mut uploaded = None;
-    for (a, b) in &launches {
-        let part = out.part(inputs.len() * width, a.len() * width);
-        let upload = |values| rig.holding(Sort::Device, &encode(dtype, values));
-        // All of a kernel's launches have the same first operand.
-        let a_region = *uploaded.insert(uploaded.map_or_else(|| upload(a), Ok)?);
+    let (stream, a_region, out) =
+        (rig.stream()?, upload(&a)?, rig.holding(Sort::Device, &expected)?);
+    for (launch, b) in second_operands.iter().enumerate() {
+        let part = out.part(launch * a.len() * width, a.len() * width);
         let mut args = vec![writes(part), reads(a_region)];
         args.extend(match b {
             Operand::None => None,
@@ -56,55 +49,50 @@ fn check(rig: &Rig, spec: &KernelSpec) -> Outcome {
         });
         args.push(scalar(a.len() as u64));
         rig.submit(stream, rig.looping(kernel, &args))?;
-        reference(spec, &mut expected[part.offset..part.end()], a, b)?;
-        inputs.extend(a.iter().enumerate().map(|(index, &a)| (a, b.at(index))));
+        reference(spec, &mut expected[part.offset..part.end()], &a, b)?;
     }
     rig.finish(stream)?;
     let (seen, expected) = (decode(out_type, &rig.read(out)?), decode(out_type, &expected));
     let Some(index) = (0..=count).find(|&index| seen[index] != expected[index]) else {
         return Ok(());
     };
-    let input = match inputs.get(index) {
-        Some((a, Some(b))) => format!("of {a:#x} and {b:#x}"),
-        Some((a, None)) => format!("of {a:#x}"),
+    let (launch, element) = (index / a.len(), index % a.len());
+    let input = match second_operands.get(launch) {
+        Some(Operand::None) => format!("of {:#x}", a[element]),
+        Some(Operand::Buffer(b)) => format!("of {:#x} and {:#x}", a[element], b[element]),
+        Some(Operand::Scalar(b)) => format!("of {:#x} and {b:#x}", a[element]),
         None => "past the end of `out`".into(),
     };
     let (name, expected, seen) = (spec.name(), expected[index], seen[index]);
     Err(Stop::failed(format_args!("`{name}` {input}: expected bits {expected:#x}, saw {seen:#x}")))
 }
 
-impl Operand {
-    fn at(&self, index: usize) -> Option<u64> {
-        match self {
-            Self::None => None,
-            Self::Buffer(values) => Some(values[index]),
-            Self::Scalar(value) => Some(*value),
-        }
-    }
-}
-
-/// The operands of each launch: every pair of edge values, and some arbitrary bits.
-fn operands(spec: &KernelSpec) -> Vec<(Vec<u64>, Operand)> {
+/// The first operand, and the second of each launch: every pair of edges, and some arbitrary bits.
+fn operands(spec: &KernelSpec) -> (Vec<u64>, Vec<Operand>) {
     let dtype = spec.params()[1].dtype();
     let edges = edges(dtype);
     let arbitrary = |seed| decode(dtype, &noise(seed, 200 * dtype.alignment()));
     match spec.params() {
         [_, _, b, _] if b.kind() == ParamKind::Scalar => {
-            edges.iter().map(|&b| (edges.clone(), Operand::Scalar(b))).collect()
+            (edges.clone(), edges.into_iter().map(Operand::Scalar).collect())
         }
         [_, _, _, _] => {
             let b = edges.iter().flat_map(|&b| vec![b; edges.len()]).chain(arbitrary(2));
-            vec![([edges.repeat(edges.len()), arbitrary(1)].concat(), Operand::Buffer(b.collect()))]
+            ([edges.repeat(edges.len()), arbitrary(1)].concat(), vec![Operand::Buffer(b.collect())])
         }
-        _ => vec![([edges, arbitrary(1)].concat(), Operand::None)],
+        _ => ([edges, arbitrary(1)].concat(), vec![Operand::None]),
     }
 }
 
 /// Zeros, subnormals, infinities, NaNs, the ends of each type's range, and ties in rounding to it.
 #[rustfmt::skip]
 fn edges(dtype: DType) -> Vec<u64> {
-    let integers = |values: &[i64]| values.iter().map(|&v| Scalar::from_bits(dtype, v as u64).bits()).collect();
-    let small = [0, 1, -1, 3, 257, 259, 2049, 2051, 65_519, 65_520, (1 << 24) + 1, (1 << 24) + 3, 0x7fff_ffff, -0x8000_0000];
+    let narrow: [i64; _] = [
+        0, 1, -1, 3, 257, 259, 2049, 2051, 65_519, 65_520, (1 << 24) + 1, (1 << 24) + 3,
+        0x7fff_ffff, -0x8000_0000,
+    ];
+    let wide = [1 << 31, (1 << 32) + 5, (1 << 53) + (1 << 29) + 1, i64::MAX, i64::MIN];
+    let bits = |value: i64| Scalar::from_bits(dtype, value.cast_unsigned()).bits();
     match dtype {
         DType::F32 => vec![
             0, 0x8000_0000, 1, 0x807f_ffff, 0x0080_0000, 0x3f00_0000, 0x3f80_0000, 0xbfc0_0000,
@@ -121,8 +109,8 @@ fn edges(dtype: DType) -> Vec<u64> {
             0, 0x8000, 1, 3, 0x807f, 0x0080, 0x3300, 0x3b80, 0x3f00, 0x3f80, 0x3f81, 0xbfc0, 0x4780,
             0x4f00, 0xcf01, 0x5f00, 0x7f7f, 0x7f80, 0xff80, 0x7fc0, 0xff81,
         ],
-        DType::I32 => integers(&small),
-        _ => integers(&[&small[..], &[1 << 31, (1 << 32) + 5, (1 << 53) + (1 << 29) + 1, i64::MAX, i64::MIN]].concat()),
+        DType::I32 => narrow.into_iter().map(bits).collect(),
+        _ => narrow.into_iter().chain(wide).map(bits).collect(),
     }
 }
 
@@ -145,8 +133,8 @@ fn decode(dtype: DType, bytes: &[u8]) -> Vec<u64> {
 fn reference(spec: &KernelSpec, out: &mut [u8], a: &[u64], b: &Operand) -> Result<()> {
     let dtype = spec.params()[1].dtype();
     let buffer = |start: *const u8, len| HostArg::Buffer { address: HostAddress::new(start), len };
-    let (a_bytes, b_bytes);
-    a_bytes = encode(dtype, a);
+    let a_bytes = encode(dtype, a);
+    let b_bytes;
     let mut args =
         vec![buffer(out.as_mut_ptr(), out.len()), buffer(a_bytes.as_ptr(), a_bytes.len())];
     match b {
