@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode, Output};
 use std::time::Duration;
 use std::{env, thread};
 
-/// Selects three cases, of which the second is the first to call `device_address`.
+/// Selects three cases. The second calls `device_address`, and the third needs kernels.
 const FILTER: &str = "allocator::a";
 const QUICK: &str = "device::copy_round_trip";
 
@@ -52,7 +52,7 @@ fn target(name: &str) -> Target {
         Target::new(name, move || {
             static ANNOUNCED: std::sync::Once = std::sync::Once::new();
             ANNOUNCED.call_once(|| eprintln!("a worker started"));
-            Ok(sim()?.layered(Before(Call::DeviceAddress, action)))
+            Ok(sim()?.without(Capability::Kernels).layered(Before(Call::DeviceAddress, action)))
         })
     };
     match name {
@@ -72,7 +72,7 @@ fn target(name: &str) -> Target {
         }),
         "faults" => Target::new(name, || {
             eprintln!("opened in {}", std::process::id());
-            let (backend, faults) = FaultInjector::wrap(sim()?);
+            let (backend, faults) = FaultInjector::wrap(sim()?.without(Capability::Kernels));
             faults.fail_nth(Call::DeviceAddress, 0, Fault::DeviceLost);
             Ok(backend)
         }),

@@ -1,12 +1,10 @@
 //! The sound devices that faults are laid over. Each is the simulator underneath.
 
 use crate::late::Late;
-use gangway_core::kernel::KernelSpec;
 use gangway_core::layer::Layer;
 use gangway_core::{
-    Access, AllocationRequest, Arg, Backend, ByteSize, Command, DeviceClass, DeviceInfo,
-    HostAddress, HostAllocation, HostCaching, KernelHandle, MemoryHandle, Origin, Pattern, Region,
-    Result, StreamHandle,
+    Access, AllocationRequest, Backend, ByteSize, Command, DeviceClass, DeviceInfo, HostAddress,
+    HostAllocation, HostCaching, MemoryHandle, Origin, Region, Result, StreamHandle,
 };
 use gangway_sim::{Profile, Simulator};
 use parking_lot::Mutex;
@@ -18,8 +16,6 @@ pub(crate) enum Base {
     NonCoherent,
     /// See [`Late`].
     Late,
-    /// See [`Addressed`].
-    Addressed,
     /// See [`Sparse`].
     Sparse,
 }
@@ -31,47 +27,8 @@ impl Base {
             Self::Discrete => simulator(Profile::Discrete)?,
             Self::NonCoherent => simulator(Profile::NonCoherent)?,
             Self::Late => simulator(Profile::Discrete)?.layered(Late::default()),
-            Self::Addressed => simulator(Profile::Discrete)?.layered(Addressed::default()),
             Self::Sparse => simulator(Profile::Discrete)?.layered(Sparse::default()),
         })
-    }
-}
-
-/// Supplies the one kernel that no Rust body can be: it writes the device address of its argument.
-#[derive(Default)]
-struct Addressed {
-    device_memory: Mutex<Vec<MemoryHandle>>,
-}
-
-unsafe impl Layer for Addressed {
-    fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {
-        inner.allocator().allocate(request).inspect(|&new| self.device_memory.lock().push(new))
-    }
-
-    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
-        assert_eq!(spec.name(), "gw_test_address_of");
-        inner.device().load_kernel(&spec.clone().host(|_| Ok(())))
-    }
-
-    unsafe fn submit(
-        &self,
-        inner: &Backend,
-        stream: StreamHandle,
-        command: &Command<'_>,
-        origin: Origin,
-    ) -> Result<()> {
-        let mut command = *command;
-        if let Command::Launch(launch) = command
-            && let [Arg::Buffer { region: to, .. }, Arg::Buffer { region, .. }] = *launch.args
-        {
-            let start = match self.device_memory.lock().contains(&region.memory) {
-                true => inner.allocator().device_address(region.memory)?,
-                false => inner.host().kernel_address(region.memory)?,
-            };
-            command =
-                Command::Fill { to, pattern: Pattern::U64(start.offset(region.offset).get()) };
-        }
-        inner.device().submit(stream, &command, origin)
     }
 }
 

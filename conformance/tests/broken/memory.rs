@@ -44,16 +44,16 @@ pub(crate) fn all() -> Vec<Broken> {
         Broken::new(
             "device_address_is_cut_to_32_bits",
             "allocator::address_is_what_kernels_see",
-            Base::Addressed,
+            Base::Discrete,
             || NarrowAddress,
         ),
-        Broken::new("kernel_address_is_the_host_address", registered, Base::Addressed, || {
+        Broken::new("kernel_address_is_the_host_address", registered, Base::Discrete, || {
             KernelAddress::new(|_, host| host.get() as u64)
         }),
         Broken::new(
             "kernel_address_ignores_the_offset_in_its_page",
             registered,
-            Base::Addressed,
+            Base::Discrete,
             || KernelAddress::new(|right, _| right.get() & !4095),
         ),
         Broken::new(

@@ -73,7 +73,8 @@ pub(super) fn copy_of_megabytes(fx: &Fixture) -> Outcome {
 pub(super) fn copy_beyond_4_gib(fx: &Fixture) -> Outcome {
     const MARK: usize = 4096;
     let (size, info) = (ByteSize::gib(4) + ByteSize::new(2 * MARK), fx.info());
-    let no_room = |why: String| Stop::Limit(format!("it needs two allocations of over 4 GiB: {why}"));
+    let no_room =
+        |why: String| Stop::Limit(format!("it needs two allocations of over 4 GiB: {why}"));
     if info.limits.max_allocation < size {
         return Err(no_room(format!("the largest is {}", info.limits.max_allocation)));
     }
