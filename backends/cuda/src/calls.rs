@@ -47,15 +47,3 @@ pub(crate) const FLAGS: Flags = Flags {
     registered: sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP,
     read_only: sys::CU_MEMHOSTREGISTER_READ_ONLY,
 };
-
-/// Calls a function that is not in the table, and has `$checker` turn its status into a result.
-macro_rules! cuda {
-    ($checker:expr, $name:ident($($arg:expr),*)) => {
-        $checker.check(
-            stringify!($name),
-            gangway_gpu::Status(cudarc::driver::sys::$name($($arg),*) as u32),
-        )
-    };
-}
-
-pub(crate) use cuda;

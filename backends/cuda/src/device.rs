@@ -1,13 +1,12 @@
 //! One device's primary context.
 
-use crate::calls::{self, cuda};
 use crate::kernel::{self, Architecture};
 use crate::library::Api;
-use crate::{error, graph_capture};
+use crate::{calls, error, graph_capture};
 use cudarc::driver::sys::{self, CUcontext};
 use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
-use gangway_core::{ByteSize, DeviceInfo, DriverError, RawHandle, Result};
-use gangway_gpu::{Calls, Driver, Flags, Object, Operation, Status, Transfer};
+use gangway_core::{ByteSize, DeviceAddress, DeviceInfo, DriverError, Pattern, RawHandle, Result};
+use gangway_gpu::{Calls, Driver, Flags, Object, Operation, Status, Transfer, checked};
 use std::sync::Arc;
 
 pub(crate) struct Cuda {
@@ -23,7 +22,7 @@ impl Cuda {
         let (device, mut context) = (api.device(info.ordinal)?, std::ptr::null_mut());
         let architecture = Architecture::of(api, device)?;
         // SAFETY: the call writes one context, which is never released.
-        unsafe { cuda!(api, cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
+        unsafe { checked!(api, sys::cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
         let shared_memory = info.limits.max_dynamic_shared;
         Ok(Self { api, context: RawHandle::new(context), architecture, shared_memory })
     }
@@ -49,12 +48,12 @@ unsafe impl Driver for Cuda {
     fn make_current(&self) -> Result<Option<CUcontext>> {
         let mut current = std::ptr::null_mut();
         // SAFETY: the call writes one context.
-        unsafe { cuda!(self, cuCtxGetCurrent(&raw mut current)) }?;
+        unsafe { checked!(self, sys::cuCtxGetCurrent(&raw mut current)) }?;
         if current == self.context() {
             return Ok(None);
         }
         // SAFETY: the context is retained.
-        unsafe { cuda!(self, cuCtxSetCurrent(self.context())) }?;
+        unsafe { checked!(self, sys::cuCtxSetCurrent(self.context())) }?;
         Ok((!current.is_null()).then_some(current))
     }
 
@@ -75,7 +74,32 @@ unsafe impl Driver for Cuda {
     unsafe fn copy(&self, stream: Object, transfer: &Transfer) -> Result<()> {
         let (to, from) = (transfer.to as u64, transfer.from as u64);
         // SAFETY: the caller vouches for both ranges, whose addresses tell the driver the direction.
-        unsafe { cuda!(self, cuMemcpyAsync(to, from, transfer.len, stream.cast())) }
+        unsafe { checked!(self, sys::cuMemcpyAsync(to, from, transfer.len, stream.cast())) }
+    }
+
+    /// A small memset takes a third of the time of a launch.
+    #[inline]
+    unsafe fn fill(
+        &self,
+        stream: Object,
+        to: DeviceAddress,
+        len: usize,
+        pattern: Pattern,
+    ) -> Option<Result<()>> {
+        let (stream, to) = (stream.cast(), to.get());
+        // SAFETY: the caller vouches for the stream, and for the range and its alignment.
+        Some(unsafe {
+            match pattern {
+                Pattern::U8(value) => checked!(self, sys::cuMemsetD8Async(to, value, len, stream)),
+                Pattern::U16(value) => {
+                    checked!(self, sys::cuMemsetD16Async(to, value, len / 2, stream))
+                }
+                Pattern::U32(value) => {
+                    checked!(self, sys::cuMemsetD32Async(to, value, len / 4, stream))
+                }
+                Pattern::U64(_) => return None,
+            }
+        })
     }
 
     unsafe fn add_node(

@@ -1,12 +1,12 @@
 //! Graph nodes, as CUDA lays them out.
 
-use crate::calls::cuda;
 use crate::device::Cuda;
 use cudarc::driver::sys::{
-    CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY3D, CUgraph, CUgraphExec, CUgraphNode, CUmemorytype,
+    self, CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY3D, CUgraph, CUgraphExec, CUgraphNode,
+    CUmemorytype,
 };
 use gangway_core::Result;
-use gangway_gpu::{Driver, KernelCall, Object, Operation, Status, Transfer};
+use gangway_gpu::{Driver, KernelCall, Object, Operation, Status, Transfer, checked};
 use std::ptr::{null, null_mut};
 
 pub(crate) type AddKernelNode = unsafe extern "C" fn(
@@ -43,10 +43,13 @@ pub(crate) unsafe fn add_node(
             }
             Operation::Copy(transfer) => {
                 let (copy, context) = (&copy(transfer), cuda.context());
-                cuda!(cuda, cuGraphAddMemcpyNode(node, graph, after, count, copy, context))
+                checked!(cuda, sys::cuGraphAddMemcpyNode(node, graph, after, count, copy, context))
             }
             Operation::Child(child) => {
-                cuda!(cuda, cuGraphAddChildGraphNode(node, graph, after, count, child.cast()))
+                checked!(
+                    cuda,
+                    sys::cuGraphAddChildGraphNode(node, graph, after, count, child.cast())
+                )
             }
         }
     }?;
@@ -71,10 +74,13 @@ pub(crate) unsafe fn update_node(
             }
             Operation::Copy(transfer) => {
                 let (copy, context) = (&copy(transfer), cuda.context());
-                cuda!(cuda, cuGraphExecMemcpyNodeSetParams(executable, node, copy, context))
+                checked!(cuda, sys::cuGraphExecMemcpyNodeSetParams(executable, node, copy, context))
             }
             Operation::Child(child) => {
-                cuda!(cuda, cuGraphExecChildGraphNodeSetParams(executable, node, child.cast()))
+                checked!(
+                    cuda,
+                    sys::cuGraphExecChildGraphNodeSetParams(executable, node, child.cast())
+                )
             }
         }
     }

@@ -1,15 +1,13 @@
 //! Compiling with NVRTC, and loading modules.
 
-use crate::calls::cuda;
 use crate::device::Cuda;
 use crate::library::Api;
 use cudarc::driver::sys::{
-    CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option,
+    self, CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option,
 };
 use gangway_core::{ByteSize, DriverError, Error, ErrorKind, Result};
-use gangway_gpu::{Compiler, Driver, Library, Object, install_roots};
+use gangway_gpu::{Compiler, Driver, Library, Object, checked, install_roots};
 use std::ffi::{CStr, c_int};
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 /// A compute capability as NVRTC writes it: 90 for 9.0.
@@ -38,15 +36,12 @@ impl Architecture {
 struct Nvrtc {
     compiler: Compiler,
     architectures: Vec<Architecture>,
-    /// The toolkit's headers, such as `cuda_fp16.h`, where they are installed.
-    headers: Option<PathBuf>,
 }
 
 impl Nvrtc {
     fn load(api: &Api) -> Result<Self> {
         type Query<T> = unsafe extern "C" fn(*mut T) -> c_int;
         let roots = install_roots(&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda");
-        let headers = roots.iter().map(|root| root.join("include")).find(|folder| folder.is_dir());
         // SAFETY: the library is NVRTC, whose second query writes as many as its first says.
         unsafe {
             let library = match std::env::var_os("GANGWAY_NVRTC") {
@@ -57,7 +52,7 @@ impl Nvrtc {
             library.function::<Query<c_int>>("nvrtcGetNumSupportedArchs")?(&raw mut count);
             let mut architectures = vec![Architecture(0); count as usize];
             library.function::<Query<_>>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-            Ok(Self { compiler: Compiler::new(library, "nvrtc"), architectures, headers })
+            Ok(Self { compiler: Compiler::new(library, "nvrtc", &roots), architectures })
         }
     }
 }
@@ -91,9 +86,7 @@ pub(crate) fn compile(
         );
         Error::new(ErrorKind::DriverUnavailable, message)
     })?;
-    let headers = nvrtc.headers.iter().map(|folder| format!("-I{}", folder.display()));
-    let options: Vec<_> = headers.chain([target]).collect();
-    nvrtc.compiler.compile(name, source, &options, output)
+    nvrtc.compiler.compile(name, source, &target, output)
 }
 
 /// # Safety
@@ -107,8 +100,9 @@ pub(crate) unsafe fn load_module(cuda: &Cuda, image: &[u8]) -> Result<Object> {
     let (image, options, values) =
         (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
     // SAFETY: the caller vouches for the image, and the log has the size that is given for it.
-    let loaded =
-        unsafe { cuda!(cuda, cuModuleLoadDataEx(&raw mut module, image, 2, options, values)) };
+    let loaded = unsafe {
+        checked!(cuda, sys::cuModuleLoadDataEx(&raw mut module, image, 2, options, values))
+    };
     let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
     loaded.map(|()| module.cast()).map_err(|error| match error.detail::<DriverError>().cloned() {
         Some(mut failure) if !log.is_empty() => {
@@ -136,8 +130,8 @@ pub(crate) unsafe fn allow_shared_memory(
     let mut used = 0;
     // SAFETY: the caller vouches for the function, and the first call writes one integer.
     unsafe {
-        cuda!(cuda, cuFuncGetAttribute(&raw mut used, STATIC, function))?;
-        cuda!(cuda, cuFuncSetAttribute(function, DYNAMIC, total.get() as c_int - used))
+        checked!(cuda, sys::cuFuncGetAttribute(&raw mut used, STATIC, function))?;
+        checked!(cuda, sys::cuFuncSetAttribute(function, DYNAMIC, total.get() as c_int - used))
     }
 }
 

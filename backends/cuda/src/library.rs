@@ -1,20 +1,17 @@
 //! Loading the driver, and asking it what devices there are.
 
-use crate::calls::cuda;
 use crate::graph_capture::{AddKernelNode, UpdateKernelNode};
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
+use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute};
 use gangway_core::{
     ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
 };
-use gangway_gpu::{COMMON_CAPABILITIES, Call, Library, Status};
+use gangway_gpu::{COMMON_CAPABILITIES, Call, Library, checked};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::LazyLock;
 
 /// In cudarc's order, so that the library examined here is the one that it then loads.
 const NAMES: &[&str] =
     if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
-
-const OLDEST_MAJOR_VERSION: c_int = 12;
 
 /// Proof that a recent driver is loaded and initialised, without which cudarc's functions panic.
 pub(crate) struct Api {
@@ -38,33 +35,23 @@ impl Api {
         // SAFETY: the library is NVIDIA's driver, whose functions have these types.
         let api = unsafe {
             let library = Library::find("the NVIDIA driver", NAMES, &[])?;
-            let status = library.function::<GetVersion>("cuDriverGetVersion")?(&raw mut version);
-            let api = Self {
-                major_version: version / 1000,
+            library.function::<GetVersion>("cuDriverGetVersion")?(&raw mut version);
+            Self {
+                major_version: supported_major(version)?,
                 error_string: library.function("cuGetErrorString")?,
                 add_kernel_node: library.call("cuGraphAddKernelNode")?,
                 update_kernel_node: library.call("cuGraphExecKernelNodeSetParams")?,
-            };
-            api.check("cuDriverGetVersion", Status(status))?;
-            api
+            }
         };
-        if api.major_version < OLDEST_MAJOR_VERSION {
-            let message = format!(
-                "the NVIDIA driver is for CUDA {}.{}, and {OLDEST_MAJOR_VERSION}.0 or later is needed",
-                api.major_version,
-                version % 1000 / 10
-            );
-            return Err(Error::new(ErrorKind::DriverUnavailable, message));
-        }
         // SAFETY: the driver is there, and the call has no other requirement.
-        unsafe { cuda!(api, cuInit(0)) }?;
+        unsafe { checked!(api, sys::cuInit(0)) }?;
         Ok(api)
     }
 
     pub(crate) fn devices(&self) -> Result<Vec<DeviceInfo>> {
         let mut count = 0;
         // SAFETY: the call writes one integer.
-        unsafe { cuda!(self, cuDeviceGetCount(&raw mut count)) }?;
+        unsafe { checked!(self, sys::cuDeviceGetCount(&raw mut count)) }?;
         if count == 0 {
             return Err(Error::new(
                 ErrorKind::DriverUnavailable,
@@ -77,13 +64,14 @@ impl Api {
     pub(crate) fn device(&self, ordinal: Ordinal) -> Result<CUdevice> {
         let mut device = 0;
         // SAFETY: the call writes one device.
-        unsafe { cuda!(self, cuDeviceGet(&raw mut device, ordinal.0 as c_int)) }.map(|()| device)
+        unsafe { checked!(self, sys::cuDeviceGet(&raw mut device, ordinal.0 as c_int)) }
+            .map(|()| device)
     }
 
     pub(crate) fn attribute(&self, device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
         let mut value = 0;
         // SAFETY: the call writes one integer.
-        unsafe { cuda!(self, cuDeviceGetAttribute(&raw mut value, which, device)) }?;
+        unsafe { checked!(self, sys::cuDeviceGetAttribute(&raw mut value, which, device)) }?;
         Ok(value as u32)
     }
 
@@ -92,8 +80,11 @@ impl Api {
         let (device, mut name, mut memory) = (self.device(ordinal)?, [0_u8; 256], 0);
         // SAFETY: the calls write a string within the given length, and one size.
         unsafe {
-            cuda!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
-            cuda!(self, cuDeviceTotalMem_v2(&raw mut memory, device))?;
+            checked!(
+                self,
+                sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device)
+            )?;
+            checked!(self, sys::cuDeviceTotalMem_v2(&raw mut memory, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
         let get = |which| self.attribute(device, which);
@@ -124,4 +115,14 @@ impl Api {
             ByteSize::new(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize);
         Ok(info)
     }
+}
+
+fn supported_major(version: c_int) -> Result<c_int> {
+    let (major, minor) = (version / 1000, version % 1000 / 10);
+    let found = match major {
+        12.. => return Ok(major),
+        0 => "the NVIDIA driver is only the toolkit's stub".into(),
+        _ => format!("the NVIDIA driver is for CUDA {major}.{minor}"),
+    };
+    Err(Error::new(ErrorKind::DriverUnavailable, format!("{found}, and 12.0 or later is needed")))
 }

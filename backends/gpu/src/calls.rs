@@ -135,6 +135,15 @@ macro_rules! calls {
     };
 }
 
+/// Calls a function of the module `sys` that is not in the table, and has `$checker` turn its status
+/// into a result.
+#[macro_export]
+macro_rules! checked {
+    ($checker:expr, $sys:ident::$name:ident($($arg:expr),*)) => {
+        $checker.check(stringify!($name), $crate::Status($sys::$name($($arg),*) as u32))
+    };
+}
+
 /// Calls a function of the table and checks its status. The device must be current.
 macro_rules! call {
     ($driver:expr, $field:ident($($arg:expr),*)) => {

@@ -4,6 +4,7 @@ use crate::{Library, Object};
 use gangway_core::{DriverError, Error, ErrorKind, Result};
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 type Strings = *const *const c_char;
@@ -27,37 +28,41 @@ const REMEMBERED_IMAGES: usize = 1024;
 pub struct Compiler {
     library: Library,
     prefix: &'static str,
+    /// The option that finds the toolkit's headers, such as `cuda_fp16.h`, if they are installed.
+    headers: Option<String>,
     images: Mutex<Images>,
 }
 
-/// Images by their source and options.
-type Images = HashMap<(String, Vec<String>), Arc<[u8]>>;
+/// Images by their source and target.
+type Images = HashMap<(String, String), Arc<[u8]>>;
 
 impl Compiler {
-    /// Wraps a library whose functions start with `prefix`.
+    /// Wraps a library whose functions start with `prefix`, from a toolkit in one of `roots`.
     ///
     /// # Safety
     ///
     /// The library is NVRTC or hiprtc.
-    pub unsafe fn new(library: Library, prefix: &'static str) -> Self {
-        Self { library, prefix, images: Mutex::default() }
+    pub unsafe fn new(library: Library, prefix: &'static str, roots: &[PathBuf]) -> Self {
+        let folder = roots.iter().map(|root| root.join("include")).find(|folder| folder.is_dir());
+        let headers = folder.map(|folder| format!("-I{}", folder.display()));
+        Self { library, prefix, headers, images: Mutex::default() }
     }
 
-    /// Compiles the source of the kernel `name`. `output` is what the options produce, as the
-    /// function that fetches it is spelled: `CUBIN`, `PTX` or `Code`.
+    /// Compiles the source of the kernel `name`. `target` is the option that names the GPU, and
+    /// `output` is what it produces, spelled as in the function that fetches it: `CUBIN`, say.
     pub fn compile(
         &self,
         name: &str,
         source: &str,
-        options: &[String],
+        target: &str,
         output: &str,
     ) -> Result<Arc<[u8]>> {
-        let key = (source.to_owned(), options.to_vec());
+        let key = (source.to_owned(), target.to_owned());
         if let Some(image) = self.images().get(&key) {
             return Ok(image.clone());
         }
         let image: Arc<[u8]> = Program::new(self, name, source)
-            .and_then(|program| program.build(options, output))
+            .and_then(|program| program.build(target, output))
             .map_err(|error| error.context(format_args!("compiling kernel `{name}`")))?
             .into();
         let mut images = self.images();
@@ -113,9 +118,10 @@ impl<'a> Program<'a> {
         Ok(Self { compiler, program })
     }
 
-    fn build(&self, options: &[String], output: &str) -> Result<Vec<u8>> {
+    fn build(&self, target: &str, output: &str) -> Result<Vec<u8>> {
         type Compile = unsafe extern "C" fn(Object, c_int, Strings) -> c_int;
-        let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>>>()?;
+        let options = self.compiler.headers.as_deref().into_iter().chain([target]);
+        let options = options.map(c_string).collect::<Result<Vec<_>>>()?;
         let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: this is the function's type, and it is given that many strings.
         let compiled = unsafe {

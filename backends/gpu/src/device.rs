@@ -1,5 +1,6 @@
 //! Opening a device; its streams and events; submitting work.
 
+use crate::allocator::Memory;
 use crate::calls::{call, make};
 use crate::driver::Entered;
 use crate::kernel::Kernel;
@@ -107,6 +108,12 @@ unsafe impl<D: Driver> Device for Gpu<D> {
         let mut arguments = Arguments::new();
         // SAFETY: the caller vouches for the stream and for all that the command names.
         unsafe {
+            if let Command::Fill { to, pattern } = *command
+                && let Some(queued) =
+                    driver.fill(stream.as_ptr(), Memory::at(to).device, to.len, pattern)
+            {
+                return queued;
+            }
             match self.lower(command, &mut arguments)? {
                 Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
                 Operation::Kernel(KernelCall { function, grid, block, shared, arguments }) => {

@@ -2,7 +2,7 @@
 
 use crate::{Calls, Flags, Object, Operation, Status, Transfer};
 use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
-use gangway_core::{DriverError, Error, ErrorKind, Result};
+use gangway_core::{DeviceAddress, DriverError, Error, ErrorKind, Pattern, Result};
 use std::sync::Arc;
 
 /// One device, as its vendor's driver presents it.
@@ -51,6 +51,22 @@ pub unsafe trait Driver: Send + Sync + 'static {
     ///
     /// See [the trait](Self).
     unsafe fn copy(&self, stream: Object, transfer: &Transfer) -> Result<()>;
+
+    /// Queues a fill of `len` bytes if the driver's own way is the quicker one. `None` leaves it to
+    /// the fill kernel.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self). The address and the length are multiples of the pattern's width.
+    unsafe fn fill(
+        &self,
+        _stream: Object,
+        _to: DeviceAddress,
+        _len: usize,
+        _pattern: Pattern,
+    ) -> Option<Result<()>> {
+        None
+    }
 
     /// Adds a node to `graph`, after the given nodes.
     ///

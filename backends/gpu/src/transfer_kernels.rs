@@ -28,8 +28,9 @@ GW_FOR_EACH(i, len - tail) to[tail + i] = from[tail + i];";
 
 /// The kernels that a backend loads for itself.
 ///
-/// - `gw_fill(to, word, len)` does every fill. The drivers have no 8-byte pattern, and a kernel
-///   node takes any new address or value. `word` repeats a pattern that `to` is aligned to.
+/// - `gw_fill(to, word, len)` repeats a pattern that `to` is aligned to, and that `word` holds as
+///   often as it fits. The drivers have no 8-byte pattern, and every fill in a graph is this kernel
+///   because a kernel node takes any new address or value.
 /// - `gw_copy(to, from, len)` copies from host memory to host memory, which the drivers would do on
 ///   the calling thread after waiting for the stream.
 pub fn transfer_kernels() -> [KernelSpec; 2] {

@@ -1,0 +1,105 @@
+//! Kernels from images and from source.
+
+use crate::support::{Bench, add_one, assert_fails, buffers, graphs, in_child};
+use cudarc::driver::result::device::get_attribute;
+use cudarc::driver::sys::CUdevice_attribute;
+use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig};
+use gangway_core::{Arg, ByteSize, Command, ErrorKind, Launch, Result, Scalar};
+use gangway_gpu::{Compiler, Library, install_roots, transfer_kernels};
+
+const PTX: &str = include_str!("add_one.ptx");
+
+pub(crate) fn prebuilt() -> KernelSpec {
+    add_one().image(ImageFormat::Ptx, PTX.as_bytes())
+}
+
+pub(crate) fn only_source_needs_nvrtc(_: &Bench) -> Result<()> {
+    let output = in_child("kernels::without_nvrtc", &[("GANGWAY_NVRTC", "no-such-file".as_ref())]);
+    assert!(output.status.success(), "{output:?}");
+    Ok(())
+}
+
+pub(crate) fn without_nvrtc(bench: &Bench) -> Result<()> {
+    let from_source = bench.load(&add_one().portable(Bench::ADD_ONE));
+    assert_fails(from_source, ErrorKind::DriverUnavailable, "NVRTC");
+    bench.assert_adds_one(&prebuilt())?;
+    graphs::patch_each_sort_of_node(bench, &prebuilt())
+}
+
+pub(crate) fn a_cubin_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
+    use CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR;
+    use CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR;
+    let roots = install_roots(&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda");
+    // SAFETY: the library is NVRTC, and the first device exists.
+    let (nvrtc, [major, minor]) = unsafe {
+        let library = Library::find("NVRTC", &["libnvrtc.so.12", "libnvrtc.so.13"], &roots)?;
+        let version = [MAJOR, MINOR].map(|part| get_attribute(0, part).unwrap());
+        (Compiler::new(library, "nvrtc", &roots), version)
+    };
+    let source = add_one().portable(Bench::ADD_ONE).source_for(Dialect::Cuda).unwrap();
+    let cubin = |sm| nvrtc.compile("add_one", &source, &format!("-arch=sm_{sm}"), "CUBIN");
+    let (ours, other) = (cubin(major * 10 + minor)?, cubin(if major == 8 { 90 } else { 80 })?);
+
+    bench.assert_adds_one(&add_one().image(ImageFormat::Cubin, ours))?;
+    bench.assert_adds_one(&prebuilt().image(ImageFormat::Cubin, other.clone()))?;
+    let alone = bench.load(&add_one().image(ImageFormat::Cubin, other));
+    assert_fails(alone, ErrorKind::KernelBuild, "no kernel image");
+    Ok(())
+}
+
+pub(crate) fn bad_kernels_are_explained(bench: &Bench) -> Result<()> {
+    let ptx = |text: String| add_one().image(ImageFormat::Ptx, text.into_bytes());
+    for (spec, cause) in [
+        (ptx(PTX.replace("add.u32 value", "add.u32 undeclared")), "undeclared"),
+        (ptx(PTX.replace("add_one", "another_name")), "not found"),
+        (add_one().portable("undeclared = 1;"), "undeclared"),
+    ] {
+        assert_fails(bench.load(&spec), ErrorKind::KernelBuild, cause);
+    }
+    assert_fails(bench.load(&add_one()), ErrorKind::Unsupported, "`Cubin` or `Ptx` image");
+    bench.assert_adds_one(&prebuilt())
+}
+
+pub(crate) fn all_shared_memory_can_be_used(bench: &Bench) -> Result<()> {
+    let all = bench.backend.info().limits.max_dynamic_shared;
+    assert!(all >= ByteSize::kib(48));
+    let body = format!(
+        "extern __shared__ gw_u8 shared[];
+         gw_u8* last = shared + {} - 3;
+         last[GW_THREAD_ID(0)] = x[GW_THREAD_ID(0)];
+         GW_BARRIER();
+         out[GW_THREAD_ID(0)] = last[2 - GW_THREAD_ID(0)];",
+        all.get()
+    );
+    let (kernel, out) = (bench.load(&add_one().portable(body))?, bench.device(&[0; 3])?);
+    let args = buffers(out, bench.device(&[1, 2, 3])?);
+    bench.submit(Command::Launch(Launch::new(kernel, Bench::BLOCK.with_shared(all), &args)))?;
+    assert_eq!(bench.read(out)?, [3, 2, 1]);
+    Ok(())
+}
+
+/// HIP runs these kernels from their source, which a mock GPU compiles and cannot execute.
+pub(crate) fn the_transfer_kernels_source_is_right(bench: &Bench) -> Result<()> {
+    const SIZE: usize = 200;
+    let [fill, copy] = transfer_kernels().map(|spec| bench.load(&spec).unwrap());
+    let counting: Vec<u8> = (1..=SIZE as u8).collect();
+    let source = bench.device(&counting)?;
+    for (start, len) in (0..9).flat_map(|start| [1, 7, 8, 21, 150].map(|len| (start, len))) {
+        let check = |kernel, second, expected: &[u8]| {
+            let whole = bench.device(&[0; SIZE])?;
+            let to = buffers(whole.part(start, len), whole)[0];
+            let args = [to, second, Arg::Scalar(Scalar::new(len as u64))];
+            let launch = Launch::new(kernel, LaunchConfig::linear(2, 3), &args);
+            bench.submit(Command::Launch(launch))?;
+            let expected = [&vec![0; start], expected, &vec![0; SIZE - start - len]].concat();
+            bench.read(whole).map(|got| assert_eq!(got, expected, "{len} bytes at {start}"))
+        };
+        let width = 1 << (start | len | 8).trailing_zeros();
+        let word = u64::from_le_bytes(std::array::from_fn(|i| counting[i % width]));
+        check(fill, Arg::Scalar(Scalar::new(word)), &counting[..width].repeat(len / width))?;
+        for from in [start, 3] {
+            check(copy, buffers(source, source.part(from, len))[1], &counting[from..][..len])?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! What is CUDA's own: prebuilt kernels, contexts, faults, and drivers that cannot be used.
+
+mod kernels;
+#[path = "../../../gpu/tests/support/mod.rs"]
+mod support;
+
+use cudarc::driver::sys;
+use gangway_core::{Arg, Command, ErrorKind, Launch, Ordinal, Result};
+use gangway_gpu::Library;
+use libtest_mimic::Trial;
+use std::process::ExitCode;
+use std::ptr::null_mut;
+use support::{Bench, Suite, assert_fails, buffers, cases, graphs, in_child, open_with_stub};
+
+fn main() -> ExitCode {
+    let suite = Suite {
+        backend: "cuda",
+        open: || gangway_cuda::open(Ordinal(0)),
+        cases: cases![
+            kernels::only_source_needs_nvrtc,
+            kernels::a_cubin_for_another_gpu_gives_way,
+            kernels::bad_kernels_are_explained,
+            kernels::all_shared_memory_can_be_used,
+            kernels::the_transfer_kernels_source_is_right,
+            graphs::nodes_are_patched_in_place,
+            graphs::a_child_is_patched_only_with_its_own_shape,
+            a_ruined_capture_is_an_error,
+            raw_handles_are_the_drivers,
+            another_librarys_context_is_kept,
+            a_wrong_ordinal_is_no_such_device,
+            a_kernels_fault_is_sticky,
+        ],
+        children: cases![kernels::without_nvrtc, fault],
+    };
+    let old_driver = Trial::test("an_old_driver_is_refused", || {
+        let stub = "int cuDriverGetVersion(int* version) { *version = 11080; return 0; }";
+        let outcome = open_with_stub("libcuda.so", stub);
+        assert!(
+            outcome.contains("DriverUnavailable") && outcome.contains("CUDA 11.8"),
+            "{outcome}"
+        );
+        Ok(())
+    });
+    suite.run([old_driver.with_ignored_flag(!cfg!(target_os = "linux"))])
+}
+
+fn a_ruined_capture_is_an_error(bench: &Bench) -> Result<()> {
+    // SAFETY: the stream is alive.
+    graphs::ruin_a_capture(bench, |stream| _ = unsafe { sys::cuStreamSynchronize(stream.cast()) })
+}
+
+fn raw_handles_are_the_drivers(bench: &Bench) -> Result<()> {
+    let count_nodes = |graph: gangway_gpu::Object| {
+        let mut count = 0;
+        // SAFETY: the graph is alive, and the call writes one count.
+        unsafe { sys::cuGraphGetNodes(graph.cast(), null_mut(), &raw mut count) }.result().unwrap();
+        count
+    };
+    graphs::use_raw_handles(bench, count_nodes, |executable, stream| {
+        // SAFETY: both are alive.
+        unsafe { sys::cuGraphLaunch(executable.cast(), stream.cast()) }.result().unwrap();
+    })
+}
+
+fn another_librarys_context_is_kept(bench: &Bench) -> Result<()> {
+    type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, sys::CUdevice) -> u32;
+    let (mut theirs, mut current) = (null_mut(), null_mut());
+    // SAFETY: cudarc's name for this function depends on its version feature, and this is its type.
+    // The new context is used only here.
+    unsafe {
+        let driver = Library::find("the driver", &["libcuda.so.1", "nvcuda.dll"], &[])?;
+        assert_eq!(driver.function::<Create>("cuCtxCreate_v2")?(&raw mut theirs, 0, 0), 0);
+        graphs::patch_each_sort_of_node(bench, &kernels::prebuilt())?;
+        sys::cuCtxGetCurrent(&raw mut current).result().unwrap();
+        assert_eq!(current, theirs);
+        sys::cuCtxDestroy_v2(theirs).result().unwrap();
+        sys::cuCtxSetCurrent(null_mut()).result().unwrap();
+    }
+    bench.assert_adds_one(&kernels::prebuilt())
+}
+
+fn a_wrong_ordinal_is_no_such_device(_: &Bench) -> Result<()> {
+    assert_fails(gangway_cuda::open(Ordinal(u32::MAX)), ErrorKind::NoSuchDevice, "only cuda:0");
+    Ok(())
+}
+
+fn a_kernels_fault_is_sticky(_: &Bench) -> Result<()> {
+    let output = in_child("fault", &[]);
+    assert!(output.status.success(), "{output:?}");
+    Ok(())
+}
+
+fn fault(bench: &Bench) -> Result<()> {
+    let (kernel, x) = (bench.load(&kernels::prebuilt())?, bench.device(&[0; 3])?);
+    let args = [Arg::EmptyBuffer, buffers(x, x)[1]];
+    bench.submit(Command::Launch(Launch::new(kernel, Bench::BLOCK, &args)))?;
+    assert_fails(bench.finish(), ErrorKind::DeviceFault, "illegal memory access");
+    assert_fails(bench.device(&[0]), ErrorKind::DeviceFault, "illegal memory access");
+    // SAFETY: the device has faulted, so nothing uses these.
+    unsafe {
+        _ = bench.backend.allocator().free(x.memory);
+        _ = bench.backend.device().unload_kernel(kernel);
+        _ = bench.backend.device().destroy_stream(bench.stream);
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! What the CUDA and HIP backends' own tests share. They cover what the conformance suite cannot
+//! ask of every backend, and each of the two crates includes this module by its path.
+
+mod bench;
+pub(crate) mod graphs;
+
+pub(crate) use bench::{Bench, add_one, buffers};
+
+use gangway_core::{Backend, ErrorKind, Result};
+use libtest_mimic::{Arguments, Completion, Trial};
+use std::ffi::OsStr;
+use std::process::{Command, ExitCode, Output};
+
+const CHILD_VARIABLE: &str = "GANGWAY_TEST_CHILD";
+const REPORT_OPENING: &str = "report_opening";
+
+pub(crate) type Case = (&'static str, fn(&Bench) -> Result<()>);
+
+/// Names each function after itself.
+macro_rules! cases {
+    ($($function:path),* $(,)?) => { &[$((stringify!($function), $function)),*] };
+}
+
+pub(crate) use cases;
+
+/// One backend's tests.
+#[derive(Clone, Copy)]
+pub(crate) struct Suite {
+    /// Its name in `GANGWAY_REQUIRE`.
+    pub(crate) backend: &'static str,
+    pub(crate) open: fn() -> Result<Backend>,
+    /// They are skipped when the driver is missing.
+    pub(crate) cases: &'static [Case],
+    /// They run only when a case asks for them, through [`in_child`].
+    pub(crate) children: &'static [Case],
+}
+
+impl Suite {
+    /// The whole of `main`. `always` are tests that need no driver.
+    pub(crate) fn run(self, always: impl IntoIterator<Item = Trial>) -> ExitCode {
+        if let Ok(name) = std::env::var(CHILD_VARIABLE) {
+            match self.children.iter().find(|(child, _)| *child == name) {
+                Some((_, child)) => child(&Bench::new((self.open)().unwrap()).unwrap()).unwrap(),
+                None => print!("{:?}", (self.open)()),
+            }
+            return ExitCode::SUCCESS;
+        }
+        let trial = |&(name, case): &Case| {
+            Trial::ignorable_test(name, move || match (self.open)() {
+                Err(error) if error.kind() == ErrorKind::DriverUnavailable && !self.required() => {
+                    Ok(Completion::ignored_with(error))
+                }
+                opened => Ok(case(&Bench::new(opened?)?).map(|()| Completion::Completed)?),
+            })
+        };
+        // Some cases measure memory, or hold the device.
+        let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+        let trials = always.into_iter().chain(self.cases.iter().map(trial));
+        libtest_mimic::run(&arguments, trials.collect()).exit_code()
+    }
+
+    fn required(self) -> bool {
+        let list = std::env::var("GANGWAY_REQUIRE").unwrap_or_default();
+        list.split(',').any(|name| name.trim() == self.backend)
+    }
+}
+
+/// Runs one of [`Suite::children`] in a process of its own.
+pub(crate) fn in_child(name: &str, variables: &[(&str, &OsStr)]) -> Output {
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.env(CHILD_VARIABLE, name).envs(variables.iter().copied()).output().unwrap()
+}
+
+/// What opening the device gives in a process whose `library` is built from the C `source`.
+pub(crate) fn open_with_stub(library: &str, source: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("stub.c"), source).unwrap();
+    let mut cc = Command::new("cc");
+    cc.current_dir(&folder).args(["-shared", "-fPIC", "stub.c", "-o", library]);
+    assert!(cc.status().unwrap().success());
+    let output = in_child(REPORT_OPENING, &[("LD_LIBRARY_PATH", folder.path().as_os_str())]);
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Asserts that `outcome` is an error of `kind` whose message has `text`.
+#[track_caller]
+pub(crate) fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, text: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
+}
