@@ -1,0 +1,112 @@
+//! One device.
+
+use crate::library::Api;
+use crate::{calls, error, graph_capture, kernel, sys};
+use gangway_core::kernel::{Dialect, ImageFormat};
+use gangway_core::{DeviceInfo, DriverError, Result};
+use gangway_gpu::{Calls, Direction, Driver, Flags, Object, Operation, Status, Transfer, checked};
+use std::ffi::{c_int, c_uint};
+use std::sync::Arc;
+
+pub(crate) struct Hip {
+    api: &'static Api,
+    device: c_int,
+    architecture: String,
+}
+
+impl Hip {
+    pub(crate) fn start(info: &DeviceInfo) -> Result<Self> {
+        let api = Api::get()?;
+        let architecture = api.architecture(info.ordinal)?;
+        Ok(Self { api, device: info.ordinal.0 as c_int, architecture })
+    }
+}
+
+/// Never `hipMemcpyDefault`: a copy node can be updated only with the kind that it was made with.
+pub(crate) fn copy_kind(direction: Direction) -> c_uint {
+    match direction {
+        Direction::Upload => sys::hipMemcpyHostToDevice,
+        Direction::Download => sys::hipMemcpyDeviceToHost,
+        Direction::OnDevice => sys::hipMemcpyDeviceToDevice,
+    }
+}
+
+// SAFETY: the table and the methods are the runtime's functions of the same meaning, and `is_fault`
+// waits for the device.
+unsafe impl Driver for Hip {
+    const CALLS: &'static Calls = &calls::CALLS;
+    const FLAGS: Flags = calls::FLAGS;
+    const DIALECT: Dialect = Dialect::Hip;
+    const IMAGE_FORMATS: &'static [ImageFormat] = &[ImageFormat::CodeObject];
+
+    type Current = c_int;
+
+    #[inline]
+    fn make_current(&self) -> Result<Option<c_int>> {
+        let mut current = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { checked!(self, sys::hipGetDevice(&raw mut current)) }?;
+        if current == self.device {
+            return Ok(None);
+        }
+        // SAFETY: the call has no requirement.
+        unsafe { checked!(self, sys::hipSetDevice(self.device)) }.map(|()| Some(current))
+    }
+
+    fn restore(&self, displaced: c_int) {
+        // SAFETY: the call has no requirement.
+        unsafe { sys::hipSetDevice(displaced) };
+    }
+
+    fn explain(&self, call: &'static str, status: Status) -> DriverError {
+        error::explain(call, status)
+    }
+
+    /// HIP does not promise that a fault stops the other streams, so this lets them finish.
+    fn is_fault(&self, status: Status) -> bool {
+        let is_fault = error::FAULTS.contains(&status.0);
+        if is_fault {
+            // SAFETY: the call has no requirement.
+            unsafe { sys::hipDeviceSynchronize() };
+        }
+        is_fault
+    }
+
+    #[inline]
+    unsafe fn copy(&self, stream: Object, transfer: &Transfer) -> Result<()> {
+        let Transfer { to, from, len, direction } = *transfer;
+        // SAFETY: the caller vouches for the stream and both ranges.
+        unsafe { checked!(self, sys::hipMemcpyAsync(to, from, len, copy_kind(direction), stream)) }
+    }
+
+    unsafe fn add_node(
+        &self,
+        graph: Object,
+        after: &[Object],
+        operation: &Operation<'_>,
+    ) -> Result<Object> {
+        // SAFETY: the contracts are the same.
+        unsafe { graph_capture::add_node(self, graph, after, operation) }
+    }
+
+    unsafe fn update_node(
+        &self,
+        executable: Object,
+        node: Object,
+        operation: &Operation<'_>,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { graph_capture::update_node(self, executable, node, operation) }
+    }
+
+    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>> {
+        kernel::compile(self.api, &self.architecture, name, source)
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Object> {
+        let mut module = std::ptr::null_mut();
+        // SAFETY: the caller vouches for the image, and the call writes one module.
+        unsafe { checked!(self, sys::hipModuleLoadData(&raw mut module, image.as_ptr().cast())) }?;
+        Ok(module)
+    }
+}

@@ -1,0 +1,36 @@
+//! What HIP's status codes mean.
+
+use crate::library::Api;
+use crate::sys;
+use gangway_core::{DriverError, Error, ErrorKind, Result};
+use gangway_gpu::Status;
+use std::ffi::CStr;
+
+/// The codes of work that went wrong on the device.
+pub(crate) const FAULTS: [u32; 5] = [
+    sys::hipErrorECCNotCorrectable,
+    sys::hipErrorIllegalAddress,
+    sys::hipErrorLaunchTimeOut,
+    sys::hipErrorAssert,
+    sys::hipErrorLaunchFailure,
+];
+
+/// Also clears the thread's last error, which another library would take for its own.
+pub(crate) fn explain(call: &'static str, status: Status) -> DriverError {
+    // SAFETY: neither call has a requirement, and every code has a static string.
+    let text = unsafe {
+        sys::hipGetLastError();
+        CStr::from_ptr(sys::hipGetErrorString(status.0))
+    };
+    DriverError::new(call, status.0.into(), text.to_string_lossy())
+}
+
+impl Api {
+    /// Checks a call that is made before a device is open. If one fails, HIP is of no use.
+    pub(crate) fn check(&self, call: &'static str, status: Status) -> Result<()> {
+        match status {
+            Status::SUCCESS => Ok(()),
+            _ => Err(Error::with_detail(ErrorKind::DriverUnavailable, explain(call, status))),
+        }
+    }
+}

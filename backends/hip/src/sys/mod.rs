@@ -1,0 +1,176 @@
+//! The part of HIP's C interface that the backend uses, as it is in ROCm 6 and 7.
+//!
+//! The functions go through one table, which either `loaded` or `linked` fills.
+
+#![allow(non_snake_case, non_upper_case_globals, reason = "the names are HIP's")]
+
+use gangway_core::Result;
+use gangway_gpu::Object;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+#[cfg_attr(gangway_hip_sys, path = "linked.rs")]
+#[cfg_attr(not(gangway_hip_sys), path = "loaded.rs")]
+mod binding;
+
+pub(crate) use binding::Runtime;
+
+pub(crate) const hipStreamNonBlocking: c_uint = 1;
+pub(crate) const hipStreamCaptureModeRelaxed: c_uint = 2;
+pub(crate) const hipEventBlockingSync: c_uint = 1;
+pub(crate) const hipEventDisableTiming: c_uint = 2;
+pub(crate) const hipHostMallocPortable: c_uint = 1;
+pub(crate) const hipHostMallocMapped: c_uint = 2;
+pub(crate) const hipHostMallocCoherent: c_uint = 0x4000_0000;
+pub(crate) const hipHostRegisterPortable: c_uint = 1;
+pub(crate) const hipHostRegisterMapped: c_uint = 2;
+pub(crate) const hipMemcpyHostToDevice: c_uint = 1;
+pub(crate) const hipMemcpyDeviceToHost: c_uint = 2;
+pub(crate) const hipMemcpyDeviceToDevice: c_uint = 3;
+
+pub(crate) const hipErrorNotInitialized: u32 = 3;
+pub(crate) const hipErrorECCNotCorrectable: u32 = 214;
+pub(crate) const hipErrorIllegalAddress: u32 = 700;
+pub(crate) const hipErrorLaunchTimeOut: u32 = 702;
+pub(crate) const hipErrorAssert: u32 = 710;
+pub(crate) const hipErrorLaunchFailure: u32 = 719;
+
+/// `hipKernelNodeParams`. Unlike CUDA's, its fields are in alphabetical order.
+#[repr(C)]
+pub(crate) struct KernelNodeParams {
+    pub(crate) blockDim: [u32; 3],
+    pub(crate) extra: *mut *mut c_void,
+    pub(crate) func: Object,
+    pub(crate) gridDim: [u32; 3],
+    pub(crate) kernelParams: *mut *mut c_void,
+    pub(crate) sharedMemBytes: c_uint,
+}
+
+/// `hipDeviceProp_tR0600`, with the fields that are not read left as bytes.
+#[repr(C)]
+pub(crate) struct DeviceProperties {
+    pub(crate) name: [u8; 256],
+    _identity: [u8; 32],
+    pub(crate) totalGlobalMem: usize,
+    pub(crate) sharedMemPerBlock: usize,
+    _registers_warp_and_pitch: [u8; 16],
+    pub(crate) maxThreadsPerBlock: u32,
+    pub(crate) maxThreadsDim: [u32; 3],
+    pub(crate) maxGridSize: [u32; 3],
+    _as_in_cuda: [u8; 812],
+    pub(crate) gcnArchName: [u8; 256],
+    _amd_only: [u8; 56],
+}
+
+const _: () = assert!(size_of::<DeviceProperties>() == 1472);
+
+static TABLE: OnceLock<Table> = OnceLock::new();
+
+/// Makes the functions callable. Until then they return their `or` value.
+///
+/// # Safety
+///
+/// The runtime is that of ROCm 6 or 7.
+pub(crate) unsafe fn bind(runtime: &Runtime) -> Result<()> {
+    // SAFETY: those versions have the declared signatures.
+    let table = unsafe { Table::new(runtime) }?;
+    TABLE.get_or_init(|| table);
+    Ok(())
+}
+
+macro_rules! functions {
+    ($($name:ident($($arg:ident: $type:ty),*) $(-> $output:ty, or $unbound:expr)?;)*) => {
+        struct Table {
+            $($name: unsafe extern "C" fn($($type),*) -> functions!(@first $($output,)? u32,),)*
+        }
+
+        impl Table {
+            #[allow(
+                clippy::missing_transmute_annotations,
+                clippy::useless_transmute,
+                reason = "`linked` converts every function and parameter alike"
+            )]
+            unsafe fn new(runtime: &Runtime) -> Result<Self> {
+                // SAFETY: the caller vouches for the signatures.
+                Ok(unsafe { Self { $($name: binding::function!(runtime, $name($($arg: $type),*)),)* } })
+            }
+        }
+
+        $(
+            #[inline]
+            #[allow(clippy::too_many_arguments, reason = "the signature is HIP's")]
+            pub(crate) unsafe fn $name($($arg: $type),*) -> functions!(@first $($output,)? u32,) {
+                match TABLE.get() {
+                    // SAFETY: the caller keeps HIP's contract for the function.
+                    Some(table) => unsafe { (table.$name)($($arg),*) },
+                    None => functions!(@value $($unbound,)? hipErrorNotInitialized,),
+                }
+            }
+        )*
+    };
+    (@first $first:ty, $($rest:ty,)?) => { $first };
+    (@value $first:expr, $($rest:expr,)?) => { $first };
+}
+
+functions! {
+    hipGetErrorString(status: u32) -> *const c_char, or c"HIP is not loaded".as_ptr();
+    hipGetLastError();
+    hipGetDeviceCount(count: *mut c_int);
+    hipGetDevicePropertiesR0600(properties: *mut DeviceProperties, device: c_int);
+    hipGetDevice(device: *mut c_int);
+    hipSetDevice(device: c_int);
+    hipDeviceSynchronize();
+
+    hipStreamCreateWithFlags(stream: *mut Object, flags: c_uint);
+    hipStreamDestroy(stream: Object);
+    hipStreamWaitEvent(stream: Object, event: Object, flags: c_uint);
+    hipEventCreateWithFlags(event: *mut Object, flags: c_uint);
+    hipEventDestroy(event: Object);
+    hipEventRecord(event: Object, stream: Object);
+    hipEventQuery(event: Object);
+    hipEventSynchronize(event: Object);
+
+    hipMalloc(start: *mut Object, len: usize);
+    hipFree(start: Object);
+    hipMemGetInfo(free: *mut usize, total: *mut usize);
+    hipHostMalloc(start: *mut Object, len: usize, flags: c_uint);
+    hipHostFree(start: Object);
+    hipHostRegister(start: Object, len: usize, flags: c_uint);
+    hipHostUnregister(start: Object);
+    hipHostGetDevicePointer(mapped: *mut Object, start: Object, flags: c_uint);
+    hipMemcpyAsync(to: Object, from: *const c_void, len: usize, kind: c_uint, stream: Object);
+
+    hipModuleLoadData(module: *mut Object, image: *const c_void);
+    hipModuleUnload(module: Object);
+    hipModuleGetFunction(function: *mut Object, module: Object, name: *const c_char);
+    hipModuleLaunchKernel(
+        function: Object, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32,
+        stream: Object, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    );
+
+    hipGraphCreate(graph: *mut Object, flags: c_uint);
+    hipGraphDestroy(graph: Object);
+    hipGraphAddKernelNode(
+        node: *mut Object, graph: Object, after: *const Object, count: usize,
+        params: *const KernelNodeParams
+    );
+    hipGraphAddMemcpyNode1D(
+        node: *mut Object, graph: Object, after: *const Object, count: usize,
+        to: Object, from: *const c_void, len: usize, kind: c_uint
+    );
+    hipGraphAddChildGraphNode(
+        node: *mut Object, graph: Object, after: *const Object, count: usize, child: Object
+    );
+    hipGraphInstantiateWithFlags(executable: *mut Object, graph: Object, flags: u64);
+    hipGraphExecDestroy(executable: Object);
+    hipGraphLaunch(executable: Object, stream: Object);
+    hipGraphExecKernelNodeSetParams(
+        executable: Object, node: Object, params: *const KernelNodeParams
+    );
+    hipGraphExecMemcpyNodeSetParams1D(
+        executable: Object, node: Object, to: Object, from: *const c_void, len: usize, kind: c_uint
+    );
+    hipGraphExecChildGraphNodeSetParams(executable: Object, node: Object, child: Object);
+    hipStreamBeginCapture(stream: Object, mode: c_uint);
+    hipStreamEndCapture(stream: Object, graph: *mut Object);
+}

@@ -1,0 +1,111 @@
+//! Mock GPUs under AMD's real HIP runtime.
+//!
+//! The runtime reaches the hardware through the HSA library. A test program that has this module
+//! defines HSA's functions itself, and the loader prefers them to the library's. All that lies
+//! above is AMD's own: hiprtc compiles each kernel, and the runtime loads the code object, packs
+//! the arguments, schedules graphs and writes packets into queues. A thread for each queue carries
+//! the packets out, running a kernel's Rust body in place of its machine code.
+//!
+//! The mock is stricter than hardware about addresses. The host cannot use a device address, and a
+//! kernel cannot use the host address of registered memory. A bad one ends the process with a
+//! message, as a GPU's page fault does.
+
+mod agent;
+mod kernel;
+mod memory;
+mod queue;
+mod signal;
+
+pub(crate) use agent::ARCHITECTURES;
+pub(crate) use memory::{DEVICE_MEMORY, allocated_bytes};
+pub(crate) use queue::hold_kernels;
+
+use gangway_core::kernel::KernelSpec;
+use gangway_core::layer::Layer;
+use gangway_core::{Backend, Error, ErrorKind, KernelHandle, Ordinal, Result};
+use std::ffi::c_void;
+
+/// The mock has to be asked for, because it knows the runtime's inner workings, and another version
+/// that happens to be installed may differ in those.
+pub(crate) fn is_enabled() -> bool {
+    std::env::var_os("GANGWAY_HIP_MOCK").is_some()
+}
+
+/// Opens one of the mock GPUs.
+pub(crate) fn open(ordinal: Ordinal) -> Result<Backend> {
+    if !is_enabled() {
+        let message = "the mock needs the ROCm that `.ci/steps/hip` installs: run that script";
+        return Err(Error::new(ErrorKind::DriverUnavailable, message));
+    }
+    let backend = kernel::loading(&gangway_gpu::transfer_kernels(), || gangway_hip::open(ordinal));
+    Ok(backend?.layered(RustBodies))
+}
+
+/// Tells the mock which Rust body goes with the code object that is being loaded.
+struct RustBodies;
+
+// SAFETY: every call reaches the inner backend unchanged.
+unsafe impl Layer for RustBodies {
+    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
+        // SAFETY: the contracts are the same.
+        kernel::loading(std::slice::from_ref(spec), || unsafe { inner.device().load_kernel(spec) })
+    }
+}
+
+/// `hsa_status_t`.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+struct Status(u32);
+
+impl Status {
+    const SUCCESS: Self = Self(0);
+    const INVALID_ARGUMENT: Self = Self(0x1001);
+    const OUT_OF_RESOURCES: Self = Self(0x1008);
+}
+
+/// Where the runtime wants an answer written. Only the runtime makes one, so it is writable and
+/// has room for the type that HSA documents, which is the one that each function here writes.
+#[repr(transparent)]
+struct Out(*mut c_void);
+
+impl Out {
+    fn put<T>(self, value: T) -> Status {
+        // SAFETY: see the type.
+        unsafe { self.0.cast::<T>().write_unaligned(value) };
+        Status::SUCCESS
+    }
+
+    fn put_text(self, text: &str) -> Status {
+        let text = format!("{text}\0");
+        // SAFETY: see the type.
+        unsafe { self.0.cast::<u8>().copy_from(text.as_ptr(), text.len()) };
+        Status::SUCCESS
+    }
+}
+
+/// Defines HSA functions. Those that are left out reach the real library, which was never
+/// initialised and says so.
+macro_rules! hsa {
+    ($($(#[$doc:meta])* fn $name:ident($($params:tt)*) $(-> $output:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        // SAFETY: taking the place of the HSA library's function of this name is the purpose.
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($params)*) $(-> $output)? $body
+    )*};
+}
+
+/// Defines HSA functions that have nothing to do on a mock.
+macro_rules! succeed {
+    ($($name:ident),* $(,)?) => {
+        $crate::mock::hsa! { $(fn $name() -> Status { Status::SUCCESS })* }
+    };
+}
+
+use {hsa, succeed};
+
+/// Ends the process, as the runtime does when a real GPU faults.
+fn fault(what: impl std::fmt::Display) -> ! {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "mock GPU fault: {what}");
+    std::process::abort()
+}

@@ -1,0 +1,232 @@
+//! What is HIP's own, on AMD's runtime over mock GPUs. `.ci/steps/hip` runs it.
+
+mod mock;
+#[path = "../../gpu/tests/support/mod.rs"]
+mod support;
+
+use gangway_core::kernel::builtin::Builtin;
+use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use gangway_core::{
+    Access, AllocationRequest, Arg, ByteSize, Command, ErrorKind, HostAddress, Launch, Ordinal,
+    Origin, Pattern, Region, Result, Scalar, Work,
+};
+use gangway_gpu::{Compiler, Library, Object, install_roots};
+use libtest_mimic::Trial;
+use std::ffi::c_int;
+use std::process::ExitCode;
+use std::ptr::null_mut;
+use support::{
+    Bench, Suite, add_one, assert_fails, buffers, cases, graphs, in_child, open_with_stub,
+};
+
+fn main() -> ExitCode {
+    let suite = Suite {
+        backend: "hip",
+        open: || mock::open(Ordinal(0)),
+        cases: cases![
+            devices_are_described,
+            every_kernel_compiles_for_every_architecture,
+            a_code_object_for_another_gpu_gives_way,
+            bad_kernels_are_explained,
+            registered_memory_has_another_address,
+            a_host_address_faults_a_kernel,
+            another_librarys_device_and_error_are_kept,
+            graphs::nodes_are_patched_in_place,
+            graphs::a_child_is_patched_only_with_its_own_shape,
+            a_patch_spares_a_launch_that_has_not_started,
+            patches_leak_until_the_graph_is_destroyed,
+            a_ruined_capture_is_an_error,
+            raw_handles_are_the_runtimes,
+        ],
+        children: cases![launch_on_a_host_address],
+    };
+    let rocm_5 = Trial::test("rocm_5_is_refused", || {
+        let stub = "int hipRuntimeGetVersion(int* version) { *version = 50731921; return 0; }";
+        let outcome = open_with_stub("libamdhip64.so.7", stub);
+        assert!(outcome.contains("DriverUnavailable") && outcome.contains("ROCm 5.7"), "{outcome}");
+        Ok(())
+    });
+    suite.run((mock::is_enabled() && !cfg!(gangway_hip_sys)).then_some(rocm_5))
+}
+
+fn rocm(stem: &str) -> Library {
+    let names = [7, 6].map(|major| format!("lib{stem}.so.{major}"));
+    // SAFETY: the library is AMD's.
+    unsafe { Library::find(stem, &names, &install_roots(&["ROCM_PATH"], "/opt/rocm")) }.unwrap()
+}
+
+/// Calls the runtime as another library would, and gives the status.
+macro_rules! hip {
+    ($name:ident($($arg:expr => $type:ty),*)) => {{
+        type Function = unsafe extern "C" fn($($type),*) -> u32;
+        rocm("amdhip64").function::<Function>(stringify!($name)).unwrap()($($arg),*)
+    }};
+}
+
+fn devices_are_described(_: &Bench) -> Result<()> {
+    let devices = gangway_hip::devices()?;
+    let names: Vec<_> = devices.iter().map(|info| format!("{info} {}", info.name)).collect();
+    assert_eq!(names, ["hip:0 Mock gfx90a", "hip:1 Mock gfx942", "hip:2 Mock gfx1100"]);
+    let (info, limits) = (&devices[0], &devices[0].limits);
+    assert_eq!(info.total_memory, mock::DEVICE_MEMORY);
+    assert_eq!((limits.max_block_threads, limits.max_block), (1024, [1024; 3]));
+    assert_eq!(limits.max_dynamic_shared, ByteSize::kib(64));
+    assert_eq!(limits.max_grid[0], u32::MAX / 256);
+    assert_fails(
+        gangway_hip::open(Ordinal(3)),
+        ErrorKind::NoSuchDevice,
+        "only hip:0, hip:1, hip:2",
+    );
+    Ok(())
+}
+
+/// The runtime loads only a code object that is for the device, so loading proves the target.
+fn every_kernel_compiles_for_every_architecture(_: &Bench) -> Result<()> {
+    let specs: Vec<_> = Builtin::all().map(|builtin| builtin.spec().unwrap()).collect();
+    // hiprtc spends most of a second on its own header, so it gets all the kernels in one file.
+    let enclose = |spec: &KernelSpec| {
+        format!("namespace of_{} {{\n{}\n}}\n", spec.name(), spec.source_for(Dialect::Hip).unwrap())
+    };
+    let all: String = specs.iter().map(enclose).collect();
+    for ordinal in 0..mock::ARCHITECTURES.len() {
+        let bench = Bench::new(mock::open(Ordinal(ordinal as u32))?)?;
+        for spec in &specs {
+            bench.load(&spec.clone().source(Dialect::Hip, &all))?;
+        }
+        bench.assert_adds_one(&add_one().portable(Bench::ADD_ONE))?;
+    }
+    Ok(())
+}
+
+fn a_code_object_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
+    // SAFETY: the library is hiprtc.
+    let hiprtc = unsafe { Compiler::new(rocm("hiprtc"), "hiprtc", &[]) };
+    let source = add_one().portable(Bench::ADD_ONE).source_for(Dialect::Hip).unwrap();
+    let prebuilt = |target| {
+        let image = hiprtc.compile("add_one", &source, &format!("--offload-arch={target}"), "Code");
+        image.map(|image| add_one().image(ImageFormat::CodeObject, image))
+    };
+    bench.assert_adds_one(&prebuilt("gfx90a")?)?;
+    assert_fails(bench.load(&prebuilt("gfx1100")?), ErrorKind::KernelBuild, "no kernel image");
+    bench.assert_adds_one(&prebuilt("gfx1100")?.portable(Bench::ADD_ONE))
+}
+
+fn bad_kernels_are_explained(bench: &Bench) -> Result<()> {
+    let misnamed = add_one().source(Dialect::Hip, "extern \"C\" __global__ void other() {}");
+    assert_fails(bench.load(&misnamed), ErrorKind::KernelBuild, "not found");
+    assert_fails(bench.load(&add_one().portable("stray = 1;")), ErrorKind::KernelBuild, "stray");
+    assert_fails(bench.load(&add_one()), ErrorKind::Unsupported, "`CodeObject` image");
+    Ok(())
+}
+
+/// Three registered bytes that hold 1, 2 and 3, and their host address.
+fn registered(bench: &Bench) -> Result<(Region, HostAddress)> {
+    let address = HostAddress::new(Vec::leak(vec![0_u8, 1, 2, 3])[1..].as_mut_ptr());
+    // SAFETY: the memory is writable, and lasts for good.
+    let memory =
+        unsafe { bench.backend.host().register(address, ByteSize::new(3), Access::ReadWrite) };
+    Ok((Region::new(memory?, 3), address))
+}
+
+fn registered_memory_has_another_address(bench: &Bench) -> Result<()> {
+    let (region, host) = registered(bench)?;
+    // SAFETY: the memory is registered.
+    let device = unsafe { bench.backend.host().kernel_address(region.memory) }?;
+    assert_ne!(device.get(), host.get() as u64);
+    let kernel = bench.load(&add_one().portable(Bench::ADD_ONE))?;
+    bench.submit(Command::Launch(Launch::new(kernel, Bench::BLOCK, &buffers(region, region))))?;
+    bench.finish()?;
+    // SAFETY: the kernel has finished.
+    assert_eq!(unsafe { host.as_ptr::<[u8; 3]>().read() }, [2, 3, 4]);
+    Ok(())
+}
+
+fn a_host_address_faults_a_kernel(_: &Bench) -> Result<()> {
+    let output = in_child("launch_on_a_host_address", &[]);
+    let report = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success(), "{output:?}");
+    assert!(report.contains("for `x`, which is not an address on the GPU"), "{report}");
+    Ok(())
+}
+
+/// A scalar takes the place of a pointer, as a backend that mixed the two addresses up would pack.
+fn launch_on_a_host_address(bench: &Bench) -> Result<()> {
+    let (region, host) = registered(bench)?;
+    let mut args = buffers(region, region);
+    args[1] = Arg::Scalar(Scalar::new(host.get() as u64));
+    let kernel = bench.load(&add_one().portable(Bench::ADD_ONE))?;
+    bench.submit(Command::Launch(Launch::new(kernel, Bench::BLOCK, &args)))?;
+    bench.finish()
+}
+
+fn another_librarys_device_and_error_are_kept(bench: &Bench) -> Result<()> {
+    let mut current = 0;
+    let too_much = AllocationRequest::new(ByteSize::gib(1 << 20), Origin::caller());
+    // SAFETY: these are the functions' types, and the first mock GPUs exist.
+    unsafe {
+        assert_eq!(hip!(hipSetDevice(1 => c_int)), 0);
+        bench.assert_adds_one(&add_one().portable(Bench::ADD_ONE))?;
+        assert_fails(
+            bench.backend.allocator().allocate(&too_much),
+            ErrorKind::OutOfMemory,
+            "hipMalloc",
+        );
+        assert_eq!(hip!(hipGetLastError()), 0);
+        assert_eq!(hip!(hipGetDevice(&raw mut current => *mut c_int)), 0);
+        assert_eq!(hip!(hipSetDevice(0 => c_int)), 0);
+    }
+    assert_eq!(current, 1);
+    Ok(())
+}
+
+fn a_patch_spares_a_launch_that_has_not_started(bench: &Bench) -> Result<()> {
+    let kernel = bench.load(&add_one().portable(Bench::ADD_ONE))?;
+    let cells = [bench.device(&[10; 3])?, bench.device(&[20; 3])?];
+    let args = cells.map(|cell| buffers(cell, cell));
+    let work = |args| Work::Command(Command::Launch(Launch::new(kernel, Bench::BLOCK, args)));
+    let graph = bench.instantiate(work(&args[0]))?;
+    bench.finish()?;
+    let held = mock::hold_kernels();
+    bench.replay(graph)?;
+    bench.patch(graph, work(&args[1]))?;
+    bench.replay(graph)?;
+    drop(held);
+    assert_eq!([bench.read(cells[0])?, bench.read(cells[1])?], [[11; 3], [21; 3]]);
+    Ok(())
+}
+
+/// This is why the device states a limit on patches.
+fn patches_leak_until_the_graph_is_destroyed(bench: &Bench) -> Result<()> {
+    let limit = bench.backend.info().limits.max_patches_per_graph.unwrap();
+    let fill = Command::Fill { to: bench.device(&[0; 3])?, pattern: Pattern::U8(1) };
+    bench.finish()?;
+    let before = mock::allocated_bytes();
+    let graph = bench.instantiate(Work::Command(fill))?;
+    (0..limit).try_for_each(|_| bench.patch(graph, Work::Command(fill)))?;
+    let leaked = mock::allocated_bytes() - before;
+    assert!((ByteSize::mib(1)..ByteSize::mib(8)).contains(&leaked), "{leaked}");
+    // SAFETY: the graph was never launched.
+    unsafe { bench.backend.graphs().unwrap().destroy_graph(graph) }?;
+    assert_eq!(mock::allocated_bytes(), before);
+    Ok(())
+}
+
+fn a_ruined_capture_is_an_error(bench: &Bench) -> Result<()> {
+    // SAFETY: this is the function's type, and the stream is alive.
+    graphs::ruin_a_capture(bench, |on| _ = unsafe { hip!(hipStreamSynchronize(on => Object)) })
+}
+
+fn raw_handles_are_the_runtimes(bench: &Bench) -> Result<()> {
+    let count_nodes = |graph| {
+        let mut count = 0;
+        // SAFETY: this is the function's type, the graph is alive, and it writes one count.
+        unsafe {
+            hip!(hipGraphGetNodes(graph => Object, null_mut() => Object, &mut count => &mut usize))
+        };
+        count
+    };
+    graphs::use_raw_handles(bench, count_nodes, |executable, stream| {
+        // SAFETY: this is the function's type, and both are alive.
+        assert_eq!(unsafe { hip!(hipGraphLaunch(executable => Object, stream => Object)) }, 0);
+    })
+}
