@@ -52,6 +52,11 @@ impl Spans {
         &self.spans
     }
 
+    /// For each tensor, in the order given, the index of its span.
+    pub fn indices(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().map(|&(_, index)| index)
+    }
+
     /// The tensors, in the order given, as views of `moved`, which has a copy of each span.
     pub fn rebuild(&self, moved: &[Tensor]) -> Result<Vec<Tensor>> {
         if moved.len() != self.spans.len() {
