@@ -39,6 +39,7 @@ pub use gangway_core::{
     DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress, HostCaching,
     Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
 };
+pub use gangway_params::*;
 pub use gangway_runtime::*;
 
 /// What backends are written against, with layers and fault injection over any of them.

@@ -1,0 +1,168 @@
+//! An open checkpoint, and choosing what to load from it.
+
+use crate::catalog::Catalog;
+use crate::plan::Extents;
+use crate::printable::quoted;
+use crate::source::Shard;
+use crate::{Loader, Parameters, Source, StoredTensor};
+use gangway_core::{ByteSize, Error, ErrorKind, Result};
+use gangway_runtime::{Context, Tensor};
+use std::collections::{BTreeMap, btree_map};
+use std::ops::RangeBounds;
+use std::path::Path;
+use wildmatch::WildMatch;
+
+/// A safetensors checkpoint whose headers have been read and checked. Its data has not been read.
+///
+/// ```no_run
+/// # use gangway_params::Checkpoint;
+/// # fn demo(ctx: &gangway_runtime::Context) -> gangway_core::Result<()> {
+/// let weights = Checkpoint::open("resnet18")?.load(ctx)?;
+/// let bias = weights.get("fc.bias")?;
+///
+/// let share = Checkpoint::open("resnet18")?.select(["fc.*"])?.rows("fc.weight", 0..500)?;
+/// assert_eq!(share.load(ctx)?.get("fc.weight")?.shape().dims()[0], 500);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    catalog: Catalog,
+}
+
+impl Checkpoint {
+    /// Opens a safetensors file, an index of shards, or a model's folder.
+    ///
+    /// What is not a usable checkpoint is refused here, with a
+    /// [`CheckpointError`](crate::CheckpointError) as the error's detail.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { catalog: pollster::block_on(Catalog::open(path.as_ref()))? })
+    }
+
+    /// Opens a safetensors file that is kept in a store of the caller's.
+    pub async fn from_source(source: impl Source) -> Result<Self> {
+        Self::from_sources([source]).await
+    }
+
+    /// Opens the shards of one checkpoint. No name may be in two of them.
+    pub async fn from_sources(shards: impl IntoIterator<Item: Source>) -> Result<Self> {
+        let mut catalog = Catalog::default();
+        for source in shards {
+            catalog.add_shard(Shard::from_source(source).await?, None).await?;
+        }
+        Ok(Self { catalog })
+    }
+
+    /// How many tensors it has.
+    pub fn len(&self) -> usize {
+        self.catalog.tensors.len()
+    }
+
+    /// Whether it has no tensors.
+    pub fn is_empty(&self) -> bool {
+        self.catalog.tensors.is_empty()
+    }
+
+    /// The size of its data, in which tied names count once.
+    pub fn size(&self) -> ByteSize {
+        Extents::of(self.catalog.tensors.values()).sizes().sum()
+    }
+
+    /// The tensor called `name`. If there is none, the error says so.
+    pub fn get(&self, name: &str) -> Result<&StoredTensor> {
+        self.find(name).ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("the checkpoint has no tensor {}", quoted(name)),
+            )
+        })
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&StoredTensor> {
+        self.catalog.tensors.get(name)
+    }
+
+    /// Its tensors, by name.
+    pub fn iter(&self) -> btree_map::Iter<'_, String, StoredTensor> {
+        self.catalog.tensors.iter()
+    }
+
+    /// The free text of its headers. Where shards disagree, the last one wins.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.catalog.metadata
+    }
+
+    /// Keeps the tensors whose whole name matches one of `patterns`, in which `*` stands for any
+    /// text and `?` for one character. A pattern that matches nothing is an error.
+    pub fn select(self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let mut matchers = Vec::new();
+        for pattern in patterns {
+            let matcher = WildMatch::new(pattern.as_ref());
+            if !self.iter().any(|(name, _)| matcher.matches(name)) {
+                let message = format!("no tensor's name matches {}", quoted(pattern.as_ref()));
+                return Err(Error::new(ErrorKind::NotFound, message));
+            }
+            matchers.push(matcher);
+        }
+        Ok(self.filter(|name, _| matchers.iter().any(|matcher| matcher.matches(name))))
+    }
+
+    /// Keeps the tensors that `keep` says yes to.
+    #[must_use]
+    pub fn filter(mut self, mut keep: impl FnMut(&str, &StoredTensor) -> bool) -> Self {
+        self.catalog.tensors.retain(|name, tensor| keep(name, tensor));
+        self
+    }
+
+    /// Narrows the tensor called `name` to a range of its first dimension. Only those bytes are read.
+    pub fn rows(mut self, name: &str, rows: impl RangeBounds<usize>) -> Result<Self> {
+        let narrowed = self.get(name)?.rows(rows).map_err(|error| error.context(quoted(name)))?;
+        self.catalog.tensors.insert(name.to_owned(), narrowed);
+        Ok(self)
+    }
+
+    /// Makes `alias` a second name for the tensor `stored`, in place of any that it had. The two
+    /// are read once and share one storage on the device.
+    pub fn tie(mut self, alias: impl Into<String>, stored: &str) -> Result<Self> {
+        let tensor = self.get(stored)?.clone();
+        self.catalog.tensors.insert(alias.into(), tensor);
+        Ok(self)
+    }
+
+    /// Loads every tensor onto the device of `ctx`, and returns once they are there. A [`Loader`]
+    /// does the same with options.
+    pub fn load(&self, ctx: &Context) -> Result<Parameters> {
+        Loader::new().load(self, ctx)
+    }
+
+    /// Like [`load`](Self::load), without blocking. See [`Loader::in_background`].
+    pub async fn load_async(&self, ctx: &Context) -> Result<Parameters> {
+        let (checkpoint, ctx) = (self.clone(), ctx.clone());
+        Loader::new().in_background(move |mut loader| loader.load(&checkpoint, &ctx)).await
+    }
+
+    /// Writes its tensors over those of a running model. See [`Loader::refresh`].
+    pub fn refresh<'w>(
+        &self,
+        weights: impl IntoIterator<Item = (impl AsRef<str>, &'w Tensor)>,
+    ) -> Result<()> {
+        Loader::new().refresh(self, weights)
+    }
+}
+
+impl IntoIterator for Checkpoint {
+    type Item = (String, StoredTensor);
+    type IntoIter = btree_map::IntoIter<String, StoredTensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.catalog.tensors.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Checkpoint {
+    type Item = (&'a String, &'a StoredTensor);
+    type IntoIter = btree_map::Iter<'a, String, StoredTensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}

@@ -1,0 +1,56 @@
+//! Telling what a file is from its first bytes.
+
+use super::within;
+use crate::{Defect, OtherFormat, limits};
+use std::ops::Range;
+
+/// How much of a file's start these functions want to see.
+pub(crate) const PREFIX_BYTES: u64 = 256;
+
+/// Where the header lies in a file of `size` bytes that starts with `prefix`.
+pub(crate) fn header_range(prefix: &[u8], size: u64) -> Result<Range<u64>, Defect> {
+    const LENGTH_BYTES: u64 = 8;
+    let Some((length, after)) = prefix.split_first_chunk() else {
+        let too_short = Defect::Truncated { expected: LENGTH_BYTES, actual: size };
+        return Err(recognise(prefix).unwrap_or(too_short));
+    };
+    let length = u64::from_le_bytes(*length);
+    let opens_object = after.trim_ascii_start().first().is_none_or(|&byte| byte == b'{');
+    // A header's length can spell another format's signature, so a plausible start comes first.
+    if !opens_object || length > limits::HEADER_BYTES {
+        match recognise(prefix) {
+            // A length of 123 is a `{`, and has zeros where text has none.
+            Some(Defect::OtherFormat(OtherFormat::Json)) if prefix[2..4] == [0, 0] => {}
+            Some(defect) => return Err(defect),
+            None => {}
+        }
+    }
+    // A length that the file really has room for is no accident.
+    if opens_object || length < size {
+        within(length, limits::HEADER_BYTES, "bytes in a header")?;
+    }
+    if !opens_object {
+        return Err(Defect::OtherFormat(OtherFormat::Unknown));
+    }
+    match LENGTH_BYTES + length {
+        end if end > size => Err(Defect::Truncated { expected: end, actual: size }),
+        end => Ok(LENGTH_BYTES..end),
+    }
+}
+
+/// What people mistake for a safetensors file.
+pub(crate) fn recognise(prefix: &[u8]) -> Option<Defect> {
+    let text = prefix.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(prefix).trim_ascii_start();
+    let opens_with =
+        |start: &[u8]| text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start));
+    let format = match prefix {
+        _ if opens_with(b"version https://git-lfs") => return Some(Defect::LfsPointer),
+        [b'G', b'G', b'U', b'F', ..] => OtherFormat::Gguf,
+        [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => OtherFormat::Pickle,
+        _ if opens_with(b"<!doctype") || opens_with(b"<html") => OtherFormat::WebPage,
+        [0xFF, 0xFE, b'{', 0, ..] | [0xFE, 0xFF, 0, b'{', ..] => OtherFormat::Json,
+        _ if opens_with(b"{") => OtherFormat::Json,
+        _ => return None,
+    };
+    Some(Defect::OtherFormat(format))
+}

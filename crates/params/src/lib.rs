@@ -1,0 +1,49 @@
+//! Checkpoint loading and parameter sync.
+//!
+//! | To | Use |
+//! |---|---|
+//! | load a safetensors file, an index or a model's folder | [`Checkpoint`] |
+//! | set the staging budget, watch or cancel a load, load on several devices, refresh weights | [`Loader`] |
+//! | read from an object store | [`Source`] |
+//! | move a map of tensors to a device | [`sync_parameters`] |
+//! | move the parameters that a [`Program`] needs from its [`Scope`] | [`ParameterSync`] |
+//!
+//! # Design choices
+//!
+//! - **Refuse first.** Every header is checked when a checkpoint is opened, and all device memory
+//!   is allocated before the first byte of data is read.
+//! - **One engine.** Files, host tensors and a user's sources all go through the runtime's
+//!   [`Staging`](gangway_runtime::Staging), so host memory stays within its budget.
+//! - **All or nothing.** New tensors take the place of old ones only when all have arrived.
+//! - **Files are read, not mapped.** A mapped file that shrinks kills the process.
+//! - **A file's text is not trusted.** Messages show it through [`Printable`].
+
+mod background;
+mod catalog;
+mod checkpoint;
+mod error;
+mod format;
+pub mod limits;
+mod loader;
+mod parameters;
+mod plan;
+mod printable;
+mod refresh;
+mod source;
+mod stored;
+mod sync;
+mod transfer;
+
+/// The attribute that an implementation of [`Source`] needs.
+pub use async_trait::async_trait;
+pub use checkpoint::Checkpoint;
+pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
+pub use loader::Loader;
+pub use parameters::Parameters;
+pub use printable::Printable;
+pub use source::Source;
+pub use stored::StoredTensor;
+pub use sync::{
+    Block, DynamicShapes, Operation, ParameterSync, Program, ReportEntry, Scope, Selection,
+    SkipReason, SyncReport, SyncTarget, Variable, sync_parameters,
+};

@@ -1,0 +1,133 @@
+//! The options of a load.
+
+use crate::background::{self, Relay};
+use crate::plan::{self, Parameter};
+use crate::transfer::tidily;
+use crate::{Checkpoint, Parameters, refresh};
+use gangway_core::{ByteSize, Result};
+use gangway_runtime::{Context, Progress, Tensor};
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+
+type OnProgress<'a> = dyn FnMut(Progress) -> ControlFlow<()> + Send + 'a;
+
+/// Loads checkpoints with a chosen staging budget and progress callback.
+///
+/// ```no_run
+/// # use gangway_core::ByteSize;
+/// # use gangway_params::{Checkpoint, Loader};
+/// # use std::ops::ControlFlow;
+/// # fn demo(ctx: &gangway_runtime::Context) -> gangway_core::Result<()> {
+/// let weights = Loader::new()
+///     .budget(ByteSize::mib(16))
+///     .progress(|so_far| {
+///         eprintln!("{} of {}", so_far.done, so_far.total);
+///         ControlFlow::Continue(())
+///     })
+///     .load(&Checkpoint::open("model.safetensors")?, ctx)?;
+/// # Ok(()) }
+/// ```
+pub struct Loader<'a> {
+    pub(crate) budget: ByteSize,
+    pub(crate) threads: Option<NonZeroUsize>,
+    pub(crate) progress: Option<Box<OnProgress<'a>>>,
+    pub(crate) relay: Option<Relay>,
+}
+
+impl Default for Loader<'_> {
+    fn default() -> Self {
+        Self { budget: ByteSize::mib(128), threads: None, progress: None, relay: None }
+    }
+}
+
+impl<'a> Loader<'a> {
+    /// A loader with a staging budget of 128 MiB and no callback.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most host memory that data passes through, whatever the size of the checkpoint.
+    #[must_use]
+    pub fn budget(self, budget: ByteSize) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// The most reads under way at once. The default is one for each core, up to 16, and always 16
+    /// for a [`Source`](crate::Source).
+    #[must_use]
+    pub fn threads(self, threads: NonZeroUsize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Calls `progress` after each read, from one loading thread at a time. If it breaks, the call
+    /// fails with [`Cancelled`](gangway_core::ErrorKind::Cancelled). It must not use the tensors
+    /// that are being written.
+    #[must_use]
+    pub fn progress(self, progress: impl FnMut(Progress) -> ControlFlow<()> + Send + 'a) -> Self {
+        Self { progress: Some(Box::new(progress)), ..self }
+    }
+
+    /// Loads every tensor onto the device of `ctx`, and returns once they are there. After an
+    /// error it holds no memory.
+    pub fn load(&mut self, checkpoint: &Checkpoint, ctx: &Context) -> Result<Parameters> {
+        Ok(self.load_on_each(checkpoint, &[ctx])?.swap_remove(0))
+    }
+
+    /// Loads a copy onto each of `devices`, reading the checkpoint once.
+    pub fn load_on_each(
+        &mut self,
+        checkpoint: &Checkpoint,
+        devices: &[&Context],
+    ) -> Result<Vec<Parameters>> {
+        let stored: Vec<_> =
+            checkpoint.iter().map(|(_, tensor)| Parameter::Stored(tensor)).collect();
+        let placed = tidily(devices.iter().copied(), || plan::place(self, &stored, devices))?;
+        let names = || checkpoint.iter().map(|(name, _)| name);
+        let copies = placed.into_iter().map(|copy| names().zip(copy.tensors.into_iter().flatten()));
+        Ok(copies.map(Parameters::from_iter).collect())
+    }
+
+    /// Writes a checkpoint over the device tensors of a running model. They keep their addresses,
+    /// so graphs that use them stay valid. Work that is already queued sees the old values, and
+    /// work submitted meanwhile waits for the new ones.
+    ///
+    /// `weights` is a `&Parameters`, any map of tensors, or several chained: a name that comes once
+    /// for each device is read once. Before a byte is written, both sides must have the same names,
+    /// shapes and types. Only a weight that is tied to one in the checkpoint may be absent from it.
+    ///
+    /// A failure after those checks (a read, the device, a cancellation) leaves every tensor usable,
+    /// with any mixture of old and new bytes. Refresh again before the next run.
+    pub fn refresh<'w>(
+        &mut self,
+        checkpoint: &Checkpoint,
+        weights: impl IntoIterator<Item = (impl AsRef<str>, &'w Tensor)>,
+    ) -> Result<()> {
+        let weights: Vec<_> = weights.into_iter().collect();
+        let weights: Vec<_> =
+            weights.iter().map(|(name, tensor)| (name.as_ref(), *tensor)).collect();
+        let transfer = refresh::plan(checkpoint, &weights)?;
+        tidily(weights.iter().filter_map(|(_, tensor)| tensor.context()), || transfer.run(self))
+    }
+}
+
+impl Loader<'static> {
+    /// Runs `work` with this loader on a thread of its own: a load, a refresh, or a
+    /// [`ParameterSync`](crate::ParameterSync). Any executor can await it.
+    ///
+    /// The futures of a [`Source`](crate::Source) are then polled by the awaiting task, so they may
+    /// need its executor. Dropping the future cancels the transfer, which frees what it holds.
+    pub async fn in_background<T: Send + 'static>(
+        self,
+        work: impl FnOnce(Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        background::run(move |relay| work(Self { relay: Some(relay), ..self })).await
+    }
+}
+
+impl fmt::Debug for Loader<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Loader");
+        fields.field("budget", &self.budget).field("threads", &self.threads).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! The tensors of a loaded checkpoint.
+
+use crate::printable::quoted;
+use gangway_core::{Error, ErrorKind, Result};
+use gangway_runtime::Tensor;
+use std::collections::{BTreeMap, btree_map};
+
+/// Tensors by name. Each one outlives this map, the checkpoint and its files.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    tensors: BTreeMap<String, Tensor>,
+}
+
+impl Parameters {
+    /// The tensor called `name`. If there is none, the error says so.
+    pub fn get(&self, name: &str) -> Result<&Tensor> {
+        self.tensors.get(name).ok_or_else(|| missing(name))
+    }
+
+    /// Takes out the tensor called `name`.
+    pub fn remove(&mut self, name: &str) -> Result<Tensor> {
+        self.tensors.remove(name).ok_or_else(|| missing(name))
+    }
+
+    /// Whether a tensor is called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// How many names there are.
+    pub fn len(&self) -> usize {
+        self.tensors.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.tensors.is_empty()
+    }
+
+    /// The tensors, by name.
+    pub fn iter(&self) -> btree_map::Iter<'_, String, Tensor> {
+        self.tensors.iter()
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no parameter {}", quoted(name)))
+}
+
+impl<N: Into<String>> FromIterator<(N, Tensor)> for Parameters {
+    fn from_iter<I: IntoIterator<Item = (N, Tensor)>>(tensors: I) -> Self {
+        Self { tensors: tensors.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect() }
+    }
+}
+
+impl IntoIterator for Parameters {
+    type Item = (String, Tensor);
+    type IntoIter = btree_map::IntoIter<String, Tensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.tensors.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Parameters {
+    type Item = (&'a String, &'a Tensor);
+    type IntoIter = btree_map::Iter<'a, String, Tensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a mut Parameters {
+    type Item = (&'a String, &'a mut Tensor);
+    type IntoIter = btree_map::IterMut<'a, String, Tensor>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.tensors.iter_mut()
+    }
+}

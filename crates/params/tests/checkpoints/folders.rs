@@ -1,0 +1,110 @@
+//! Folders as libraries and download tools leave them.
+
+use crate::{Folder, holding, index, names_at, refusal};
+use gangway_params::{Defect, OtherFormat};
+use rstest::rstest;
+
+/// Each file holds one tensor that is named after it. An index lists one shard that does the same.
+fn folder_of(files: &[&str]) -> Folder {
+    let folder = Folder::new();
+    folder.write("config.json", "{}");
+    for &name in files {
+        if name.ends_with(".json") {
+            let shard = format!("{}.shard", name.len());
+            folder.write(&shard, holding(&[name]));
+            folder.write(name, index(&[(name, &shard)]));
+        } else {
+            folder.write(name, holding(&[name]));
+        }
+    }
+    folder
+}
+
+#[rstest]
+#[case::any_name(&["llama.safetensors"], &["training_args.bin"])]
+#[case::capitals(&["LLAMA.SAFETENSORS"], &[])]
+#[case::beside_others(&["model.safetensors"], &["optimizer.safetensors", "pytorch_model.bin"])]
+#[case::macos_copy(&["llama.safetensors"], &["._llama.safetensors"])]
+#[case::variant(&["diffusion_pytorch_model.safetensors"], &["diffusion_pytorch_model.fp16.safetensors"])]
+#[case::only_variant(&["model.fp16.safetensors"], &[])]
+#[case::adapter(&["adapter_model.safetensors"], &["scheduler.safetensors"])]
+#[case::other_layout(&["model.safetensors"], &["open_clip_model.safetensors"])]
+#[case::index_wins(&["model.safetensors.index.json"], &["model.safetensors", "consolidated.safetensors"])]
+#[case::index_variant(&["model.safetensors.index.json"], &["model.safetensors.index.fp16.json"])]
+#[case::only_index_variant(&["model.safetensors.fp16.index.json"], &[])]
+#[case::pickle_index(&["model.safetensors"], &["pytorch_model.bin.index.json"])]
+#[case::shards(&["m-00001-of-00002.safetensors", "m-00002-of-00002.safetensors"], &[])]
+#[case::shards_from_zero(&["m-0-of-2.safetensors", "m-1-of-2.safetensors"], &[])]
+#[case::shard_variant(&["model-01-of-001.safetensors"], &["model-01-of-002.fp16.safetensors"])]
+fn the_weights_are_found(#[case] weights: &[&str], #[case] beside: &[&str]) {
+    assert_eq!(names_at(folder_of(&[weights, beside].concat()).path()), weights);
+}
+
+#[rstest]
+#[case::two_files(&["a.safetensors", "b.safetensors"])]
+#[case::two_usual(&["adapter_model.safetensors", "model.safetensors"])]
+#[case::two_variants(&["model.bf16.safetensors", "model.fp16.safetensors"])]
+#[case::two_indexes(&["a.safetensors.index.json", "bb.safetensors.index.json"])]
+#[case::old_shards(&["model.safetensors", "model-1-of-1.safetensors"])]
+fn an_ambiguous_folder_lists_its_candidates(#[case] files: &[&str]) {
+    let (error, detail) = refusal(folder_of(files).path());
+    let candidates = files.iter().map(|file| file.to_string()).collect();
+    assert_eq!(detail.defect, Defect::Ambiguous { candidates });
+    assert!(files.iter().all(|file| error.to_string().contains(file)), "{error}");
+}
+
+#[test]
+fn a_pipeline_lists_its_parts() {
+    let folder = folder_of(&["unet/model.safetensors", "vae/model.safetensors", "tokenizer/vocab"]);
+    let candidates = vec!["unet".into(), "vae".into()];
+    assert_eq!(refusal(folder.path()).1.defect, Defect::Ambiguous { candidates });
+}
+
+#[rstest]
+#[case::nothing(&[], "", Defect::NoWeights)]
+#[case::pickle(&["pytorch_model.bin"], "pytorch_model.bin", Defect::OtherFormat(OtherFormat::Pickle))]
+#[case::gguf(&["q4.gguf"], "q4.gguf", Defect::OtherFormat(OtherFormat::Gguf))]
+#[case::last_shard(&["m-001-of-002.safetensors"], "m-002-of-002.safetensors", Defect::MissingShard)]
+#[case::first_shard(&["m-002-of-002.safetensors"], "m-001-of-002.safetensors", Defect::MissingShard)]
+#[case::endless(&["m-1-of-4000000000.safetensors"], "m-2-of-4000000000.safetensors", Defect::MissingShard)]
+fn an_unusable_folder_is_explained(
+    #[case] files: &[&str],
+    #[case] at: &str,
+    #[case] defect: Defect,
+) {
+    let folder = folder_of(files);
+    let (_, detail) = refusal(folder.path());
+    assert_eq!((detail.path, detail.defect), (folder.path().join(at), defect));
+}
+
+#[test]
+fn shards_with_no_index_may_not_share_a_name() {
+    let folder = Folder::new();
+    folder.write("m-1-of-2.safetensors", holding(&["a"]));
+    folder.write("m-2-of-2.safetensors", holding(&["a"]));
+    assert_eq!(refusal(folder.path()).1.defect, Defect::RepeatedTensor { name: "a".into() });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_hub_cache_is_followed_through_its_links() {
+    let cache = Folder::new();
+    cache.write("snapshots/old/model.safetensors", holding(&["old"]));
+    let snapshot = cache.write("snapshots/new/config.json", "{}").with_file_name("");
+    let link = |blob: &str, name: &str, contents: Vec<u8>| {
+        std::os::unix::fs::symlink(format!("../../{blob}"), snapshot.join(name)).unwrap();
+        cache.write(blob, contents)
+    };
+    let blob = link("blobs/1", "one.safetensors", holding(&["new"]));
+    link("blobs/2", "model.safetensors.index.json", index(&[("new", "one.safetensors")]).into());
+
+    assert_eq!(names_at(&snapshot), ["new"]);
+    assert_eq!(names_at(snapshot.join("model.safetensors.index.json")), ["new"]);
+    let candidates = vec!["snapshots/new".into(), "snapshots/old".into()];
+    assert_eq!(refusal(cache.path()).1.defect, Defect::Ambiguous { candidates });
+    cache.write("refs/main", "new");
+    assert_eq!(names_at(cache.path()), ["new"]);
+
+    std::fs::remove_file(blob).unwrap();
+    assert_eq!(refusal(cache.path()).1.defect, Defect::MissingShard);
+}
