@@ -1,0 +1,145 @@
+//! The binary, run as a user runs it.
+
+use rstest::rstest;
+use serde_json::{Value, json};
+use std::fs;
+use std::process::{Command, Output, Stdio};
+use tempfile::TempDir;
+
+/// The SHA-256 of `abc` and of nothing, from FIPS 180's examples.
+const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+const NOTHING: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+
+const HOSTILE_NAME: &str = "重み\u{1b}[2J\u{9b}\u{7f}\n😀";
+const CASE: &str = "device::info_is_consistent";
+
+/// A folder to run in, with a small checkpoint.
+struct Workplace(TempDir);
+
+impl Workplace {
+    fn new() -> Self {
+        let header = json!({
+            "empty": {"dtype": "BF16", "shape": [2, 0], "data_offsets": [0, 0]},
+            HOSTILE_NAME: {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]},
+        });
+        let header = header.to_string();
+        let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), b"abc"].concat();
+        let place = Self(TempDir::new().unwrap());
+        place.write("model.safetensors", &file);
+        place.write("cut", &file[..file.len() - 1]);
+        place
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gangway"));
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command
+    }
+
+    /// The standard output of a command that succeeds.
+    #[track_caller]
+    fn text(&self, arguments: &str) -> String {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        assert!(status.success(), "{status}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+    }
+}
+
+#[test]
+fn devices_gives_each_backend_its_devices_or_a_reason() {
+    let place = Workplace::new();
+    let (inventory, text) = (place.json("devices"), place.text("devices"));
+    let backends = inventory["backends"].as_array().unwrap();
+    let names: Vec<_> = backends.iter().map(|backend| &backend["name"]).collect();
+    assert_eq!(names, ["cuda", "hip", "opencl", "plugin", "sim"]);
+    for backend in backends {
+        assert_eq!(backend["devices"] == json!([]), backend["reason"].is_string(), "{backend}");
+        assert!(text.lines().any(|line| line.starts_with(backend["name"].as_str().unwrap())));
+    }
+    assert_eq!(backends[4]["devices"][0]["device"], "sim:0");
+    assert_eq!(place.json("load .")["device"], inventory["auto"]);
+}
+
+#[rstest]
+fn load_describes_each_tensor(#[values("model.safetensors", ".")] path: &str) {
+    let place = Workplace::new();
+    let mut loaded = place.json(&format!("load {path} --device sim --checksums"));
+    assert!(loaded["seconds"].take().as_f64().unwrap() > 0.0);
+    let tensors = json!([
+        {"name": "empty", "dtype": "BF16", "shape": [2, 0], "sha256": NOTHING},
+        {"name": HOSTILE_NAME, "dtype": "F6_E2M3", "shape": [4], "sha256": ABC},
+    ]);
+    assert_eq!(loaded, json!({"device": "sim:0", "bytes": 3, "seconds": null, "tensors": tensors}));
+    let unchecked = place.json(&format!("load {path} --device sim"));
+    assert_eq!(unchecked["tensors"][1].get("sha256"), Some(&Value::Null));
+}
+
+#[rstest]
+fn a_name_cannot_drive_the_terminal(#[values("", " --json")] format: &str) {
+    let text = Workplace::new().text(&format!("load . --device sim --checksums{format}"));
+    assert!(text.contains(ABC) && text.contains("[2J"), "{text}");
+    assert!(!text.contains(|letter: char| letter.is_control() && letter != '\n'), "{text:?}");
+}
+
+#[test]
+fn a_closed_pipe_is_not_an_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let place = Workplace::new();
+    let output =
+        place.command("load . --device sim").stdout(writer).stderr(Stdio::piped()).output();
+    let output = output.unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[rstest]
+#[case("load cut --device sim --json", "cut: the file is truncated")]
+#[case("load nowhere --device sim --json", "nowhere: no such file")]
+#[case("load . --device tpu --json", "\"tpu\" names no device")]
+#[case("load . --device cuda:4000 --json", "cannot open cuda:4000")]
+#[case("conform --device cuda:4000 --json", "cannot open cuda:4000")]
+#[case("conform --device plugin:./absent.so", "absent.so")]
+#[case("conform --device sim nothing:: --json", "no case's id has \"nothing::\"")]
+#[case("conform --device sim --junit nowhere/report.xml", "nowhere/report.xml")]
+#[case("support-table nowhere.json", "nowhere.json")]
+fn an_error_goes_to_standard_error_alone(#[case] arguments: &str, #[case] cause: &str) {
+    let place = Workplace::new();
+    let output = place.command(arguments).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{message}");
+    assert!(message.starts_with("error: ") && message.contains(cause), "{message}");
+}
+
+#[test]
+fn conform_reports_as_text_json_and_junit() {
+    let place = Workplace::new();
+    let report = place.json(&format!("conform --device sim {CASE} --junit report.xml"));
+    let cases = json!([{"id": CASE, "outcome": "passed", "reason": null}]);
+    assert_eq!(report, json!({"device": "sim:0", "cases": cases}));
+    let junit = fs::read_to_string(place.0.path().join("report.xml")).unwrap();
+    assert!(junit.contains(r#"tests="1" failures="0""#) && junit.contains(CASE), "{junit}");
+    let text = place.text(&format!("conform --device sim {CASE}"));
+    assert!(text.contains(CASE) && text.contains("sim:0: 1 passed, 0 failed"), "{text}");
+}
+
+#[test]
+fn reports_become_the_support_table() {
+    let place = Workplace::new();
+    for (file, device) in [("a.json", "sim"), ("b.json", "sim:no-graphs")] {
+        place.write(file, place.text(&format!("conform --device {device} graph_capture:: --json")));
+    }
+    let table = place.text("support-table a.json b.json");
+    let rows: Vec<Vec<_>> =
+        table.lines().map(|row| row.split('|').map(str::trim).collect()).collect();
+    assert_eq!(rows[0][1..4], ["Area", "`sim:0`", "`sim:no-graphs`"]);
+    assert!(rows[2][2].contains("passed") && rows[2][3].ends_with("skipped"), "{table}");
+}
