@@ -4,6 +4,7 @@ mod allocator;
 mod device;
 mod graph_capture;
 mod host_pinned;
+mod random;
 
 use crate::case::{Case, Outcome, Stop};
 use crate::fixture::Fixture;
@@ -14,4 +15,5 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("allocator", allocator::CASES),
     ("host_pinned", host_pinned::CASES),
     ("graph_capture", graph_capture::CASES),
+    ("random", random::CASES),
 ];

@@ -1,0 +1,118 @@
+//! The steps that the host takes outside any capture.
+
+use super::model::Formula;
+use super::program::{Eager, Operands};
+use super::run::{Handle, Run, compare, trace};
+use gangway_core::{Capability, DType, DeviceClass, Result};
+use gangway_runtime::{Place, Stream, Tensor};
+
+impl Run<'_> {
+    pub(super) fn eager(&mut self, s: usize, action: Eager, operands: &Operands) -> Result<()> {
+        let stream = self.streams[s].clone();
+        match action {
+            Eager::New { place, len } => _ = self.new_tensor(s, place, len)?,
+            Eager::Read => {
+                if let Some([a, _]) = self.operands(operands, |_| true)? {
+                    trace!(self, "{a}.to_vec()");
+                    compare(a.view, &a.tensor.to_vec()?, self.memory.read(a.view))?;
+                }
+            }
+            Eager::Write => {
+                if let Some([a, _]) = self.operands(operands, |place| place != Place::Device)? {
+                    let values = self.fresh_values(a.view.len);
+                    trace!(self, "{a}.write() = {}..", values[0]);
+                    let mut guard = a.tensor.write()?;
+                    compare(a.view, &guard, self.memory.read(a.view))?;
+                    guard.copy_from_slice(&values);
+                    self.effect(Formula::Values(values), &[a.view]);
+                }
+            }
+            Eager::ReadBack => {
+                if let Some([a, _]) = self.operands(operands, |_| true)? {
+                    trace!(self, "s{s}.read_back({a})");
+                    let expected = self.memory.read(a.view).to_vec();
+                    self.readbacks.push((stream.read_back(&a.tensor)?, a.view, expected));
+                }
+            }
+            Eager::MovePinned => {
+                if let Some([a, _]) = self.operands(operands, |place| place == Place::Pinned)? {
+                    let (mut tensor, view) = (a.tensor, self.memory.allocate(a.view.len));
+                    trace!(self, "{view} = s{s}.move_pinned({})", a.view);
+                    stream.move_pinned(&mut tensor)?;
+                    self.handles.push(Handle { tensor, view });
+                    self.effect(Formula::Copy, &[view, a.view]);
+                }
+            }
+            Eager::Record => {
+                trace!(self, "e{} = s{s}.record()", self.events.len());
+                self.events.push(stream.record()?);
+            }
+            Eager::Wait(event) => {
+                if let Some(e) = event.index(self.events.len()) {
+                    trace!(self, "s{s}.wait(e{e})");
+                    stream.wait(&self.events[e])?;
+                }
+            }
+            Eager::Query(event) => {
+                if let Some(e) = event.index(self.events.len()) {
+                    trace!(self, "e{e}.query()");
+                    self.events[e].query()?;
+                }
+            }
+            Eager::Await(event) => {
+                if let Some(e) = event.index(self.events.len()) {
+                    trace!(self, "e{e}.synchronize()");
+                    self.events[e].synchronize()?;
+                }
+            }
+            Eager::Synchronize => {
+                trace!(self, "s{s}.synchronize()");
+                stream.synchronize()?;
+            }
+            Eager::RenewStream => {
+                trace!(self, "s{s} = a new stream");
+                drop((stream, self.streams.remove(s)));
+                self.streams.insert(s, self.context.stream()?);
+            }
+            Eager::Trim => {
+                trace!(self, "trim()");
+                self.context.trim()?;
+            }
+            Eager::Stall => {
+                trace!(self, "keep s{s} busy");
+                self.stall(&stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A tensor with fresh values, in `place` or else in pinned memory.
+    pub(super) fn new_tensor(&mut self, s: usize, place: Place, len: usize) -> Result<Handle> {
+        let (view, values) = (self.memory.allocate(len), self.fresh_values(len));
+        let can_be = place != Place::Mapped || self.context.supports(Capability::HostRegistration);
+        let place = if can_be { place } else { Place::Pinned };
+        trace!(self, "{view} = {place} {}.., through s{s}", values[0]);
+        let tensor = match place {
+            Place::Mapped => self.context.register(values.clone())?.tensor().clone(),
+            Place::Pageable => Tensor::from_vec([len], values.clone())?,
+            _ => {
+                let tensor = self.context.empty_in(place, [len], DType::I32)?;
+                self.streams[s].upload_into(&tensor, &values)?;
+                tensor
+            }
+        };
+        self.effect(Formula::Values(values), &[view]);
+        let handle = Handle { tensor, view };
+        self.handles.push(handle.clone());
+        Ok(handle)
+    }
+
+    /// A GPU finishes small work before the next step is queued, which would hide any race.
+    fn stall(&self, stream: &Stream) -> Result<()> {
+        let is_fast = self.context.info().class == DeviceClass::Gpu;
+        let (len, fills) = if is_fast { (16 << 20, 16) } else { (1 << 10, 1) };
+        let len = self.context.info().limits.max_allocation.get().min(len);
+        let ballast = stream.empty([len], DType::U8)?;
+        (0..fills).try_for_each(|_| stream.zero(&ballast))
+    }
+}

@@ -1,0 +1,135 @@
+//! The steps that capture, change and replay graphs.
+
+use super::model::{INITIAL_SCALARS, Recording, Slot, View};
+use super::program::{Capture, Choice, OnGraph, Pair};
+use super::run::{Handle, Run, agree, trace};
+use gangway_core::Result;
+use gangway_runtime::{Execution, Graph, Place, PoolId, TensorSlot};
+
+pub(super) struct Captured {
+    name: usize,
+    graph: Graph,
+    recording: Recording,
+    /// What the capture made and kept. Other steps get it once a replay has written it.
+    outputs: Vec<Handle>,
+    /// Each with the length and place of the tensors that it takes.
+    slots: Vec<(TensorSlot, Slot, usize, Place)>,
+}
+
+impl Run<'_> {
+    pub(super) fn capture(&mut self, capture: &Capture) -> Result<()> {
+        let (name, s) = (self.captures, capture.stream);
+        self.captures += 1;
+        let (mut builder, mut settings) = (self.streams[s].graph().replaceable(), String::new());
+        if capture.shares_pool {
+            builder = builder.pool(PoolId::chosen(0));
+            settings += " in the shared pool";
+        }
+        if capture.replayed_by_runtime {
+            builder = builder.execution(Execution::Replayed);
+            settings += ", replayed by the runtime";
+        }
+        trace!(self, "g{name} = a capture of s{s}{settings}:");
+        let mut graph = builder.build();
+        let in_progress = graph.begin()?;
+
+        let first_made = self.memory.storages();
+        self.recorded = Some(Vec::new());
+        for queued in &capture.body {
+            let other = &self.streams[queued.stream];
+            if !other.is_capturing() {
+                other.wait(&in_progress.stream().record()?)?;
+            }
+            self.queue(queued)?;
+        }
+        let made = self.handles.extract_if(.., |handle| handle.view.storage >= first_made);
+        let kept = made.zip((0..8).cycle()).filter(|(_, bit)| capture.kept >> bit & 1 == 1);
+        let outputs: Vec<_> = kept.map(|(handle, _)| handle).collect();
+        outputs.iter().for_each(|output| trace!(self, "return {output}"));
+        let effects = self.recorded.take().unwrap_or_default();
+
+        if capture.abandoned {
+            trace!(self, "abandon g{name}");
+            return Ok(());
+        }
+        in_progress.end()?;
+        let recording = Recording { effects, scalars: INITIAL_SCALARS };
+        self.graphs.push(Captured { name, graph, recording, outputs, slots: Vec::new() });
+        Ok(())
+    }
+
+    pub(super) fn on_graph(&mut self, graph: Choice, action: &OnGraph) -> Result<()> {
+        let Some(index) = graph.index(self.graphs.len()) else { return Ok(()) };
+        let mut captured = self.graphs.remove(index);
+        let Captured { name, graph, recording, outputs, .. } = &mut captured;
+        match *action {
+            OnGraph::Replay { stream } => {
+                trace!(self, "g{name}.replay_on(s{stream})");
+                graph.replay_on(&self.streams[stream])?;
+                recording.effects.iter().for_each(|e| self.memory.apply(e, &recording.scalars));
+                self.handles.append(outputs);
+            }
+            OnGraph::Set { slot, value } => {
+                trace!(self, "g{name}.set(Slot({slot}), {value})");
+                agree(graph.set(&self.scalars[slot], value), recording.set(slot, value))?;
+            }
+            OnGraph::Replace(ref pairs) => self.replace(&mut captured, pairs)?,
+            OnGraph::Bind(pair, slot) => self.bind(&mut captured, pair, slot)?,
+            OnGraph::Drop => {
+                trace!(self, "drop(g{name})");
+                return Ok(());
+            }
+        }
+        self.graphs.insert(index, captured);
+        Ok(())
+    }
+
+    fn replace(&mut self, captured: &mut Captured, pairs: &[Pair]) -> Result<()> {
+        let Captured { name, graph, recording, .. } = captured;
+        let mut chosen = Vec::new();
+        for &pair in pairs {
+            let Some(old) = self.old_tensor(recording, pair)? else { return Ok(()) };
+            chosen.push((self.new_for(pair, old.view.len, old.tensor.place())?, old));
+        }
+        let text: Vec<_> = chosen.iter().map(|(new, old)| format!("{old} by {new}")).collect();
+        trace!(self, "g{name}.replace({})", text.join(", "));
+        let tensors: Vec<_> = chosen.iter().map(|(new, old)| (&old.tensor, &new.tensor)).collect();
+        let slots = chosen.iter().map(|(new, old)| Ok((recording.slot(old.view)?, new.view)));
+        let slots: Result<Vec<_>, _> = slots.collect();
+        agree(graph.replace(&tensors), slots.and_then(|slots| recording.bind(&slots)))
+    }
+
+    fn bind(&mut self, captured: &mut Captured, pair: Pair, choice: Choice) -> Result<()> {
+        let Captured { name, graph, recording, slots, .. } = captured;
+        if let Some(old) = self.old_tensor(recording, pair)?
+            && let Ok(operands) = recording.slot(old.view)
+        {
+            trace!(self, "slot{} = g{name}.slot({old})", slots.len());
+            slots.push((graph.slot(&old.tensor)?, operands, old.view.len, old.tensor.place()));
+        }
+        let Some(index) = choice.index(slots.len()) else { return Ok(()) };
+        let (slot, operands, len, place) = &slots[index];
+        let new = self.new_for(pair, *len, *place)?;
+        trace!(self, "g{name}.bind(slot{index}, {new})");
+        agree(graph.bind(&[(slot, &new.tensor)]), recording.bind(&[(operands.clone(), new.view)]))
+    }
+
+    /// A tensor that the graph uses and the program still holds.
+    fn old_tensor(&self, recording: &Recording, pair: Pair) -> Result<Option<Handle>> {
+        let holder = |view: View| self.handles.iter().find(|handle| handle.view.contains(view));
+        let held = recording.views().filter_map(|view| Some((holder(view)?, view)));
+        let named = pair.old.among(held).map(|(handle, view)| match pair.whole {
+            true => Ok(handle.clone()),
+            false => handle.part(view.start - handle.view.start, view.len),
+        });
+        named.transpose()
+    }
+
+    fn new_for(&mut self, pair: Pair, len: usize, place: Place) -> Result<Handle> {
+        let fits = |handle: &&Handle| handle.view.len >= len && handle.tensor.place() == place;
+        match pair.new.and_then(|choice| choice.among(self.handles.iter().filter(fits))) {
+            Some(handle) => handle.part(pair.start, len),
+            None => self.new_tensor(0, place, len),
+        }
+    }
+}
