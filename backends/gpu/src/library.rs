@@ -24,23 +24,30 @@ impl Library {
         let folders = roots.iter().flat_map(|root| ["lib64", "lib", "bin"].map(|to| root.join(to)));
         let installed = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
         let by_name = names.iter().map(|name| name.as_ref().to_owned());
-        let mut reasons = Vec::new();
+        let mut broken = None;
         for path in by_name.chain(installed.filter(|path| path.exists())) {
             // SAFETY: the caller vouches for the library's initialisers.
-            match unsafe { libloading::Library::new(&path) } {
+            let error = match unsafe { libloading::Library::new(&path) } {
                 Ok(library) => return Ok(Self { library: ManuallyDrop::new(library), path }),
-                Err(error) => {
-                    reasons.push(error.source().map_or(error.to_string(), ToString::to_string));
-                }
-            }
+                Err(error) => error,
+            };
+            // The loader starts its reason with the file at fault, which can be a dependency.
+            let reason = error.source().map_or(error.to_string(), ToString::to_string);
+            let is_absent =
+                reason.starts_with(&*path.to_string_lossy()) && reason.contains("No such file");
+            broken = broken.or((!is_absent).then_some(reason));
         }
-        let message = format!("{what} could not be loaded ({})", reasons.join("; "));
+        let message = match broken {
+            Some(reason) => format!("{what} could not be loaded: {reason}"),
+            None => {
+                let names: Vec<_> =
+                    names.iter().map(|name| name.as_ref().to_string_lossy()).collect();
+                let roots: String =
+                    roots.iter().map(|root| format!(" or in {}", root.display())).collect();
+                format!("{what} was not found: no {} on the library path{roots}", names.join(", "))
+            }
+        };
         Err(Error::new(ErrorKind::DriverUnavailable, message))
-    }
-
-    /// The name or path by which it was loaded.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// One of its functions.
@@ -71,4 +78,35 @@ impl Library {
 pub fn install_roots(variables: &[&str], usual: &str) -> Vec<PathBuf> {
     let named = variables.iter().filter_map(std::env::var_os).filter(|root| !root.is_empty());
     named.map(PathBuf::from).chain([usual.into()]).collect()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn failure(roots: &[PathBuf]) -> String {
+        // SAFETY: no library has this name.
+        let error = unsafe { Library::find("it", &["libgangway-none.so.1"], roots) }.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DriverUnavailable);
+        error.to_string()
+    }
+
+    #[test]
+    fn an_absent_library_is_reported_with_where_it_was_sought() {
+        assert_eq!(
+            failure(&["/nowhere".into()]),
+            "it was not found: no libgangway-none.so.1 on the library path or in /nowhere"
+        );
+    }
+
+    #[test]
+    fn a_damaged_library_is_reported_with_the_loaders_reason() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("lib/libgangway-none.so.1");
+        std::fs::create_dir(root.path().join("lib")).unwrap();
+        std::fs::write(&path, "text").unwrap();
+        let message = failure(&[root.path().into()]);
+        let start = format!("it could not be loaded: {}", path.display());
+        assert!(message.starts_with(&start), "{message}");
+    }
 }

@@ -11,12 +11,13 @@ use gangway_core::{
     Origin, Pattern, Region, Result, Scalar, Work,
 };
 use gangway_gpu::{Compiler, Library, Object, install_roots};
+use gangway_runtime::{Context, Stream};
 use libtest_mimic::Trial;
 use std::ffi::c_int;
 use std::process::ExitCode;
 use std::ptr::null_mut;
 use support::{
-    Bench, Suite, add_one, assert_fails, buffers, cases, graphs, in_child, open_with_stub,
+    Bench, Suite, add_one, assert_fails, buffers, cases, foreign, graphs, in_child, open_with_stub,
 };
 
 fn main() -> ExitCode {
@@ -35,6 +36,8 @@ fn main() -> ExitCode {
             graphs::a_child_is_patched_only_with_its_own_shape,
             a_patch_spares_a_launch_that_has_not_started,
             patches_leak_until_the_graph_is_destroyed,
+            replacements_leave_memory_bounded,
+            foreign_work_follows_a_replacement,
             a_ruined_capture_is_an_error,
             raw_handles_are_the_runtimes,
         ],
@@ -209,6 +212,52 @@ fn patches_leak_until_the_graph_is_destroyed(bench: &Bench) -> Result<()> {
     unsafe { bench.backend.graphs().unwrap().destroy_graph(graph) }?;
     assert_eq!(mock::allocated_bytes(), before);
     Ok(())
+}
+
+fn replacements_leave_memory_bounded(bench: &Bench) -> Result<()> {
+    const REPLACEMENTS: usize = 100_000;
+    // It is odd, so the replays take the two inputs in turn.
+    const REPLAY_EVERY: usize = 25;
+    let context = Context::new(bench.backend.clone())?;
+    let stream = context.stream()?;
+    let input = |value: i32| stream.to_device(&context.pinned_from([1], &[value])?);
+    let (inputs, total) = ([input(1)?, input(2)?], input(0)?);
+    let add = |stream: &Stream| stream.add_assign(&total, &inputs[0]);
+    let (mut graph, ()) = stream.graph().replaceable().capture(add)?;
+    graph.replay()?;
+    stream.synchronize()?;
+
+    let (on_device, resident) = (mock::allocated_bytes(), resident_memory());
+    for round in 0..REPLACEMENTS {
+        graph.replace(&[(&inputs[round % 2], &inputs[1 - round % 2])])?;
+        if round % REPLAY_EVERY == 0 {
+            graph.replay()?;
+            stream.synchronize()?;
+            // With no bound it would come to 37 MiB.
+            let growth = mock::allocated_bytes() - on_device;
+            assert!(growth < ByteSize::mib(16), "{growth} more after {round} replacements");
+        }
+    }
+    let growth = resident_memory() - resident;
+    assert!(growth < ByteSize::mib(24), "the process grew by {growth}");
+    assert_eq!(total.to_vec::<i32>()?, [1 + (REPLACEMENTS / REPLAY_EVERY) as i32 / 2 * 3]);
+    assert!(context.stats().graphs.instantiations < 10);
+    Ok(())
+}
+
+fn resident_memory() -> ByteSize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    ByteSize::kib(line.trim_end_matches("kB").trim().parse().unwrap())
+}
+
+fn foreign_work_follows_a_replacement(bench: &Bench) -> Result<()> {
+    foreign::copy_with_the_driver(bench, |to, from, len, on| {
+        // SAFETY: this is the function's type, and the caller vouches for the arguments.
+        unsafe {
+            hip!(hipMemcpyDtoDAsync(to => Object, from => Object, len => usize, on => Object))
+        }
+    })
 }
 
 fn a_ruined_capture_is_an_error(bench: &Bench) -> Result<()> {

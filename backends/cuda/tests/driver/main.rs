@@ -10,7 +10,9 @@ use gangway_gpu::Library;
 use libtest_mimic::Trial;
 use std::process::ExitCode;
 use std::ptr::null_mut;
-use support::{Bench, Suite, assert_fails, buffers, cases, graphs, in_child, open_with_stub};
+use support::{
+    Bench, Suite, assert_fails, buffers, cases, foreign, graphs, in_child, open_with_stub,
+};
 
 fn main() -> ExitCode {
     let suite = Suite {
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
             kernels::the_transfer_kernels_source_is_right,
             graphs::nodes_are_patched_in_place,
             graphs::a_child_is_patched_only_with_its_own_shape,
+            foreign_work_follows_a_replacement,
             a_ruined_capture_is_an_error,
             raw_handles_are_the_drivers,
             another_librarys_context_is_kept,
@@ -42,6 +45,13 @@ fn main() -> ExitCode {
         Ok(())
     });
     suite.run([old_driver.with_ignored_flag(!cfg!(target_os = "linux"))])
+}
+
+fn foreign_work_follows_a_replacement(bench: &Bench) -> Result<()> {
+    foreign::copy_with_the_driver(bench, |to, from, len, stream| {
+        // SAFETY: the caller vouches for both ranges and the stream.
+        unsafe { sys::cuMemcpyDtoDAsync_v2(to as u64, from as u64, len, stream.cast()) as u32 }
+    })
 }
 
 fn a_ruined_capture_is_an_error(bench: &Bench) -> Result<()> {

@@ -2,6 +2,7 @@
 //! ask of every backend, and each of the two crates includes this module by its path.
 
 mod bench;
+pub(crate) mod foreign;
 pub(crate) mod graphs;
 
 pub(crate) use bench::{Bench, add_one, buffers};
