@@ -66,7 +66,7 @@ unsafe impl Driver for Cuda {
         self.api.explain(call, status)
     }
 
-    fn is_fault(&self, status: Status) -> bool {
+    fn is_fault(&self, _: &'static str, status: Status) -> bool {
         error::is_sticky(status)
     }
 

@@ -36,8 +36,8 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// The driver's account of a failed call.
     fn explain(&self, call: &'static str, status: Status) -> DriverError;
 
-    /// Whether `status` means that the device is beyond use.
-    fn is_fault(&self, status: Status) -> bool;
+    /// Whether `status`, coming from `call`, means that the device is beyond use.
+    fn is_fault(&self, call: &'static str, status: Status) -> bool;
 
     /// Turns the status of `call` into a result.
     #[inline]
@@ -123,7 +123,7 @@ fn failure<D: Driver + ?Sized>(driver: &D, call: &'static str, status: Status) -
     let kind = match status {
         Status::OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         Status::ALREADY_REGISTERED => ErrorKind::Overlap,
-        _ if driver.is_fault(status) => ErrorKind::DeviceFault,
+        _ if driver.is_fault(call, status) => ErrorKind::DeviceFault,
         _ => ErrorKind::Driver,
     };
     Error::with_detail(kind, driver.explain(call, status))

@@ -63,8 +63,8 @@ unsafe impl Driver for Hip {
     }
 
     /// HIP does not promise that a fault stops the other streams, so this lets them finish.
-    fn is_fault(&self, status: Status) -> bool {
-        let is_fault = error::FAULTS.contains(&status.0);
+    fn is_fault(&self, call: &'static str, status: Status) -> bool {
+        let is_fault = error::is_fault(call, status);
         if is_fault {
             // SAFETY: the call has no requirement.
             unsafe { sys::hipDeviceSynchronize() };

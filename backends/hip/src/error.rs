@@ -1,19 +1,27 @@
 //! What HIP's status codes mean.
 
+use crate::calls::CALLS;
 use crate::library::Api;
 use crate::sys;
 use gangway_core::{DriverError, Error, ErrorKind, Result};
 use gangway_gpu::Status;
 use std::ffi::CStr;
 
-/// The codes of work that went wrong on the device.
-pub(crate) const FAULTS: [u32; 5] = [
-    sys::hipErrorECCNotCorrectable,
-    sys::hipErrorIllegalAddress,
-    sys::hipErrorLaunchTimeOut,
-    sys::hipErrorAssert,
-    sys::hipErrorLaunchFailure,
-];
+/// Whether work went wrong on the device.
+pub(crate) fn is_fault(call: &str, status: Status) -> bool {
+    match status.0 {
+        sys::hipErrorECCNotCorrectable
+        | sys::hipErrorIllegalAddress
+        | sys::hipErrorLaunchTimeOut
+        | sys::hipErrorAssert => true,
+        // Unlike CUDA, HIP also gives this for a launch that it refuses, such as one whose block is
+        // over the kernel's launch bounds.
+        sys::hipErrorLaunchFailure => {
+            [CALLS.query_event.name, CALLS.synchronize_event.name].contains(&call)
+        }
+        _ => false,
+    }
+}
 
 /// Also clears the thread's last error, which another library would take for its own.
 pub(crate) fn explain(call: &'static str, status: Status) -> DriverError {

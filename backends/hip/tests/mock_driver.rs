@@ -5,7 +5,7 @@ mod mock;
 mod support;
 
 use gangway_core::kernel::builtin::Builtin;
-use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     Access, AllocationRequest, Arg, ByteSize, Command, ErrorKind, HostAddress, Launch, Ordinal,
     Origin, Pattern, Region, Result, Scalar, Work,
@@ -29,6 +29,7 @@ fn main() -> ExitCode {
             every_kernel_compiles_for_every_architecture,
             a_code_object_for_another_gpu_gives_way,
             bad_kernels_are_explained,
+            a_refused_launch_is_no_fault,
             registered_memory_has_another_address,
             a_host_address_faults_a_kernel,
             another_librarys_device_and_error_are_kept,
@@ -122,6 +123,16 @@ fn bad_kernels_are_explained(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+fn a_refused_launch_is_no_fault(bench: &Bench) -> Result<()> {
+    let source = "extern \"C\" __global__ __launch_bounds__(64) void add_one(char*, char*) {}";
+    let (kernel, x) = (bench.load(&add_one().source(Dialect::Hip, source))?, bench.device(&[0])?);
+    let args = buffers(x, x);
+    let too_wide = Command::Launch(Launch::new(kernel, LaunchConfig::linear(1, 128), &args));
+    assert_fails(bench.submit(too_wide), ErrorKind::Driver, "hipModuleLaunchKernel");
+    assert_fails(bench.instantiate(Work::Command(too_wide)), ErrorKind::Driver, "AddKernelNode");
+    bench.assert_adds_one(&add_one().portable(Bench::ADD_ONE))
+}
+
 /// Three registered bytes that hold 1, 2 and 3, and their host address.
 fn registered(bench: &Bench) -> Result<(Region, HostAddress)> {
     let address = HostAddress::new(Vec::leak(vec![0_u8, 1, 2, 3])[1..].as_mut_ptr());
@@ -141,6 +152,9 @@ fn registered_memory_has_another_address(bench: &Bench) -> Result<()> {
     bench.finish()?;
     // SAFETY: the kernel has finished.
     assert_eq!(unsafe { host.as_ptr::<[u8; 3]>().read() }, [2, 3, 4]);
+    // SAFETY: nothing uses the registration.
+    unsafe { bench.backend.host().unregister(region.memory) }?;
+    assert!(!mock::is_mapped(device));
     Ok(())
 }
 

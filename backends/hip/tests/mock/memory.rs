@@ -3,7 +3,7 @@
 use super::agent::{Agent, Visit, visit_each};
 use super::signal::Signal;
 use super::{Out, Status, fault, hsa, succeed};
-use gangway_core::{ByteSize, HostAddress};
+use gangway_core::{ByteSize, DeviceAddress, HostAddress};
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
@@ -28,6 +28,10 @@ struct Range {
 /// What the runtime holds of device and pinned memory, for itself too.
 pub(crate) fn allocated_bytes() -> ByteSize {
     ByteSize::new(RANGES.read().values().filter_map(|range| range.owner.and(Some(range.len))).sum())
+}
+
+pub(crate) fn is_mapped(address: DeviceAddress) -> bool {
+    resolve(address.get() as usize).is_some()
 }
 
 pub(super) fn available(agent: Agent) -> usize {

@@ -17,7 +17,7 @@ mod queue;
 mod signal;
 
 pub(crate) use agent::ARCHITECTURES;
-pub(crate) use memory::{DEVICE_MEMORY, allocated_bytes};
+pub(crate) use memory::{DEVICE_MEMORY, allocated_bytes, is_mapped};
 pub(crate) use queue::hold_kernels;
 
 use gangway_core::kernel::KernelSpec;
