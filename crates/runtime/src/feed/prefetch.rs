@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll, Waker};
 use std::thread::{self, JoinHandle, ThreadId};
 
@@ -65,17 +65,15 @@ impl Prefetch {
             waker: None,
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
-        let job = Arc::new(Job {
-            shared: shared.clone(),
-            items: Mutex::new(items.into_iter()),
-            fill,
-            stream: self.context.stream()?,
-        });
+        let maker = Arc::new(Maker { fill, stream: self.context.stream()? });
+        let items = Mutex::new(items.into_iter());
+        let job = Arc::new(Job { shared: shared.clone(), items, maker: Arc::downgrade(&maker) });
         let mut prefetcher = Prefetcher {
             shared,
             workers: Vec::new(),
             delivered: 0,
             lent: None,
+            _maker: maker,
             context: self.context,
         };
         for _ in 0..self.workers.min(depth) {
@@ -98,6 +96,7 @@ pub struct Prefetcher<B> {
     delivered: u64,
     /// The tensors of the batch that the consumer has.
     lent: Option<Vec<Tensor>>,
+    _maker: Arc<dyn Send + Sync>,
     context: Context,
 }
 
@@ -140,6 +139,11 @@ impl<B> State<B> {
 struct Job<I, F, B> {
     shared: Arc<Shared<B>>,
     items: Mutex<I>,
+    /// Weak, so that a worker that is stuck in the source does not keep the device open.
+    maker: Weak<Maker<F>>,
+}
+
+struct Maker<F> {
     fill: F,
     stream: Stream,
 }
@@ -160,7 +164,8 @@ impl<I: Iterator, F: Fn(&Context, I::Item) -> Result<B>, B: Nested> Job<I, F, B>
                 }
             });
             let Some(item) = item.transpose().filter(|_| wanted) else { return };
-            let batch = Error::catch_panic("a prefetch worker", || self.make(item?, &permit));
+            let Some(maker) = self.maker.upgrade() else { return };
+            let batch = Error::catch_panic("a prefetch worker", || maker.make(item?, &permit));
             self.shared.update(|state| {
                 if batch.is_err() {
                     state.end_at(number + 1);
@@ -191,8 +196,13 @@ impl<I: Iterator, F: Fn(&Context, I::Item) -> Result<B>, B: Nested> Job<I, F, B>
         state.taken += 1;
         Some((state.taken - 1, permit))
     }
+}
 
-    fn make(&self, item: I::Item, permit: &Points) -> Result<B> {
+impl<F> Maker<F> {
+    fn make<T, B: Nested>(&self, item: T, permit: &Points) -> Result<B>
+    where
+        F: Fn(&Context, T) -> Result<B>,
+    {
         let context = self.stream.context();
         context.0.order.wait_all(permit)?;
         let mut batch = (self.fill)(context, item)?;

@@ -61,15 +61,14 @@ pub(super) struct Arena {
 
 impl ScratchPool {
     /// The pool's arena, made to hold at least `len` bytes.
-    pub(super) fn arena(&self, context: &Context, len: usize) -> Result<Arena> {
+    pub(super) fn arena(&self, context: &Context, len: usize, origin: Origin) -> Result<Arena> {
         let mut current = self.0.lock();
         if let Some(arena) = current.as_ref().filter(|arena| arena.storage.len >= len) {
             return Ok(arena.clone());
         }
         // Scratch holds nothing between replays, so the old arena can go first and make room.
         *current = None;
-        let storage =
-            Storage::allocate(context, Flavour::Device, len, Reuse::Idle, Origin::caller())?;
+        let storage = Storage::allocate(context, Flavour::Device, len, Reuse::Idle, origin)?;
         Ok(current.insert(Arena { id: unique_id(), storage }).clone())
     }
 }

@@ -101,7 +101,7 @@ impl Program {
         if self.scratch_len == 0 {
             return Ok(None);
         }
-        let arena = self.pool.arena(&self.context, self.scratch_len)?;
+        let arena = self.pool.arena(&self.context, self.scratch_len, self.tape.nodes[0].origin)?;
         if self.arena != Some(arena.id) {
             let region = arena.storage.region()?;
             let scratch =
