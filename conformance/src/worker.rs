@@ -45,7 +45,9 @@ fn serve(target: &Target) -> io::Result<()> {
                     return Err(io::Error::other("a forked child ran on past its case"));
                 }
                 let spent = faulted || resident.as_ref().is_some_and(|backend| !works(backend));
-                Reply::Ended { ending: audit(target, ending), spent }
+                // A case with its own process may leave handles for the exit to deal with.
+                let ending = if case.own_process { ending } else { audit(target, ending) };
+                Reply::Ended { ending, spent }
             }
             Err(error) => Reply::NotOpened {
                 driver_missing: error.kind() == ErrorKind::DriverUnavailable,

@@ -1,10 +1,25 @@
 //! The cases, one module for each area.
 
 mod allocator;
+mod capture;
 mod device;
+mod feeding;
+mod foreign_work;
 mod graph_capture;
+mod graph_memory;
+mod graph_replacement;
+mod graphed;
+mod graphs;
 mod host_pinned;
+mod kernel_pointers;
+mod lifetimes;
+mod memory;
+mod ordering;
+mod pinned_fill;
 mod random;
+mod registration;
+mod support;
+mod tensors;
 
 use crate::case::{Case, Outcome, Stop};
 use crate::fixture::Fixture;
@@ -15,5 +30,19 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("allocator", allocator::CASES),
     ("host_pinned", host_pinned::CASES),
     ("graph_capture", graph_capture::CASES),
+    ("tensors", tensors::CASES),
+    ("pinned_fill", pinned_fill::CASES),
+    ("kernel_pointers", kernel_pointers::CASES),
+    ("ordering", ordering::CASES),
+    ("memory", memory::CASES),
+    ("registration", registration::CASES),
+    ("feeding", feeding::CASES),
+    ("lifetimes", lifetimes::CASES),
+    ("graphs", graphs::CASES),
+    ("capture", capture::CASES),
+    ("graph_replacement", graph_replacement::CASES),
+    ("graph_memory", graph_memory::CASES),
+    ("foreign_work", foreign_work::CASES),
+    ("graphed", graphed::CASES),
     ("random", random::CASES),
 ];

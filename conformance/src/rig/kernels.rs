@@ -27,17 +27,21 @@ pub(crate) fn step() -> KernelSpec {
         Param::scalar("k", DType::U32),
         Param::scalar("n", DType::U64),
     ];
-    KernelSpec::new("gw_test_step", params)
-        .elementwise()
-        .portable("GW_FOR_EACH(i, n) total[i] = total[i] * 3u + x[i] + k;")
-        .host(|call| {
+    step_with(KernelSpec::new("gw_test_step", params))
+}
+
+/// Gives the bodies of [`step`] to a signature like its own.
+pub(crate) fn step_with(signature: KernelSpec) -> KernelSpec {
+    signature.elementwise().portable("GW_FOR_EACH(i, n) total[i] = total[i] * 3u + x[i] + k;").host(
+        |call| {
             let (total, x) = (call.buffer::<u32>("total")?, call.buffer::<u32>("x")?);
             let k = call.scalar("k")?;
             for i in 0..call.scalar::<u64>("n")? as usize {
                 total.set(i, step_once(total.get(i), x.get(i), k));
             }
             Ok(())
-        })
+        },
+    )
 }
 
 pub(crate) fn step_args(total: Region, x: Region, k: u32) -> [Arg; 4] {

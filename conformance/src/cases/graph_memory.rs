@@ -1,0 +1,145 @@
+//! What a graph keeps alive, and the scratch that graphs share.
+
+use super::graphs::edges_of;
+use super::support::{copy_of, delay, filled, holds_no_memory, holds_only};
+use super::{Case, Fixture, Outcome};
+use gangway_core::{Capability, Result};
+use gangway_runtime::{CaptureOptions, Graph, PoolId, Stream, Tensor};
+
+pub(crate) const CASES: &[Case] = &[
+    Case::new(
+        "canaries",
+        "A graph keeps its inputs and its scratch, so no later tensor is hit.",
+        canaries,
+    ),
+    Case::new("pool_ids", "Pool ids are stable and distinct, and a capture's pool wins.", pool_ids),
+    Case::new(
+        "shared_pool",
+        "Graphs that share a pool are right in any order, on any streams.",
+        shared_pool,
+    ),
+    Case::new("largest_only", "A pool takes the scratch of its largest graph.", largest_only),
+    Case::new("chain", "A chain of 1,000 temporaries takes two of them.", chain),
+    Case::new(
+        "independent_chains",
+        "Reusing scratch does not chain independent work.",
+        independent_chains,
+    )
+    .needs(&[Capability::NativeGraphs]),
+    Case::new(
+        "no_leak",
+        "Graphs and their results can be dropped in either order, and leak nothing.",
+        no_leak,
+    ),
+];
+
+/// Copies `x` through `temporaries` temporaries into a result.
+fn relay(s: &Stream, x: &Tensor, temporaries: usize) -> Result<Tensor> {
+    (0..=temporaries).try_fold(x.clone(), |last, _| copy_of(s, &last))
+}
+
+fn canaries(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let x = filled(&s, 100, 1)?;
+    let (mut graph, y) = s.graph().capture(|s| relay(s, &x, 2))?;
+    drop(x);
+    ctx.synchronize()?;
+    ctx.trim()?;
+    let canaries = (0..8).map(|_| filled(&s, 100, -1)).collect::<Result<Vec<_>>>()?;
+    graph.replay()?;
+    canaries.iter().try_for_each(|canary| holds_only(canary, -1))?;
+    holds_only(&y, 1)
+}
+
+fn pool_ids(fx: &Fixture) -> Outcome {
+    let (_, s) = fx.open()?;
+    let (mut first, second) = (s.graph().build(), s.graph().build());
+    let own = first.pool();
+    first.capture(|s| filled(s, 1, 0))?;
+    assert_eq!(first.pool(), own);
+    assert_ne!(own, second.pool());
+    let issued: Vec<_> = (0..50).map(|_| PoolId::fresh()).collect();
+    assert!((0..5000).map(PoolId::chosen).all(|chosen| !issued.contains(&chosen)));
+
+    let mut chosen = s.graph().pool(PoolId::chosen(42)).build();
+    assert_eq!(chosen.pool(), PoolId::chosen(42));
+    chosen.begin_with(CaptureOptions::new().pool(own))?.end()?;
+    assert_eq!(chosen.pool(), own);
+    Ok(())
+}
+
+/// For each length, a graph in one pool that relays that many of the length itself, with its result.
+fn pooled(s: &Stream, lens: &[usize]) -> Result<Vec<(Graph, Tensor)>> {
+    let pool = PoolId::fresh();
+    let capture = |&len: &usize| {
+        let x = filled(s, len, len as i32)?;
+        s.graph().pool(pool).capture(|s| relay(s, &x, 3))
+    };
+    lens.iter().map(capture).collect()
+}
+
+fn shared_pool(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let (mut graphs, streams) = (pooled(&s, &[2000, 4000, 1000])?, [s, ctx.stream()?]);
+    for order in [[2, 1, 0], [0, 1, 2], [1, 2, 0]] {
+        graphs.iter().try_for_each(|(_, y)| streams[0].zero(y))?;
+        delay(&streams[0])?;
+        for (turn, index) in order.into_iter().enumerate() {
+            graphs[index].0.replay_on(&streams[turn % 2])?;
+        }
+        graphs.iter().try_for_each(|(_, y)| holds_only(y, y.len() as i32))?;
+    }
+    Ok(())
+}
+
+fn largest_only(fx: &Fixture) -> Outcome {
+    for lens in [[4096, 8192, 16_384], [16_384, 8192, 4096]] {
+        let (ctx, s) = fx.open()?;
+        let mut graphs = pooled(&s, &lens)?;
+        graphs.iter_mut().try_for_each(|(graph, _)| graph.replay())?;
+        let inputs_and_results = 2 * 4 * lens.iter().sum::<usize>();
+        assert_eq!(ctx.stats().device.requested.get() - inputs_and_results, 2 * 4 * 16_384);
+        graphs.iter().try_for_each(|(_, y)| holds_only(y, y.len() as i32))?;
+    }
+    Ok(())
+}
+
+fn chain(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let x = filled(&s, 1024, 3)?;
+    let (mut graph, y) = s.graph().capture(|s| relay(s, &x, 1000))?;
+    assert_eq!(
+        (graph.scratch_size()?.get(), ctx.stats().device.peak_live.get()),
+        (2 * 4096, 4 * 4096)
+    );
+    graph.replay()?;
+    holds_only(&y, 3)
+}
+
+fn independent_chains(fx: &Fixture) -> Outcome {
+    let (_, s) = fx.open()?;
+    let inputs = (0..4).map(|value| filled(&s, 1024, value)).collect::<Result<Vec<_>>>()?;
+    let body = |s: &Stream| inputs.iter().map(|x| relay(s, x, 9)).collect::<Result<Vec<_>>>();
+    let (mut graph, results) = s.graph().capture(body)?;
+    let within_chains = (1..40).filter(|node| node % 10 != 0).map(|node| (node - 1, node));
+    assert_eq!(edges_of(&graph)?, Vec::from_iter(within_chains));
+    assert_eq!(graph.scratch_size()?.get(), 4 * 2 * 4096);
+    graph.replay()?;
+    (0..).zip(&results).try_for_each(|(value, y)| holds_only(y, value))
+}
+
+fn no_leak(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    for round in 0..100 {
+        let (mut graph, y) = s.graph().capture(|s| relay(s, &filled(s, 100, round)?, 1))?;
+        graph.replay()?;
+        if round % 2 == 0 {
+            drop(graph);
+            holds_only(&y, round)?;
+        } else {
+            drop(y);
+            graph.replay()?;
+        }
+    }
+    holds_no_memory(&ctx)
+}
