@@ -118,7 +118,8 @@ pub unsafe trait HostPinned: Send + Sync {
     }
 
     /// Gives a region back to the device. Work that is submitted afterwards, to any stream, may
-    /// use it. The call can come from another thread than the one that began the access.
+    /// use it. The call can come from another thread than the one that began the access. After an
+    /// error other than a device fault, the access is still open.
     ///
     /// # Safety
     ///

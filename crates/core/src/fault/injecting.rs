@@ -37,7 +37,9 @@ impl Injecting {
             self.injector.ledger().settle(call, outcome.is_ok());
             return outcome;
         };
-        if call.is_release() || call == Call::EndForeign {
+        // A host access that fails to end is still open, and its holder tries again.
+        let stays_open = call == Call::EndHostAccess && fault != Fault::DeviceLost;
+        if (call.is_release() && !stays_open) || call == Call::EndForeign {
             let _ = proceed().map(discard);
             self.injector.ledger().settle(call, false);
         }
@@ -92,7 +94,7 @@ fn host_memory(ledger: &mut Ledger) -> &mut Budget {
 
 // The books forget a handle before it is released, since the backend may reuse it at once.
 //
-// SAFETY: a call is forwarded unchanged or fails having queued nothing. Releases always go through,
+// SAFETY: a call is forwarded unchanged or fails having queued nothing. Handles are always released,
 // and a device fault is returned only after every stream has drained and with new work shut out.
 unsafe impl Layer for Injecting {
     fn around<T>(

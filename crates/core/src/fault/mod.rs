@@ -21,6 +21,7 @@
 //!
 //! A failed call does not reach the backend, unless it is a [release](Call::is_release) or ends a
 //! foreign capture. Those are carried out and then reported as failed, so the injector leaks nothing.
+//! The one exception is a host access, which stays open when it fails to end on a working device.
 
 mod injecting;
 mod ledger;
