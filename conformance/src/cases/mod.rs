@@ -15,6 +15,7 @@ mod kernel_pointers;
 mod lifetimes;
 mod memory;
 mod ordering;
+mod parameter_sync;
 mod pinned_fill;
 mod random;
 mod registration;
@@ -44,5 +45,6 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graph_memory", graph_memory::CASES),
     ("foreign_work", foreign_work::CASES),
     ("graphed", graphed::CASES),
+    ("parameter_sync", parameter_sync::CASES),
     ("random", random::CASES),
 ];

@@ -71,3 +71,12 @@ fn refusal(path: impl AsRef<Path>) -> (Error, CheckpointError) {
     assert!(!message.contains(char::is_control), "{message:?}");
     (error, detail)
 }
+
+/// A multi-threaded executor moves its tasks. This has only to compile.
+#[expect(dead_code)]
+fn futures_can_be_spawned(
+    ctx: &gangway_runtime::Context,
+    source: impl gangway_params::Source,
+) -> impl Send {
+    async move { Checkpoint::from_source(source).await?.load_async(ctx).await }
+}

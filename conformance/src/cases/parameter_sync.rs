@@ -1,0 +1,52 @@
+//! Parameter sync, checkpoint loading and refreshing. No case needs a kernel.
+
+mod failures;
+mod loading;
+mod model;
+mod refresh;
+mod selections;
+mod sharing;
+mod staging;
+
+use super::Case;
+
+#[rustfmt::skip]
+pub(crate) const CASES: &[Case] = &[
+    Case::new("main_block_inputs_move", "The main-block selection moves the persistable inputs of its operations in topological order, `feed` and `fetch` aside, and leaves the rest on the host.", selections::main_block_inputs_move),
+    Case::new("whole_scope_moves", "The whole-scope selection moves every local tensor, from any place or a file, with its name, shape, type and bytes.", selections::whole_scope_moves),
+    Case::new("all_blocks_reach_parents", "The all-blocks selection moves every persistable variable of every block, in whichever scope holds it.", selections::all_blocks_reach_parents),
+    Case::new("each_parameter_is_copied_once", "A parameter is copied once however often it is read, one on the target stays, one on another device moves, and a non-tensor is skipped.", selections::each_parameter_is_copied_once),
+    Case::new("repetitive_parameters_stay_off", "Repetitive parameters are never uploaded, and leave the scope unless host weights are kept or shapes are dynamic.", selections::repetitive_parameters_stay_off),
+    Case::new("keep_on_host_follows_the_backend", "Keep-on-host skips the upload, and is an error on a backend that does not claim `host_parameters`.", selections::keep_on_host_follows_the_backend),
+    Case::new("missing_parameter_is_named", "A parameter that the scope lacks is an error that names it, and nothing moves.", selections::missing_parameter_is_named),
+    Case::new("nothing_to_move_succeeds", "A program with no parameters, or a host target, succeeds and moves nothing.", selections::nothing_to_move_succeeds),
+    Case::new("report_is_exact", "The report lists what was moved, skipped and erased, with bytes and time.", selections::report_is_exact),
+    Case::new("map_syncs_in_one_call", "A plain map of tensors is synced with no program.", selections::map_syncs_in_one_call),
+    Case::new("host_storage_is_released", "After a sync the parameters' host storage and all staging memory are released.", sharing::host_storage_is_released),
+    Case::new("shared_storage_stays_shared", "Tied weights and views share storage on the device as they did on the host, and are copied once.", sharing::shared_storage_stays_shared),
+    Case::new("tied_names_load_once", "Two tied names, of which one is stored, get one allocation and one upload, and either can be dropped first.", sharing::tied_names_load_once),
+    Case::new("several_devices_read_once", "A load or a sync to several devices reads its source once.", sharing::several_devices_read_once),
+    Case::new("tensors_outlive_their_load", "A loaded tensor keeps its bytes after its checkpoint, file and neighbours are gone and memory is reused.", sharing::tensors_outlive_their_load),
+    Case::new("every_type_loads", "Every element type of the format loads, with its shape and bytes.", loading::every_type_loads),
+    Case::new("unaligned_data_loads_aligned", "Data at odd offsets in a file arrives exact, in tensors that have the backend's alignment.", loading::unaligned_data_loads_aligned),
+    Case::new("empty_and_scalar_tensors_load", "Shapes `[0]`, `[2, 0]` and `[]` load and sync, and so does a checkpoint with no tensors.", loading::empty_and_scalar_tensors_load),
+    Case::new("any_name_loads_harmlessly", "Any Unicode name loads, and none puts a control character in a message or reaches a DOT dump.", loading::any_name_loads_harmlessly),
+    Case::new("sharded_folder_loads", "A model's folder, or its index as Windows saves it, loads through symbolic links, and the index decides.", loading::sharded_folder_loads),
+    Case::new("a_share_reads_only_its_bytes", "Selecting by pattern and by rows reads those bytes and no others.", loading::a_share_reads_only_its_bytes),
+    Case::new("async_source_runs_on_the_callers_task", "An awaited load polls its source on the awaiting task.", loading::async_source_runs_on_the_callers_task),
+    Case::new("reads_are_large_and_overlap", "Many small tensors are read in a few large pieces, which overlap each other and the uploads.", staging::reads_are_large_and_overlap),
+    Case::new("host_memory_stays_in_budget", "A checkpoint ten times the staging budget loads within that budget.", staging::host_memory_stays_in_budget),
+    Case::new("small_pinned_quota_suffices", "A load completes under a pinned quota far below its size, and with no pinned memory the error says so.", staging::small_pinned_quota_suffices),
+    Case::new("work_is_linear_in_tensors", "Four times the tensors take at most four times the backend calls, and one allocation.", staging::work_is_linear_in_tensors),
+    Case::new("every_backend_failure_changes_nothing", "A failure at any backend call of a sync leaves the scope as it was, and holds no memory.", failures::every_backend_failure_changes_nothing),
+    Case::new("unusable_checkpoint_is_refused_first", "A missing, truncated or foreign shard, or a lying index, is refused by name before any upload.", failures::unusable_checkpoint_is_refused_first),
+    Case::new("oversized_checkpoint_is_refused_first", "A checkpoint larger than the device is refused with both sizes, before any allocation.", failures::oversized_checkpoint_is_refused_first),
+    Case::new("shrinking_file_is_an_error", "A file that shrinks before or during a load is an error that names it, and holds no memory.", failures::shrinking_file_is_an_error),
+    Case::new("failing_source_holds_nothing", "A source that fails or panics fails the load, which holds no memory.", failures::failing_source_holds_nothing),
+    Case::new("cancelled_load_holds_nothing", "Progress rises to the total, and a load that it cancels holds no memory.", failures::cancelled_load_holds_nothing),
+    Case::new("dropped_future_holds_nothing", "Dropping an awaited load cancels it, and frees its memory.", failures::dropped_future_holds_nothing),
+    Case::new("refresh_keeps_graphs_valid", "A refresh writes new weights at the same addresses, after queued work, and a captured graph then uses them.", refresh::refresh_keeps_graphs_valid),
+    Case::new("refresh_checks_before_writing", "A refresh with a wrong name, shape, type or place is refused before a byte is written.", refresh::refresh_checks_before_writing),
+    Case::new("refresh_follows_ties_and_devices", "A refresh writes tied weights once, refuses to untie them, and reads once for several devices.", refresh::refresh_follows_ties_and_devices),
+    Case::new("failed_refresh_can_be_repeated", "A refresh that fails midway leaves old and new bytes in usable tensors, and a second one completes.", refresh::failed_refresh_can_be_repeated),
+];

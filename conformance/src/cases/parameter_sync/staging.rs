@@ -1,0 +1,80 @@
+//! What a load costs in reads, calls and host memory.
+
+use super::model::{Store, Watched, checkpoint_of, expect_loaded, layers, refusal};
+use crate::case::Outcome;
+use crate::fixture::Fixture;
+use gangway_core::fault::Calls;
+use gangway_core::layer::Call;
+use gangway_core::{ByteSize, Error, ErrorKind, Result};
+use gangway_params::Loader;
+use gangway_runtime::{MemoryKind, OutOfMemory};
+use std::num::NonZeroUsize;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub(super) fn reads_are_large_and_overlap(fx: &Fixture) -> Outcome {
+    let (Watched { ctx, .. }, weights) = (Watched::open(fx)?, layers(96, 32 << 10));
+    // The first read ends only once another has been uploaded, so a serial load cannot finish.
+    let (checkpoint, store) = Store::open_with(&weights, {
+        let (ctx, start) = (ctx.clone(), Instant::now());
+        move |earlier_reads| {
+            while earlier_reads == 0 && ctx.stats().copied.host_to_device == ByteSize::ZERO {
+                if start.elapsed() > Duration::from_secs(60) {
+                    return Err(Error::new(
+                        ErrorKind::Io,
+                        "nothing was uploaded during a slow read",
+                    ));
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+            Ok(())
+        }
+    })?;
+    let loaded = checkpoint.load(&ctx)?;
+    let reads = store.reads();
+    assert!(
+        reads.iter().all(|read| read.len() >= 512 << 10),
+        "expected large reads, saw {reads:?}"
+    );
+    assert_eq!(store.bytes_read(), 3 << 20);
+    expect_loaded(&ctx, &loaded, &weights)
+}
+
+pub(super) fn host_memory_stays_in_budget(fx: &Fixture) -> Outcome {
+    let budget = ByteSize::mib(2);
+    let (Watched { ctx, .. }, weights) = (Watched::open(fx)?, layers(4, budget.get() * 10 / 4));
+    let mut loader = Loader::new().budget(budget).threads(NonZeroUsize::MAX);
+    let loaded = loader.load(&checkpoint_of(&weights)?, &ctx)?;
+    let peak = ctx.stats().pinned.peak_reserved;
+    assert!(peak <= budget, "the load took {peak} of a budget of {budget}");
+    expect_loaded(&ctx, &loaded, &weights)
+}
+
+pub(super) fn small_pinned_quota_suffices(fx: &Fixture) -> Outcome {
+    let (device, weights) = (Watched::open(fx)?, layers(2, 500_000));
+    let checkpoint = checkpoint_of(&weights)?;
+    device.faults.limit_pinned_memory(ByteSize::ZERO);
+    let error =
+        refusal(checkpoint.load(&device.ctx), ErrorKind::OutOfMemory, "pinned host memory")?;
+    assert_eq!(error.detail::<OutOfMemory>().map(|detail| detail.kind), Some(MemoryKind::Pinned));
+    assert_eq!(device.held(), ByteSize::ZERO);
+
+    device.faults.limit_pinned_memory(ByteSize::kib(64));
+    expect_loaded(&device.ctx, &checkpoint.load(&device.ctx)?, &weights)
+}
+
+pub(super) fn work_is_linear_in_tensors(fx: &Fixture) -> Outcome {
+    let calls_to_load = |count| -> Result<_> {
+        let (Watched { ctx, faults }, weights) = (Watched::open(fx)?, layers(count, 5));
+        let loaded = checkpoint_of(&weights)?.load(&ctx)?;
+        assert_eq!(faults.calls(Call::Allocate), 1, "the allocations for {count} tensors");
+        let calls = faults.calls(Calls::ExceptReleases);
+        for weight in weights.iter().step_by(37) {
+            assert_eq!(loaded.get(&weight.name)?.to_bytes()?, weight.bytes, "{}", weight.name);
+        }
+        Ok(calls)
+    };
+    let (few, many) = (calls_to_load(100)?, calls_to_load(400)?);
+    assert!(many <= 4 * few, "100 tensors took {few} calls, and 400 took {many}");
+    Ok(())
+}
