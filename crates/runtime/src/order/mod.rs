@@ -181,7 +181,16 @@ impl Order {
     pub(crate) fn order_after(&self, stream: StreamIndex, point: Point) -> Result<()> {
         let Some(mark) = self.mark(point)? else { return Ok(()) };
         let mut queue = self.timeline(stream).lock();
-        if queue.follows(point) { Ok(()) } else { queue.wait(&self.driver, &mark) }
+        if !queue.follows(point) {
+            queue.wait(&self.driver, &mark)?;
+        }
+        drop(queue);
+        // Streams can wait for each other for ever, with the host never asking how far they are.
+        let awaited = self.timeline(point.stream);
+        if awaited.unfinished_marks() > MARKS_BEFORE_POLL {
+            self.poll_marks(awaited)?;
+        }
+        Ok(())
     }
 
     /// Records an event that a thread can sleep on.
