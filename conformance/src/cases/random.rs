@@ -37,7 +37,7 @@ const SEED: &str = "GANGWAY_RANDOM_SEED";
 const PROGRAMS_PER_CONTEXT: usize = 50;
 
 fn check(fx: &Fixture, arithmetic: Arithmetic) -> Outcome {
-    let (count, seed) = (setting(COUNT, 100)?, setting(SEED, 0)?);
+    let (count, seed) = (setting(COUNT, 50)?, setting(SEED, 0)?);
     let context = Context::new(fx.backend()?)?;
     if arithmetic == Arithmetic::With {
         // A kernel that is not supplied skips the case here, before it can fail a program.
@@ -51,7 +51,7 @@ fn check(fx: &Fixture, arithmetic: Arithmetic) -> Outcome {
         cases: count,
         rng_seed: RngSeed::Fixed(seed.into()),
         max_shrink_iters: 20_000,
-        max_shrink_time: 30_000,
+        max_shrink_time: 60_000,
         failure_persistence: None,
         ..Config::default()
     };

@@ -1,7 +1,7 @@
 //! The steps that the host takes outside any capture.
 
 use super::model::Formula;
-use super::program::{Eager, Operands};
+use super::program::{Eager, Number, Operands};
 use super::run::{Handle, Run, compare, trace};
 use gangway_core::{Capability, DType, DeviceClass, Result};
 use gangway_runtime::{Place, Stream, Tensor};
@@ -11,6 +11,14 @@ impl Run<'_> {
         let stream = self.streams[s].clone();
         match action {
             Eager::New { place, len } => _ = self.new_tensor(s, place, len)?,
+            Eager::Handed { len, to } => {
+                let (view, value) = (self.memory.allocate(len), self.fresh_values(1)[0]);
+                trace!(self, "{view} = s{s}.empty(), filled with {value} on s{to}");
+                let tensor = stream.empty([len], DType::I32)?;
+                self.streams[to].fill(&tensor, value)?;
+                self.handles.push(Handle { tensor, view });
+                self.effect(Formula::Fill(Number::Constant(value)), &[view]);
+            }
             Eager::Read => {
                 if let Some([a, _]) = self.operands(operands, |_| true)? {
                     trace!(self, "{a}.to_vec()");

@@ -89,6 +89,11 @@ pub(super) enum Eager {
         place: Place,
         len: usize,
     },
+    /// Made for this stream, whose queued work may still use the memory, and filled on another.
+    Handed {
+        len: usize,
+        to: usize,
+    },
     Read,
     Write,
     ReadBack,
@@ -212,6 +217,7 @@ fn new() -> impl Strategy<Value = Eager> {
 fn eager() -> impl Strategy<Value = Eager> {
     prop_oneof![
         5 => new(),
+        3 => (len(), 0..STREAMS).prop_map(|(len, to)| Eager::Handed { len, to }),
         6 => select(&[Eager::Read, Eager::Write, Eager::ReadBack, Eager::MovePinned][..]),
         2 => Just(Eager::Record),
         2 => choice().prop_map(Eager::Wait),
