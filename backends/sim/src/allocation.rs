@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// So much of a fresh or released pinned block is poisoned at once, for stale pointers to find. All
 /// of it is when the host is given it.
-const EAGER_POISON: usize = 1 << 20;
+const EAGER_POISON: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Owner {
