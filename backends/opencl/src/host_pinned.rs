@@ -1,7 +1,7 @@
 //! Pinned and registered memory. The device has a buffer except while the host has it mapped.
 
 use crate::device::OpenCl;
-use crate::driver::{self, NO_EVENT, Owned};
+use crate::driver::Owned;
 use crate::error::Doing;
 use crate::memory::{self, Kind, Memory, NvidiaBuffers};
 use crate::placement::{self, WHOLE_LINE};
@@ -10,7 +10,7 @@ use gangway_core::{
     HostCaching, HostPinned, MemoryHandle, Origin, Region, Result, ZeroCopy,
 };
 use memmap2::MmapMut;
-use ocl::core::{self as cl, MapFlags, Mem, MemFlags, MemMigrationFlags};
+use ocl::core::{MapFlags, Mem, MemFlags};
 use ocl::ffi;
 use std::ffi::c_void;
 
@@ -91,19 +91,7 @@ impl OpenCl {
             // SAFETY: The caller vouches for the memory.
             let buffer = unsafe { memory::create_from_host(&self.context, flags, address, size) }?;
             if !self.context.device.runs_on_the_host() {
-                let (buffers, to_device) =
-                    (std::slice::from_ref(&*buffer), MemMigrationFlags::empty());
-                driver::wait_for(|done| {
-                    let version = Some(&driver::version());
-                    cl::enqueue_migrate_mem_objects(
-                        queue,
-                        buffers,
-                        to_device,
-                        NO_EVENT,
-                        Some(done),
-                        version,
-                    )
-                })?;
+                memory::move_to_device(queue, &buffer)?;
             }
             Ok(buffer)
         })
@@ -133,7 +121,7 @@ unsafe impl HostPinned for OpenCl {
     fn allocate_host(&self, request: &AllocationRequest, _: HostCaching) -> Result<HostAllocation> {
         let size = request.size.get();
         self.pinned_budget.spend(request.size, || {
-            let nvidia = placement::nvidia_buffers(&self.context);
+            let nvidia = placement::nvidia_buffers(&self.context)?;
             let (buffer, address) = match nvidia {
                 Some(nvidia) => self.pin_on_nvidia(nvidia, size),
                 None => self.pin_own_pages(size),

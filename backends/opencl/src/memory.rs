@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::driver::{self, NO_EVENT, Owned};
 use crate::link;
 use gangway_core::{HostAddress, MemoryHandle, Region};
-use ocl::core::{self as cl, CommandQueue, MapFlags, Mem, MemFlags, MemMap};
+use ocl::core::{self as cl, CommandQueue, MapFlags, Mem, MemFlags, MemMap, MemMigrationFlags};
 use ocl::ffi;
 use std::ffi::c_void;
 use std::ops::Range;
@@ -137,6 +137,15 @@ impl NvidiaBuffers {
         // SAFETY: The buffer is new.
         unsafe { adopt(buffer) }
     }
+}
+
+/// Has the driver put `buffer` where the device will use it, and waits for that.
+pub(crate) fn move_to_device(queue: &CommandQueue, buffer: &Mem) -> cl::Result<()> {
+    let (buffers, flags) = (std::slice::from_ref(buffer), MemMigrationFlags::empty());
+    let version = Some(&driver::version());
+    driver::wait_for(|done| {
+        cl::enqueue_migrate_mem_objects(queue, buffers, flags, NO_EVENT, Some(done), version)
+    })
 }
 
 /// Gives the host `range` of `buffer`, and says where.

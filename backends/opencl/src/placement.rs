@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::driver::{NO_EVENT, Owned};
 use crate::error::Doing;
 use crate::memory::{self, Kind, Memory, NvidiaBuffers};
-use gangway_core::{HostAddress, ZeroCopy};
+use gangway_core::{ErrorKind, HostAddress, Result, ZeroCopy};
 use memmap2::MmapMut;
 use ocl::core::{self as cl, ArgVal, MapFlags, MemFlags};
 use std::ops::Range;
@@ -30,7 +30,7 @@ enum Placement {
     InPlace,
 }
 
-/// What the trials showed. `None` is a trial that could not run.
+/// What the trials showed. A placement of `None` is a trial that could not run.
 #[derive(Default)]
 pub(crate) struct Placements {
     whole_pages: OnceLock<Option<Placement>>,
@@ -72,7 +72,7 @@ pub(crate) fn keeps_host_alignment(context: &Context) -> bool {
 
 /// NVIDIA's host buffers, if the device has them and they keep their address from map to map, on
 /// which the extension is silent.
-pub(crate) fn nvidia_buffers(context: &Context) -> Option<NvidiaBuffers> {
+pub(crate) fn nvidia_buffers(context: &Context) -> Result<Option<NvidiaBuffers>> {
     let find = |queue: &cl::CommandQueue| {
         let nvidia = NvidiaBuffers::find(context)?;
         let create = || nvidia.create_on_host(context, PAGE);
@@ -85,9 +85,17 @@ pub(crate) fn nvidia_buffers(context: &Context) -> Option<NvidiaBuffers> {
         Ok((first == second?).then_some(nvidia))
     };
     if !context.device.has_nvidia_buffers {
-        return None;
+        return Ok(None);
     }
-    *context.placements.nvidia.get_or_init(|| context.call_aside(Doing::Allocating, find).ok()?)
+    if let Some(known) = context.placements.nvidia.get() {
+        return Ok(*known);
+    }
+    // Running out of memory says nothing of the extension, so it is not remembered.
+    let found = match context.call_aside(Doing::Allocating, find) {
+        Err(refusal) if refusal.kind() == ErrorKind::Driver => None,
+        other => other?,
+    };
+    Ok(*context.placements.nvidia.get_or_init(|| found))
 }
 
 /// Passes a byte through a kernel and back with no map, on a scratch buffer over `range` of a page.

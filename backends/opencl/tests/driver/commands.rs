@@ -5,10 +5,13 @@ use crate::rig::{Rig, buffer, request};
 use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, Param};
 use gangway_core::{
     Access, ByteSize, Command, DType, DeviceClass, DriverError, ErrorKind, Ordinal, Pattern,
-    Result, ZeroCopy,
+    Region, Result, ZeroCopy,
 };
 use libtest_mimic::{Completion, Trial};
-use ocl::core as cl;
+use ocl::{core as cl, ffi};
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 macro_rules! trials {
     ($($test:ident),* $(,)?) => {
@@ -24,8 +27,9 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_last_local_parameter_is_the_dynamic_shared_memory,
         source_without_offset_parameters_is_refused,
         a_build_error_has_the_compilers_words,
-        host_memory_is_used_in_place_on_the_hosts_processor,
+        zero_copy_is_what_the_driver_is_known_to_do,
         a_cpu_device_runs_out_of_memory,
+        the_driver_destroys_what_is_freed,
         the_program_can_call_opencl_itself_on_raw_handles,
     ]
 }
@@ -134,18 +138,19 @@ fn a_build_error_has_the_compilers_words() -> Result<Completion> {
     DONE
 }
 
-fn host_memory_is_used_in_place_on_the_hosts_processor() -> Result<Completion> {
+fn zero_copy_is_what_the_driver_is_known_to_do() -> Result<Completion> {
     let rig = Rig::new()?;
-    let class = rig.backend.info().class;
-    if class < DeviceClass::Cpu {
-        return Ok(Completion::ignored_with("the device is not the host's processor"));
-    }
-    let (pinned, odd) = (rig.pinned(40)?, rig.registered(3, &[0; 40])?);
+    let name = &rig.backend.info().name;
+    let unaligned = match name.split([' ', '-']).next() {
+        Some("pthread" | "cpu") => ZeroCopy::Yes,
+        // Its pointers are not the host's, so a launch may have to realign the memory.
+        Some("Oclgrind") => ZeroCopy::Unknown,
+        Some("NVIDIA") => ZeroCopy::No,
+        _ => return Ok(Completion::ignored_with(format_args!("nothing is known of {name}"))),
+    };
+    let (host, memories) = (rig.backend.host(), [rig.pinned(40)?, rig.registered(3, &[0; 40])?]);
     // SAFETY: Both handles are live host memory.
-    let answers =
-        [pinned, odd].map(|host| unsafe { rig.backend.host().zero_copy(host.region.memory) });
-    // Oclgrind's pointers are not the host's, so a launch may have to realign the second.
-    let unaligned = if class == DeviceClass::Cpu { ZeroCopy::Yes } else { ZeroCopy::Unknown };
+    let answers = memories.map(|memory| unsafe { host.zero_copy(memory.region.memory) });
     assert_eq!(answers, [ZeroCopy::Yes, unaligned]);
     DONE
 }
@@ -165,6 +170,40 @@ fn a_cpu_device_runs_out_of_memory() -> Result<Completion> {
         // SAFETY: Nothing uses the allocations.
         held.into_iter().try_for_each(|memory| unsafe { allocator.free(memory) })?;
     }
+    DONE
+}
+
+/// A reference that lingered, in a kernel or a queue, would keep the memory for good.
+fn the_driver_destroys_what_is_freed() -> Result<Completion> {
+    static DESTROYED: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: ffi::cl_mem, _: *mut c_void) {
+        DESTROYED.fetch_add(1, SeqCst);
+    }
+    let rig = Rig::new()?;
+    let (allocator, host) = (rig.backend.allocator(), rig.backend.host());
+    let device = Region::new(allocator.allocate(&request(4))?, 4);
+    let (pinned, registered) = (rig.pinned(4)?, rig.registered(0, &[0; 4])?);
+    let regions = [device, pinned.region, registered.region];
+    let spec = KernelSpec::new("touch", ["a", "b", "c"].map(|name| Param::write(name, DType::U32)));
+    let args = regions.map(|region| buffer(region, Access::Write));
+    // SAFETY: The handles are live until they are freed, and by then their work has finished.
+    unsafe {
+        for region in regions {
+            let raw = allocator.raw_memory(region.memory)?.as_ptr();
+            ffi::clSetMemObjectDestructorCallback(raw, Some(count), std::ptr::null_mut());
+        }
+        rig.launch(&spec.portable("*a = *b = *c = 1;"), LaunchConfig::linear(1, 1), &args)?;
+        assert_eq!(rig.read(pinned)?, words([1]));
+        allocator.free(device.memory)?;
+        host.free_host(pinned.region.memory)?;
+        host.unregister(registered.region.memory)?;
+    }
+    // A driver's own thread may be the last to let go.
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while DESTROYED.load(SeqCst) < regions.len() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert_eq!(DESTROYED.load(SeqCst), regions.len());
     DONE
 }
 
