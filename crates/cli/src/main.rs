@@ -1,5 +1,6 @@
 //! The `gangway` command.
 
+mod bench;
 mod conform;
 mod devices;
 mod load;
@@ -28,6 +29,8 @@ enum Command {
     SupportTable(support_table::SupportTable),
     /// Load a safetensors checkpoint onto a device
     Load(load::Load),
+    /// Measure loading, copies, allocation, launches and graphs on a device
+    Bench(bench::Bench),
 }
 
 /// The option of every command that opens a device.
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Conform(command) => command.run(),
         Command::SupportTable(command) => command.run().map(|()| ExitCode::SUCCESS),
         Command::Load(command) => command.run().map(|()| ExitCode::SUCCESS),
+        Command::Bench(command) => command.run(),
     };
     result.unwrap_or_else(output::fail)
 }

@@ -1,0 +1,222 @@
+//! Launches and graphs, done with the driver and with cudarc.
+
+use super::{Buffer, Checked, Driver};
+use cudarc::driver::{self, PushKernelArg, result, sys};
+use cudarc::nvrtc::Ptx;
+use gangway::{LaunchConfig, Result};
+use gangway_workloads::{Chains, Feed, Model, STEP_NAME, STEP_PTX, Workload, timed};
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+
+/// The kernel, memory and graph of some [`Chains`].
+struct Rig {
+    driver: Driver,
+    chains: Chains,
+    config: LaunchConfig,
+    model: Model,
+    totals: Vec<Buffer<u32>>,
+    inputs: Vec<Buffer<u32>>,
+    module: sys::CUmodule,
+    function: sys::CUfunction,
+    graph: sys::CUgraph,
+    executable: sys::CUgraphExec,
+}
+
+impl Rig {
+    fn new(driver: &Driver, chains: Chains) -> Result<Self> {
+        let model = Model::new(chains);
+        let upload =
+            |all: &[Vec<u32>]| all.iter().map(|words| driver.upload(words)).collect::<Result<_>>();
+        let (totals, inputs) = (upload(&model.starts)?, upload(&model.inputs)?);
+        let [text, name] = [STEP_PTX, STEP_NAME].map(|it| CString::new(it).expect("it has no NUL"));
+        // SAFETY: the text is whole PTX, ended by a NUL.
+        let module = unsafe { result::module::load_data(text.as_ptr().cast()) }.checked()?;
+        Ok(Self {
+            driver: driver.clone(),
+            chains,
+            config: LaunchConfig::for_elements(chains.len),
+            model,
+            totals,
+            inputs,
+            module,
+            // SAFETY: the module is loaded.
+            function: unsafe { result::module::get_function(module, name) }.checked()?,
+            graph: null_mut(),
+            executable: null_mut(),
+        })
+    }
+
+    /// Lends the kernel's parameters, which the driver copies.
+    #[inline]
+    fn with_params<T>(
+        &self,
+        chain: usize,
+        input: &Buffer<u32>,
+        call: impl FnOnce(*mut *mut c_void) -> T,
+    ) -> T {
+        let (mut total, mut x) = (self.totals[chain].address, input.address);
+        let mut n = self.chains.len as u32;
+        let mut params = [(&raw mut total).cast(), (&raw mut x).cast(), (&raw mut n).cast()];
+        call(params.as_mut_ptr())
+    }
+
+    #[inline]
+    fn launch(&self, chain: usize, input: &Buffer<u32>) -> Result<()> {
+        let (blocks, threads, stream) =
+            (self.config.grid[0], self.config.block[0], self.driver.stream());
+        // SAFETY: the parameters are the kernel's, and every buffer has `n` elements.
+        self.with_params(chain, input, |params| unsafe {
+            let function = self.function;
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                params,
+                null_mut(),
+            )
+        })
+        .checked()
+    }
+
+    /// Captures the chains with `input`, or else with the first input.
+    fn captured(mut self, input: Option<&Buffer<u32>>) -> Result<Self> {
+        let (stream, input) = (self.driver.stream(), input.unwrap_or(&self.inputs[0]));
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the stream is alive and its capture is always ended. The calls write one handle.
+        unsafe {
+            sys::cuStreamBeginCapture_v2(stream, mode).checked()?;
+            let launched = self.chains.order().try_for_each(|chain| self.launch(chain, input));
+            launched.and(sys::cuStreamEndCapture(stream, &raw mut self.graph).checked())?;
+            sys::cuGraphInstantiateWithFlags(&raw mut self.executable, self.graph, 0).checked()?;
+        }
+        Ok(self)
+    }
+
+    fn nodes(&self) -> Result<Vec<sys::CUgraphNode>> {
+        let mut count = self.chains.order().count();
+        let mut nodes = vec![null_mut(); count];
+        // SAFETY: the list has room for `count` nodes.
+        unsafe { sys::cuGraphGetNodes(self.graph, nodes.as_mut_ptr(), &raw mut count) }
+            .checked()?;
+        nodes.truncate(count);
+        Ok(nodes)
+    }
+
+    /// Points `nodes`, which are all of the first chain, at `input`.
+    fn patch(&self, nodes: &[sys::CUgraphNode], input: &Buffer<u32>) -> Result<()> {
+        self.with_params(0, input, |params| {
+            let params = sys::CUDA_KERNEL_NODE_PARAMS {
+                func: self.function,
+                gridDimX: self.config.grid[0],
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: self.config.block[0],
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: 0,
+                kernelParams: params,
+                extra: null_mut(),
+                kern: null_mut(),
+                ctx: null_mut(),
+            };
+            // SAFETY: the nodes are kernels of the executable's graph, and keep their geometry.
+            nodes.iter().try_for_each(|&node| unsafe {
+                sys::cuGraphExecKernelNodeSetParams_v2(self.executable, node, &params).checked()
+            })
+        })
+    }
+
+    fn replay(&self) -> Result<()> {
+        // SAFETY: the graph and the buffers that it names are alive.
+        unsafe { sys::cuGraphLaunch(self.executable, self.driver.stream()) }.checked()?;
+        if self.chains.feed == Feed::ReplaceAndWait { self.driver.wait() } else { Ok(()) }
+    }
+
+    /// `work` is one run, and is told which input is due.
+    fn workload(
+        self,
+        mut work: impl FnMut(&mut Self, usize) -> Result<()> + 'static,
+    ) -> Workload<'static> {
+        let driver = self.driver.clone();
+        Workload::new(
+            self,
+            move |rig, repeats| {
+                let run = |run| {
+                    let input = rig.model.input(run);
+                    work(rig, input)
+                };
+                timed(repeats, run, || driver.wait()).inspect(|_| rig.model.advance(repeats))
+            },
+            |rig| rig.model.check(|chain| rig.driver.download(&rig.totals[chain])),
+        )
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        _ = self.driver.wait();
+        // SAFETY: each handle is this rig's own, and no work is left that uses it.
+        unsafe {
+            if !self.executable.is_null() {
+                _ = sys::cuGraphExecDestroy(self.executable);
+            }
+            if !self.graph.is_null() {
+                _ = sys::cuGraphDestroy(self.graph);
+            }
+            _ = sys::cuModuleUnload(self.module);
+        }
+    }
+}
+
+impl Driver {
+    pub(crate) fn launch(&self, chains: Chains) -> Result<Workload<'static>> {
+        Ok(Rig::new(self, chains)?.workload(|rig, input| rig.launch(0, &rig.inputs[input])))
+    }
+
+    /// With cudarc's tracking of buffers, which is its default and what makes it safe.
+    pub(crate) fn safe_launch(&self, chains: Chains) -> Result<Workload<'static>> {
+        let module = self.0.context().load_module(Ptx::from_src(STEP_PTX)).checked()?;
+        let (function, n) = (module.load_function(STEP_NAME).checked()?, chains.len as u32);
+        Ok(Rig::new(self, chains)?.workload(move |rig, input| {
+            let (grid_dim, block_dim) = (rig.config.grid.into(), rig.config.block.into());
+            let mut launch = rig.driver.0.launch_builder(&function);
+            launch.arg(&mut rig.totals[0].slice).arg(&rig.inputs[input].slice).arg(&n);
+            // SAFETY: the arguments are the kernel's, and both buffers have `n` elements.
+            unsafe {
+                launch.launch(driver::LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 })
+            }
+            .checked()
+            .map(drop)
+        }))
+    }
+
+    pub(crate) fn replay(&self, chains: Chains) -> Result<Workload<'static>> {
+        Ok(Rig::new(self, chains)?.captured(None)?.workload(|rig, _| rig.replay()))
+    }
+
+    pub(crate) fn patch_and_replay(&self, chains: Chains) -> Result<Workload<'static>> {
+        let rig = Rig::new(self, chains)?.captured(None)?;
+        let nodes = rig.nodes()?;
+        Ok(rig.workload(move |rig, input| {
+            rig.patch(&nodes, &rig.inputs[input])?;
+            rig.replay()
+        }))
+    }
+
+    pub(crate) fn copy_and_replay(&self, chains: Chains) -> Result<Workload<'static>> {
+        let fixed = self.upload(&vec![0_u32; chains.len])?;
+        Ok(Rig::new(self, chains)?.captured(Some(&fixed))?.workload(move |rig, input| {
+            let (from, bytes) = (rig.inputs[input].address, fixed.slice.num_bytes());
+            // SAFETY: both buffers have so many bytes.
+            unsafe { sys::cuMemcpyDtoDAsync_v2(fixed.address, from, bytes, rig.driver.stream()) }
+                .checked()?;
+            rig.replay()
+        }))
+    }
+}

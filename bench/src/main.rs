@@ -1,0 +1,119 @@
+//! Runs Gangway beside the CUDA driver, cudarc and Python's loaders, and prints the ratios.
+//!
+//! It needs Linux. The peers need an NVIDIA GPU, and `--scaling` runs on any device.
+
+mod chart;
+mod comparison;
+mod driver;
+mod goal;
+mod host_memory;
+mod python;
+mod report;
+mod restricted;
+mod scaling;
+
+use clap::Parser;
+use gangway::{ByteSize, DeviceName, Error, ErrorKind, Result};
+use gangway_workloads::{Row, Setup};
+use report::Report;
+use restricted::Restriction;
+use scaling::Scaling;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Runs Gangway beside its peers, and prints the ratios of their medians.
+///
+/// It fails if Gangway's side of a row fails. A missed target or a missing peer is only reported.
+#[derive(Debug, Parser)]
+struct Options {
+    /// Run only the rows whose id holds one of these
+    filters: Vec<String>,
+    /// Leave out the rows whose id holds this
+    #[arg(long)]
+    skip: Vec<String>,
+    /// Measure how costs grow, and how transfers do on a restricted host, in place of the peers
+    #[arg(long)]
+    scaling: bool,
+    /// The device
+    #[arg(long, default_value = "auto")]
+    device: DeviceName,
+    /// Where the 7 GB checkpoint is written, and left for the next run
+    #[arg(long, default_value_os_t = std::env::temp_dir())]
+    folder: PathBuf,
+    /// The largest transfer, in MiB. The other sizes follow it
+    #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    max_mib: u16,
+    /// Run only the Python peers whose name holds this. `none` runs no Python
+    #[arg(long)]
+    peer: Vec<String>,
+    /// The Python that has the peers
+    #[arg(long, default_value = "python3")]
+    python: PathBuf,
+    /// Give each row this many times its usual time
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    patience: u32,
+    /// Write the results as JSON, after each row
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write a chart of the ratios, after each row
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// This process is the restricted child of another
+    #[arg(long, hide = true)]
+    restricted: Option<Restriction>,
+}
+
+impl Options {
+    fn chosen<R: Copy>(&self, all: &[(&'static str, R)]) -> Result<Vec<(&'static str, R)>> {
+        let ids: Vec<_> = all.iter().map(|row| row.0).collect();
+        if let Some(filter) = self.filters.iter().find(|it| !ids.iter().any(|id| id.contains(*it)))
+        {
+            let message = format!("no row matches {filter:?}: the rows are {}", ids.join(", "));
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let is_chosen =
+            |id| admits(&self.filters, id) && !self.skip.iter().any(|it| id.contains(it));
+        Ok(all.iter().copied().filter(|row| is_chosen(row.0)).collect())
+    }
+
+    fn setup(&self) -> Result<Setup> {
+        Setup::new(self.device.open()?, ByteSize::mib(self.max_mib.into()), self.folder.clone())
+    }
+
+    fn run(&self) -> Result<ExitCode> {
+        if let Some(restriction) = self.restricted {
+            return restriction.serve(&self.setup()?).map(|()| ExitCode::SUCCESS);
+        }
+        let setup = self.setup()?;
+        let mut report = Report::new(setup.ctx.info(), self);
+        if self.scaling {
+            let rows = self.chosen(&Scaling::ALL)?;
+            report.begin();
+            for (id, row) in rows {
+                report.add(id, || row.run(&setup, self))?;
+            }
+        } else {
+            let rows = self.chosen(&Row::ALL)?;
+            let peers = comparison::Peers::new(&setup, self, &rows);
+            report.begin();
+            for (id, row) in rows {
+                report.add(id, || peers.compare(row))?;
+            }
+        }
+        Ok(report.end())
+    }
+}
+
+/// Whether `name` holds one of `filters`, or there are none.
+fn admits(filters: &[String], name: &str) -> bool {
+    filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
+}
+
+fn main() -> ExitCode {
+    let mut options = Options::parse();
+    options.device = options.device.resolve();
+    options.run().unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}

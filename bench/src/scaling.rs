@@ -1,0 +1,139 @@
+//! How costs grow with the number of blocks and nodes. These rows run on any device.
+
+use crate::Options;
+use crate::goal::{Outcome, Target};
+use crate::restricted::Restriction;
+use gangway::{Context, DType, Graph, Result, Stream, Tensor};
+use gangway_workloads::{
+    Chains, Direction, Feed, Model, Schedule, Setup, Step, Workload, expect_same, timed,
+};
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scaling {
+    Allocation,
+    Capture,
+    Replacement,
+    Staging(Restriction),
+}
+
+const MANY: usize = 100_000;
+/// The elements that one node works on.
+const NODE_LEN: usize = 16;
+
+impl Scaling {
+    pub(crate) const ALL: [(&str, Self); 9] = {
+        use crate::restricted::Limit::{LowMemlock, NoHugePages, TwoCores};
+        use Direction::{Down, Up};
+        [
+            ("live-blocks", Self::Allocation),
+            ("capture", Self::Capture),
+            ("replace", Self::Replacement),
+            ("two-cores-up", Self::Staging(Restriction(TwoCores, Up))),
+            ("two-cores-down", Self::Staging(Restriction(TwoCores, Down))),
+            ("no-huge-pages-up", Self::Staging(Restriction(NoHugePages, Up))),
+            ("no-huge-pages-down", Self::Staging(Restriction(NoHugePages, Down))),
+            ("low-memlock-up", Self::Staging(Restriction(LowMemlock, Up))),
+            ("low-memlock-down", Self::Staging(Restriction(LowMemlock, Down))),
+        ]
+    };
+
+    pub(crate) fn run(self, setup: &Setup, options: &Options) -> Result<Outcome> {
+        type Make = fn(&Context, usize) -> Result<Workload<'static>>;
+        let (work, make, few, most): (_, Make, _, _) = match self {
+            Self::Allocation => ("Allocate and free among 100,000 blocks", among, 10_000, 2.0),
+            Self::Capture => ("Capture and instantiate 100,000 nodes", capture, 10_000, 20.0),
+            Self::Replacement => ("Replace one input among 100,000 nodes", replace, 1_000, 2.0),
+            Self::Staging(restriction) => return restriction.run(setup, options),
+        };
+        // Each side has a context, and so pools, of its own.
+        let side = |count| make(&options.device.open()?, count);
+        let smaller = format!("with {},000", few / 1000);
+        let sides = vec![("Gangway", side(MANY)), (smaller.as_str(), side(few))];
+        let goal = (&["with"][..], Target::Time(most));
+        Ok(Outcome::measure(work.into(), None, sides, Schedule::BRIEF, &[goal]))
+    }
+}
+
+/// Frees a random one of `count` live blocks and allocates another, in a pool that is full of holes.
+fn among(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+    let (stream, mut random) = (ctx.stream()?, fastrand::Rng::with_seed(0));
+    let block = move |random: &mut fastrand::Rng| stream.empty([random.usize(1..=1024)], DType::U8);
+    let all = (0..2 * count).map(|_| block(&mut random)).collect::<Result<Vec<_>>>()?;
+    let (live, ctx): (Vec<_>, _) = (all.into_iter().step_by(2).collect(), ctx.clone());
+    Ok(Workload::new(
+        live,
+        move |live, repeats| {
+            let cycle = |_| block(&mut random).map(|new| live[random.usize(..count)] = new);
+            timed(repeats, cycle, || Ok(()))
+        },
+        move |_| expect_same(&[ctx.live_blocks().len()], &[count]),
+    ))
+}
+
+/// A node for each row of a total and of an input, so that no two have an operand in common.
+struct Nodes {
+    stream: Stream,
+    step: Step,
+    model: Model,
+    total: Tensor,
+    inputs: [Tensor; 2],
+    graph: Graph,
+}
+
+impl Nodes {
+    fn new(ctx: &Context, count: usize) -> Result<Self> {
+        let model =
+            Model::new(Chains { count: 1, depth: 1, len: count * NODE_LEN, feed: Feed::Replay });
+        let stream = ctx.stream()?;
+        let upload = |words: &[u32]| stream.upload([count, NODE_LEN], words);
+        let total = upload(&model.starts[0])?;
+        let inputs = [upload(&model.inputs[0])?, upload(&model.inputs[1])?];
+        let graph = stream.graph().replaceable().build();
+        Ok(Self { step: Step::load(ctx)?, stream, model, total, inputs, graph })
+    }
+
+    /// The first node reads `first` in place of its row.
+    fn capture(&mut self, first: &Tensor) -> Result<()> {
+        let (step, total, input) = (&self.step, &self.total, &self.inputs[0]);
+        self.graph.capture(|s| {
+            step.launch(s, &total.rows(..1)?, first)?;
+            (1..total.len() / NODE_LEN)
+                .try_for_each(|i| step.launch(s, &total.rows(i..=i)?, &input.rows(i..=i)?))
+        })?;
+        self.graph.instantiate()
+    }
+
+    /// The first node must by now read the first row of the first input.
+    fn check(&mut self) -> Result<()> {
+        self.graph.replay()?;
+        self.stream.synchronize()?;
+        self.model.advance(1);
+        self.model.check(|_| self.total.to_vec())
+    }
+}
+
+fn capture(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+    let run = |nodes: &mut Nodes| {
+        nodes.graph.reset();
+        nodes.stream.synchronize()?;
+        let (first, start) = (nodes.inputs[0].rows(..1)?, Instant::now());
+        nodes.capture(&first).map(|()| start.elapsed())
+    };
+    Ok(Workload::once(Nodes::new(ctx, count)?, run, Nodes::check))
+}
+
+fn replace(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+    let mut nodes = Nodes::new(ctx, count)?;
+    let choices = [nodes.inputs[0].rows(..1)?, nodes.inputs[1].rows(..1)?];
+    nodes.capture(&choices[1])?;
+    let slot = nodes.graph.slot(&choices[1])?;
+    let bind = move |nodes: &mut Nodes, run: usize| {
+        nodes.graph.bind(&[(&slot, &choices[run % 2])]).map(drop)
+    };
+    Ok(Workload::new(
+        (nodes, bind),
+        |(nodes, bind), repeats| timed(repeats, |run| bind(nodes, run), || Ok(())),
+        |(nodes, bind)| bind(nodes, 0).and_then(|()| nodes.check()),
+    ))
+}
