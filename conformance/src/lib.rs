@@ -44,6 +44,6 @@ mod worker;
 
 pub use harness::{run, run_all};
 pub use report::{CaseReport, Report, Verdict};
-pub use tables::{rules_table, support_table};
+pub use tables::support_table;
 pub use target::Target;
 pub use worker::serve_if_worker;

@@ -1,6 +1,5 @@
 //! The Markdown tables of the documentation.
 
-use crate::cases::AREAS;
 use crate::{Report, Verdict};
 
 /// The backend support table: a column for each report and a row for each area, then a list of the
@@ -21,21 +20,6 @@ pub fn support_table(reports: &[Report]) -> String {
     }
     let notes: String = reports.iter().flat_map(failure_notes).collect();
     if notes.is_empty() { table } else { format!("{table}\n{notes}") }
-}
-
-/// Every case's rule and needs, in one table for each area.
-pub fn rules_table() -> String {
-    let sections = AREAS.iter().map(|(area, cases)| {
-        let rows = cases.iter().map(|case| {
-            let needs: Vec<_> = case.needs.iter().map(|need| format!("`{need}`")).collect();
-            row([format!("`{}`", case.name), case.rule.into(), needs.join(", ")])
-        });
-        format!(
-            "## `{area}`\n\n| Case | Rule | Needs |\n|---|---|---|\n{}",
-            rows.collect::<String>()
-        )
-    });
-    sections.collect::<Vec<_>>().join("\n")
 }
 
 fn area_of(id: &str) -> &str {
@@ -71,4 +55,40 @@ fn failure_notes(report: &Report) -> impl Iterator<Item = String> {
 fn row(cells: impl IntoIterator<Item = String>) -> String {
     let cells: Vec<_> = cells.into_iter().map(|cell| cell.replace('|', "\\|")).collect();
     format!("| {} |\n", cells.join(" | "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::row;
+    use crate::cases::AREAS;
+    use std::{env, fs};
+
+    fn rules_page() -> String {
+        let mut page = String::from(
+            "# Conformance rules\n\n\
+             The rules that [the suite](conformance.md) checks, and the capabilities that each needs.\n\
+             This page is generated from the cases.\n",
+        );
+        for (area, cases) in AREAS {
+            page += &format!("\n## `{area}`\n\n| Case | Rule | Needs |\n|---|---|---|\n");
+            for case in *cases {
+                let needs: Vec<_> = case.needs.iter().map(|need| format!("`{need}`")).collect();
+                page += &row([format!("`{}`", case.name), case.rule.into(), needs.join(", ")]);
+            }
+        }
+        page
+    }
+
+    #[test]
+    fn the_page_of_rules_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/conformance-rules.md");
+        if env::var_os("GANGWAY_UPDATE_DOCS").is_some() {
+            fs::write(path, rules_page()).unwrap();
+        }
+        assert!(
+            fs::read_to_string(path).is_ok_and(|page| page == rules_page()),
+            "docs/conformance-rules.md is out of date: run \
+             `GANGWAY_UPDATE_DOCS=1 cargo test -p gangway-conformance --lib`"
+        );
+    }
 }
