@@ -64,7 +64,9 @@ impl Supervisor {
     }
 
     fn judge(&mut self, id: &str, case: &Case) -> Judgement {
-        self.attempt(id, case).unwrap_or_else(|reason| (Verdict::Failed, Some(reason)))
+        self.attempt(id, case).unwrap_or_else(|reason| {
+            (Verdict::Failed, Some(format!("{reason}\nthe rule: {}", case.rule)))
+        })
     }
 
     fn attempt(&mut self, id: &str, case: &Case) -> Result<Judgement, String> {

@@ -55,7 +55,8 @@ impl Target {
     }
 
     /// Runs `audit` in the worker after each case, once the case's backends are dropped. An error
-    /// fails the case. This is where a checking backend hands over what it found.
+    /// fails the case. This is where a checking backend hands over what it found. The cases about
+    /// forking and exiting are not audited, as they leave handles behind on purpose.
     #[must_use]
     pub fn audit(self, audit: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
         Self { audit: Some(Arc::new(audit)), ..self }

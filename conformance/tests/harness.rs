@@ -182,7 +182,12 @@ const TESTS: &[(&str, fn())] = &[
         assert_case(&check("wrongly_doubted", QUICK).0, 0, Verdict::Failed, "it passed");
     }),
     ("an_audit_can_fail_a_case", || {
-        assert_case(&check("audited", QUICK).0, 0, Verdict::Failed, "a leak")
+        assert_case(
+            &check("audited", QUICK).0,
+            0,
+            Verdict::Failed,
+            "a leak\nthe rule: Bytes copied",
+        )
     }),
     ("a_skip_names_the_kernels_to_supply", || {
         let report = check("kernelless", "device::largest_block").0;
