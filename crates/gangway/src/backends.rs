@@ -55,6 +55,8 @@ impl BackendKind {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => gangway_cuda::devices(),
+            #[cfg(feature = "hip")]
+            Self::Hip => gangway_hip::devices(),
             #[cfg(feature = "opencl")]
             Self::OpenCl => gangway_opencl::devices(),
             #[cfg(feature = "sim")]
@@ -72,6 +74,8 @@ impl BackendKind {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => gangway_cuda::open(ordinal),
+            #[cfg(feature = "hip")]
+            Self::Hip => gangway_hip::open(ordinal),
             #[cfg(feature = "opencl")]
             Self::OpenCl => gangway_opencl::open(ordinal),
             #[cfg(feature = "sim")]
