@@ -177,7 +177,12 @@ impl Context {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !self.driver.is_forked() && !self.order.drain(&self.order.unfinished()) {
+        if self.driver.is_forked() {
+            return;
+        }
+        if self.order.drain(&self.order.unfinished()) {
+            self.order.dismiss_sleepers();
+        } else {
             self.driver.abandon();
         }
     }

@@ -7,6 +7,7 @@
 //! two queues, and only a queue is held across a backend call.
 
 mod point;
+mod sleepers;
 mod timeline;
 mod usage;
 
@@ -37,6 +38,7 @@ pub(crate) struct Order {
     spare: Mutex<VecDeque<StreamIndex>>,
     /// Makes checking and noting all the uses of one piece of work a single step.
     gate: Mutex<()>,
+    sleepers: sleepers::Sleepers,
 }
 
 enum Obstacle<'a> {
@@ -51,6 +53,7 @@ impl Order {
             timelines: boxcar::Vec::new(),
             spare: Mutex::default(),
             gate: Mutex::new(()),
+            sleepers: Default::default(),
         }
     }
 
@@ -221,9 +224,7 @@ impl Order {
     pub(crate) fn wait(&self, point: Point) -> Result<()> {
         self.driver.check()?;
         let Some(mark) = self.mark(point)? else { return Ok(()) };
-        let event = mark.event.get();
-        // SAFETY: a mark's event stays recorded while it lives.
-        self.driver.call(|backend| unsafe { backend.device().synchronize_event(event) })?;
+        mark.synchronize(&self.driver)?;
         self.complete(&mark);
         Ok(())
     }

@@ -16,6 +16,13 @@ pub(crate) struct Mark {
     pub(super) after: Arc<Points>,
 }
 
+impl Mark {
+    pub(super) fn synchronize(&self, driver: &Driver) -> Result<()> {
+        // SAFETY: a mark's event stays recorded while it lives.
+        driver.call(|backend| unsafe { backend.device().synchronize_event(self.event.get()) })
+    }
+}
+
 pub(super) struct Timeline {
     index: StreamIndex,
     /// The work on other streams that this one has waited for. Holding the lock is the right to

@@ -103,19 +103,19 @@ impl Future for EventFuture {
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
         let Self { event, waiter } = &mut *self;
-        let waiting = match waiter {
-            Some(waiting) => waiting,
-            None => {
-                let (context, point) = (event.context.clone(), event.point("await")?);
-                if context.0.order.poll(point)? == EventStatus::Complete {
-                    return Poll::Ready(Ok(()));
-                }
-                waiter.insert(blocking::unblock(move || context.0.order.wait(point)))
+        let order = &event.context.0.order;
+        loop {
+            if let Some(waiting) = waiter {
+                let outcome = task::ready!(Pin::new(waiting).poll(task));
+                *waiter = None;
+                outcome?;
             }
-        };
-        let outcome = task::ready!(Pin::new(waiting).poll(task));
-        *waiter = None;
-        Poll::Ready(outcome)
+            let point = event.point("await")?;
+            if order.poll(point)? == EventStatus::Complete {
+                return Poll::Ready(Ok(()));
+            }
+            *waiter = order.sleep(point)?;
+        }
     }
 }
 
