@@ -1,0 +1,32 @@
+//! What the conformance suite cannot ask of every backend: held streams, mocks and long runs.
+
+mod asynchronous;
+mod driver_calls;
+mod graph_limits;
+mod held_streams;
+mod spans;
+mod stress;
+
+use gangway_core::Result;
+use gangway_runtime::{Context, Stream};
+use gangway_sim::{Options, Simulator};
+
+fn simulated() -> Result<(Simulator, Context, Stream)> {
+    let sim = Simulator::new(Options::new())?;
+    let ctx = Context::new(sim.backend())?;
+    let stream = ctx.stream()?;
+    Ok((sim, ctx, stream))
+}
+
+/// Long enough for a thread that is wrongly free to run to have done so.
+fn pause() {
+    std::thread::sleep(std::time::Duration::from_millis(100));
+}
+
+const _: () = {
+    use gangway_runtime::*;
+    const fn send_and_sync<T: Send + Sync>() {}
+    send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph, Capture<'_>)>();
+    send_and_sync::<(Registration<Vec<u8>>, Readback<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
+    send_and_sync::<(Prefetcher<Tensor>, Graphed<Tensor, Tensor>)>();
+};
