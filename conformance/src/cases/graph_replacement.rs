@@ -65,6 +65,11 @@ pub(crate) const CASES: &[Case] = &[
         self_overlap,
     ),
     Case::new("cost", "Replacement copies nothing, and patches only the nodes affected.", cost),
+    Case::new(
+        "many_readers",
+        "A small input with many readers is copied and not patched, with the same results.",
+        many_readers,
+    ),
 ];
 
 /// A graph that joins `parts`, and its result.
@@ -356,4 +361,32 @@ fn cost(fx: &Fixture) -> Outcome {
         assert_eq!((after.graphs.instantiations, after.graphs.patches), (1, 65));
     }
     replays_to(&mut graph, &out, &Vec::from_iter([1].into_iter().chain(66..=128)))
+}
+
+fn many_readers(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let ([first, a, b, written], out) = (counting(&s)?, filled(&s, 40, 0)?);
+    let (mut graph, ()) = s.graph().replaceable().capture(|s| {
+        s.fill(&written, 9)?;
+        (0..40).try_for_each(|row| s.copy(&out.rows(row..=row)?, &first))
+    })?;
+    let (input, side) = (graph.slot(&first)?, ctx.stream()?);
+    graph.bind(&[(&input, &a)])?;
+    graph.bind(&[(&input, &b)])?;
+    delay(&s)?;
+    graph.replay()?;
+    let (earlier, before) = (copy_of(&s, &out)?, ctx.stats());
+    graph.bind(&[(&input, &a)])?;
+    graph.replay_on(&side)?;
+    let after = ctx.stats();
+    let copied = after.copied.device_to_device - before.copied.device_to_device;
+    let expected = if ctx.supports(Capability::NativeGraphs) { 41 * 4 } else { 40 * 4 };
+    assert_eq!((copied.get(), after.graphs.patches), (expected, before.graphs.patches));
+    holds_only(&earlier, 3)?;
+    holds_only(&out, 2)?;
+    s.fill(&a, 7)?;
+    replays_to(&mut graph, &out, &[7; 40])?;
+    graph.bind(&[(&input, &written)])?;
+    s.fill(&written, 0)?;
+    replays_to(&mut graph, &out, &[9; 40])
 }

@@ -36,6 +36,9 @@ pub(super) struct View {
     pub(super) len: usize,
     /// Set when the graph is ready to run.
     pub(super) region: Option<Region>,
+    /// What its nodes use in its place, if it has a stand-in.
+    pub(super) stand_in: Option<Region>,
+    pub(super) was_replaced: bool,
     /// Whether it is read before the graph has written its storage.
     pub(super) reads_input: bool,
     pub(super) written: bool,

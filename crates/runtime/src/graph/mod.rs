@@ -14,6 +14,7 @@ mod recorder;
 mod replace;
 mod schedule;
 mod scratch;
+mod stand_in;
 
 pub use dot::DotDetail;
 pub use graphed::Graphed;

@@ -5,6 +5,7 @@ use super::options::{Execution, Settings};
 use super::pool::{Arena, ScratchPool};
 use super::recorder::{Node, NodeOperand, Tape};
 use super::schedule::{Step, schedule};
+use super::stand_in::StandIn;
 use super::{PoolId, scratch};
 use crate::driver::{Owned, graphs};
 use crate::order::Points;
@@ -28,6 +29,9 @@ pub(super) struct Program {
     /// The arena that the scratch views' regions are in.
     arena: Option<u64>,
     native: Option<Native>,
+    pub(super) stand_ins: Vec<StandIn>,
+    /// Then the native graph must be whole by itself, with no stand-in.
+    pub(super) raw_handles_given: bool,
     /// The replays that have been queued.
     replays: Points,
     pub(super) context: Context,
@@ -80,6 +84,8 @@ impl Program {
             pool: context.0.scratch_pools.get(pool),
             arena: None,
             native: None,
+            stand_ins: Vec::new(),
+            raw_handles_given: false,
             replays: Points::default(),
             context: context.clone(),
         };
@@ -115,10 +121,12 @@ impl Program {
 
     fn args(&self, node: &Node) -> Args {
         let arg = |operand: &NodeOperand| match *operand {
-            NodeOperand::View(view, access) => match self.tape.bindings[view].region {
-                Some(region) => Arg::Buffer { region, access },
-                None => unreachable!("every view has a region once the arena is entered"),
-            },
+            NodeOperand::View(view, access) => {
+                match self.tape.bindings[view].stand_in.or(self.tape.bindings[view].region) {
+                    Some(region) => Arg::Buffer { region, access },
+                    None => unreachable!("every view has a region once the arena is entered"),
+                }
+            }
             NodeOperand::Scalar(scalar) => Arg::Scalar(scalar),
             NodeOperand::Empty => Arg::EmptyBuffer,
         };
@@ -198,6 +206,7 @@ impl Program {
         if self.execution == Execution::Native {
             self.steps = schedule(&self.tape.nodes, &self.tape.bindings, self.serial);
             self.discard_native();
+            self.drop_stand_ins();
         }
     }
 
@@ -207,7 +216,17 @@ impl Program {
         }
     }
 
+    pub(super) fn has_native(&self) -> bool {
+        self.native.is_some()
+    }
+
+    /// The native graph, for its raw handles.
     pub(super) fn native(&mut self) -> Result<GraphHandle> {
+        self.raw_handles_given = true;
+        if !self.stand_ins.is_empty() {
+            self.discard_native();
+            self.drop_stand_ins();
+        }
         self.prepare()?;
         let Some(native) = &self.native else {
             refuse!(
@@ -222,7 +241,11 @@ impl Program {
     pub(super) fn run(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
         let arena = self.prepare()?;
         let (context, shared) = (&self.context, &self.context.0);
-        let scratch = arena.iter().map(|arena| (&*arena.storage, Access::Write));
+        let scratch = arena
+            .iter()
+            .map(|arena| &arena.storage)
+            .chain(self.stand_ins.iter().map(|stand_in| &stand_in.storage));
+        let scratch = scratch.map(|storage| (&**storage, Access::Write));
         let queued = shared.order.submit(
             stream.index(),
             self.tape.bindings.uses().chain(scratch),
@@ -230,6 +253,8 @@ impl Program {
                 // SAFETY: all the nodes' memory was just declared, their arguments were checked when
                 // they were recorded or replaced, and `&mut self` makes this the only call on the graph.
                 unsafe {
+                    self.stand_in_copies()
+                        .try_for_each(|copy| shared.driver.submit(stream, &copy, origin))?;
                     match &self.native {
                         Some(native) => shared
                             .driver
@@ -243,7 +268,7 @@ impl Program {
         );
         self.replays.add(shared.order.end(stream.index()));
         queued?;
-        shared.counters.count_copies(self.tape.copied);
+        shared.counters.count_copies(self.copied());
         shared.counters.replays.fetch_add(1, Relaxed);
         Ok(())
     }

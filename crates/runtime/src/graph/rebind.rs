@@ -40,13 +40,13 @@ impl Program {
 
         // This also keeps the old memory alive while the nodes are patched.
         let before = self.apply(placed);
-        let views = before.iter().map(|was| &self.tape.bindings[was.to.view]);
-        let mut nodes: Vec<u32> = views.flat_map(|view| view.nodes.iter().copied()).collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        let outcome = match self.has_new_conflict(&before) {
-            true => self.check_nodes(&nodes, &before).map(|()| self.reschedule()),
-            false => self.patch(&nodes),
+        let moved = before.iter().map(|was| was.to.view);
+        let outcome = if self.has_new_conflict(&before) {
+            self.check_nodes(&self.nodes_of(moved), &before).map(|()| self.reschedule())
+        } else {
+            let stale: SmallVec<[_; 4]> =
+                moved.filter(|&view| self.note_replacement(view)).collect();
+            self.patch(&self.nodes_of(stale))
         };
         if outcome.is_err() {
             self.apply(before);
@@ -73,6 +73,14 @@ impl Program {
         swap(self);
         self.patch(&nodes).inspect_err(|_| swap(self))?;
         Ok(changes.len())
+    }
+
+    fn nodes_of(&self, views: impl IntoIterator<Item = ViewId>) -> Vec<u32> {
+        let uses = views.into_iter().flat_map(|view| &self.tape.bindings[view].nodes);
+        let mut nodes: Vec<_> = uses.copied().collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
     }
 
     fn check_move(&self, to: Move) -> Result<Placed> {

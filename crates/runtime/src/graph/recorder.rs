@@ -146,6 +146,8 @@ impl Open {
                 at: Position { home: Home::Scratch, offset: 0 },
                 len: tensor.len,
                 region: None,
+                stand_in: None,
+                was_replaced: false,
                 reads_input: false,
                 written: false,
                 alignment: 1,

@@ -160,7 +160,10 @@ impl Program {
 
 impl Graph {
     /// Makes every node use `new` where it now uses `old` or a view into it, for all the
-    /// `(old, new)` pairs at once. Nothing is copied, and replays that are queued are unaffected.
+    /// `(old, new)` pairs at once. Replays that are queued are unaffected.
+    ///
+    /// Nodes are patched and nothing is copied, except that a small device input with many readers
+    /// is copied at each replay once it has been replaced twice, which is quicker.
     ///
     /// `new` has the shape, type and place of `old`. An `old` that the graph does not use matches
     /// nothing. If ranges come to overlap, the graph is rebuilt with the edges that this needs, or
