@@ -91,7 +91,8 @@ impl Api {
 
         let mut info = DeviceInfo::new("cuda", name, DeviceClass::Gpu, ByteSize::new(memory));
         info.ordinal = ordinal;
-        info.capabilities = COMMON_CAPABILITIES.with(Capability::WriteCombined);
+        info.capabilities =
+            COMMON_CAPABILITIES.with(Capability::WriteCombined).with(Capability::BatchedCopies);
         if get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0 {
             info.capabilities = (info.capabilities)
                 .with(Capability::HostRegistration)

@@ -74,7 +74,7 @@ pub(crate) struct Gpu<D> {
 
 impl<D: Driver> Gpu<D> {
     fn new(driver: D, info: DeviceInfo) -> Result<Self> {
-        let transfer_kernels = TransferKernels::load(&Entered::new(&driver)?)?;
+        let transfer_kernels = TransferKernels::load(&Entered::new(&driver)?, &info)?;
         Ok(Self { driver, info, transfer_kernels })
     }
 
@@ -113,6 +113,11 @@ unsafe impl<D: Driver> Device for Gpu<D> {
                     driver.fill(stream.as_ptr(), Memory::at(to).device, to.len, pattern)
             {
                 return queued;
+            }
+            if let (Command::CopyMany(pairs), Some(gather)) =
+                (command, &self.transfer_kernels.gather)
+            {
+                return gather.submit(&driver, stream.as_ptr(), pairs);
             }
             match self.lower(command, &mut arguments)? {
                 Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),

@@ -16,6 +16,7 @@ mod calls;
 mod compiler;
 mod device;
 mod driver;
+mod gather;
 mod graph_capture;
 mod host_pinned;
 mod kernel;

@@ -2,9 +2,10 @@
 
 use crate::Driver;
 use crate::driver::Entered;
+use crate::gather::Gather;
 use crate::kernel::Kernel;
 use gangway_core::kernel::{HostCall, KernelSpec, LaunchConfig, Param};
-use gangway_core::{DType, Result};
+use gangway_core::{Capability, DType, DeviceInfo, Result};
 
 /// Both kernels move aligned words, with single bytes before and after.
 const SPLIT: &str = "
@@ -62,24 +63,31 @@ pub(crate) fn launch_config(len: usize) -> LaunchConfig {
     LaunchConfig::linear(len.div_ceil(THREADS as usize * 32).min(1 << 20) as u32, THREADS)
 }
 
-/// The two kernels, loaded for as long as the process lives.
+/// The backend's own kernels, loaded for as long as the process lives.
 pub(crate) struct TransferKernels {
     pub(crate) fill: Kernel,
     pub(crate) copy: Kernel,
+    pub(crate) gather: Option<Gather>,
 }
 
 impl TransferKernels {
-    pub(crate) fn load<D: Driver>(driver: &Entered<'_, D>) -> Result<Self> {
+    pub(crate) fn load<D: Driver>(driver: &Entered<'_, D>, info: &DeviceInfo) -> Result<Self> {
         let [fill, copy] = transfer_kernels().map(D::with_prebuilt_image);
-        // SAFETY: `Driver` vouches for its own images, and the fill kernel has had no use yet.
-        unsafe {
-            let fill = Kernel::load(driver, &fill)?;
-            match Kernel::load(driver, &copy) {
-                Ok(copy) => Ok(Self { fill, copy }),
-                Err(error) => {
-                    _ = fill.unload(driver);
-                    Err(error)
+        let gather = info.supports(Capability::BatchedCopies).then(Gather::spec::<D>);
+        // SAFETY: `Driver` vouches for its own images.
+        let load = |spec: KernelSpec| unsafe { Kernel::load(driver, &spec) };
+        match (load(fill), load(copy), gather.map(load).transpose()) {
+            (Ok(fill), Ok(copy), Ok(gather)) => Ok(Self { fill, copy, gather: gather.map(Gather) }),
+            (fill, copy, gather) => {
+                let mut failure = None;
+                for outcome in [fill, copy].into_iter().chain(gather.transpose()) {
+                    match outcome {
+                        // SAFETY: the kernel has had no use yet.
+                        Ok(kernel) => _ = unsafe { kernel.unload(driver) },
+                        Err(error) => failure = Some(error),
+                    }
                 }
+                Err(failure.expect("one of them failed"))
             }
         }
     }

@@ -86,6 +86,13 @@ unsafe impl Device for Machine {
         command: &Command<'_>,
         origin: Origin,
     ) -> Result<()> {
+        if let Command::CopyMany(pairs) = *command {
+            // Backwards, so that a caller who counts on their order is found out.
+            return pairs.iter().rev().try_for_each(|&(to, from)| {
+                // SAFETY: the caller's contract holds for each copy.
+                unsafe { self.submit(stream, &Command::Copy { to, from }, origin) }
+            });
+        }
         self.call_on(&[claim(stream)], |state| {
             self.make_room(state)?;
             let state = &mut **state;

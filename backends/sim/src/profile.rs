@@ -74,6 +74,7 @@ impl Profile {
             ForeignCapture,
             HostParameters,
             BlockObserver,
+            BatchedCopies,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
     }

@@ -35,6 +35,11 @@ pub(crate) const CASES: &[Case] = &[
         moves_nested,
     ),
     Case::new(
+        "moves_many",
+        "Hundreds of small and large arguments each arrive in storage of their own.",
+        moves_many,
+    ),
+    Case::new(
         "prefetch_order",
         "Prefetched batches come in order, from bounded memory.",
         prefetch_order,
@@ -145,6 +150,21 @@ fn moves_nested(fx: &Fixture) -> Outcome {
     s.fill(extras[0], 0)?;
     holds(&batch.whole, &[1, 0, 0])?;
     holds(&batch.named["a"][&0], &[9])
+}
+
+fn moves_many(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let values = |n: i32| Vec::from_iter(n..n + if n % 100 == 7 { 9000 } else { n % 37 });
+    let pinned = (0..300).map(values).map(|values| ctx.pinned_from([values.len()], &values));
+    let pinned = pinned.collect::<Result<Vec<_>>>()?;
+    // The second round takes the blocks of the first, which are still being written.
+    let mut args = pinned.iter().rev().cloned().collect::<Vec<_>>();
+    delay(&s)?;
+    s.move_pinned(&mut args)?;
+    args = pinned;
+    s.move_pinned(&mut args)?;
+    assert!(!args[1].shares_storage(&args[2]));
+    holds(&ctx.stream()?.concat(&args)?, &Vec::from_iter((0..300).flat_map(values)))
 }
 
 fn batch(ctx: &Context, number: i32) -> Result<Tensor> {

@@ -22,7 +22,11 @@ pub(crate) enum Base {
 
 impl Base {
     pub(crate) fn open(self) -> Result<Backend> {
-        let simulator = |profile| Simulator::new(profile).map(|simulator| simulator.backend());
+        let simulator = |profile| {
+            // The faults are in single copies, which a batch would go around.
+            Simulator::new(profile)
+                .map(|sim| sim.backend().without(gangway_core::Capability::BatchedCopies))
+        };
         Ok(match self {
             Self::Discrete => simulator(Profile::Discrete)?,
             Self::NonCoherent => simulator(Profile::NonCoherent)?,

@@ -28,6 +28,11 @@ pub enum Command<'a> {
     },
     /// Runs a kernel.
     Launch(Launch<'a>),
+    /// Makes many small copies, in any order. Each pair is what is written and what is read, as in
+    /// [`Copy`](Self::Copy), and nothing that one writes is touched by another. No graph holds one.
+    ///
+    /// Goes with [`Capability::BatchedCopies`](crate::Capability::BatchedCopies).
+    CopyMany(&'a [(Region, Region)]),
 }
 
 impl Command<'_> {
@@ -37,6 +42,12 @@ impl Command<'_> {
             Self::Copy { to, from } => {
                 visit(to, Access::Write);
                 visit(from, Access::Read);
+            }
+            Self::CopyMany(pairs) => {
+                for &(to, from) in pairs {
+                    visit(to, Access::Write);
+                    visit(from, Access::Read);
+                }
             }
             Self::Fill { to, .. } => visit(to, Access::Write),
             Self::Launch(launch) => {

@@ -169,6 +169,8 @@ capabilities! {
     /// It wants to hear of the runtime's blocks, through
     /// [`Allocator::observe_block`](crate::Allocator::observe_block).
     BlockObserver = "block_observer",
+    /// It runs [`Command::CopyMany`](crate::Command::CopyMany), faster than one copy after another.
+    BatchedCopies = "batched_copies",
 }
 
 impl fmt::Display for Capability {

@@ -2,7 +2,7 @@
 
 use crate::cases::{Fixture, Outcome, Stop};
 use crate::rig::{PATTERNS, ROUNDS, Rig, Sort, expect_bytes, memory_is_the_hosts, noise};
-use gangway_core::{ByteSize, ErrorKind, Pattern};
+use gangway_core::{ByteSize, Command, ErrorKind, Pattern};
 
 pub(super) fn copy_round_trip(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
@@ -42,6 +42,25 @@ pub(super) fn copy_at_any_alignment(fx: &Fixture) -> Outcome {
         }
         rig.finish(stream)?;
         expect_bytes(format_args!("odd parts, {from:?} to {to:?}"), &rig.read(target)?, &expected)?;
+    }
+    rig.close()
+}
+
+pub(super) fn copy_many(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, bytes) = (rig.stream()?, noise(1, 1 << 16));
+    for (from, to) in rig.pairs_of_sorts() {
+        let mut expected = noise(2, 1 << 16);
+        let (source, target) = (rig.holding(from, &bytes)?, rig.holding(to, &expected)?);
+        let small = (0..400).map(|i| (i * 48, i * 64 + i % 3 * 8, 1 + i % 47));
+        let mut pairs = Vec::new();
+        for (read, written, len) in small.chain([(16, 32_768, 16_391), (1, 50_000, 9000)]) {
+            pairs.push((target.part(written, len), source.part(read, len)));
+            expected[written..][..len].copy_from_slice(&bytes[read..][..len]);
+        }
+        rig.submit(stream, Command::CopyMany(&pairs))?;
+        rig.finish(stream)?;
+        expect_bytes(format_args!("a batch, {from:?} to {to:?}"), &rig.read(target)?, &expected)?;
     }
     rig.close()
 }

@@ -1,8 +1,12 @@
 //! Moving the pinned tensors among a call's arguments to the device.
 
 use super::{Nested, Spans, for_each_tensor};
+use crate::memory::{Flavour, Reuse};
 use crate::{Place, Stream, Tensor};
 use gangway_core::{ByteSize, DType, Origin, Result};
+
+/// From so many tensors on, their device memory is taken from the pool in one piece.
+const MANY: usize = 8;
 
 /// What [`Stream::move_pinned`] moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,14 +37,11 @@ impl Stream {
         }
         let (tensors, spans) = (due.len(), Spans::of(due));
         let _span = tracing::trace_span!("move_pinned", tensors).entered();
-        let mut copies = Vec::with_capacity(spans.spans().len());
-        for span in spans.spans() {
-            copies.push(self.empty(span.shape(), DType::U8)?);
-        }
+        let copies = self.room_for(spans.spans())?;
         let pairs = copies.iter().zip(spans.spans()).filter(|(_, span)| !span.is_empty());
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             pairs.partition(|(_, span)| span.context() == Some(self.context()));
-        self.copy_each(&here, Origin::caller())?;
+        self.copy_batch(&here, Origin::caller())?;
         for (copy, span) in elsewhere {
             self.copy(copy, span)?;
         }
@@ -51,5 +52,25 @@ impl Stream {
             }
         });
         Ok(Moved { tensors, bytes: copies.iter().map(Tensor::size).sum() })
+    }
+
+    #[track_caller]
+    fn room_for(&self, spans: &[Tensor]) -> Result<Vec<Tensor>> {
+        if spans.len() >= MANY && !self.is_capturing() {
+            let layouts: Vec<_> =
+                spans.iter().map(|span| (span.shape().clone(), DType::U8)).collect();
+            let reuse = Reuse::Behind(self.index());
+            return self.context().allocate_many(
+                Flavour::Device,
+                &layouts,
+                reuse,
+                Origin::caller(),
+            );
+        }
+        let mut tensors = Vec::with_capacity(spans.len());
+        for span in spans {
+            tensors.push(self.empty(span.shape(), DType::U8)?);
+        }
+        Ok(tensors)
     }
 }

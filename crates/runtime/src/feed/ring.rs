@@ -1,6 +1,6 @@
 //! The pinned slots, streams and threads that a staged transfer runs on.
 
-use crate::memory::{CopyTotals, Flavour, Lease};
+use crate::memory::{CopyTotals, Flavour, Lease, Reuse};
 use crate::order::Points;
 use crate::{Context, Shape, Stream, Tensor, refuse};
 use gangway_core::{Access, ByteSize, Command, DType, Error, ErrorKind, Origin, Result};
@@ -123,7 +123,8 @@ impl Ring {
         let layouts = vec![(Shape::from([size.slot_len]), DType::U8); size.threads * size.slots];
         let mut lanes: Vec<_> = (0..size.threads).map(|_| Vec::new()).collect();
         for context in contexts {
-            let mut slots = context.allocate_many(Flavour::PINNED, &layouts, origin)?.into_iter();
+            let mut slots =
+                context.allocate_many(Flavour::PINNED, &layouts, Reuse::Idle, origin)?.into_iter();
             for own in &mut lanes {
                 let slots = slots.by_ref().take(size.slots).collect();
                 own.push(Lane { stream: context.stream()?, slots, origin });

@@ -53,7 +53,7 @@ impl Stream {
     pub(crate) fn copy_staged(&self, to: &Tensor, from: &Tensor, origin: Origin) -> Result<()> {
         self.context().check("copy", Effect::RunsEagerly)?;
         if let Some(context) = to.context().filter(|&context| from.context() == Some(context)) {
-            return context.stream()?.copy_each(&[(to, from)], origin);
+            return context.stream()?.copy_direct(to, from, origin);
         }
         from.check_may_block("copy")?;
         match (to.storage.is_host(), from.storage.is_host()) {
@@ -94,7 +94,7 @@ impl Stream {
                 pinned => {
                     let pinned = pinned?;
                     pinned.overwrite(bytes, origin)?;
-                    return self.copy_each(&[(tensor, &pinned)], origin);
+                    return self.copy_direct(tensor, &pinned, origin);
                 }
             }
         }

@@ -83,7 +83,7 @@ impl Context {
     /// Each is freed to the pool by itself, but the driver gets the memory back only when all are.
     #[track_caller]
     pub fn empty_many(&self, layouts: &[(Shape, DType)]) -> Result<Vec<Tensor>> {
-        self.allocate_many(Flavour::Device, layouts, Origin::caller())
+        self.allocate_many(Flavour::Device, layouts, Reuse::Idle, Origin::caller())
     }
 
     #[inline]
@@ -104,6 +104,7 @@ impl Context {
         &self,
         flavour: Flavour,
         layouts: &[(Shape, DType)],
+        reuse: Reuse,
         origin: Origin,
     ) -> Result<Vec<Tensor>> {
         self.check("allocate", Effect::Other)?;
@@ -111,12 +112,13 @@ impl Context {
         let lens = lens.collect::<Result<Vec<_>>>()?;
         let filled: Vec<_> = lens.iter().copied().filter(|&len| len > 0).collect();
         let pool = self.pool(flavour.kind());
-        let run = pool.allocate_run(&self.0.order, flavour, &filled, origin)?;
-        let mut run = run.unwrap_or_default().into_iter();
+        let run = pool.allocate_run(&self.0.order, flavour, &filled, reuse, origin)?;
+        let (run, behind) = run.unwrap_or_default();
+        let mut run = run.into_iter();
         let tensor = |((shape, dtype), len): (&(Shape, DType), usize)| {
             let storage = match (len > 0).then(|| run.next()).flatten() {
-                Some(block) => Storage::pooled(self, flavour, Some(block), None, origin),
-                None => Storage::allocate(self, flavour, len, Reuse::Idle, origin)?,
+                Some(block) => Storage::pooled(self, flavour, Some(block), behind, origin),
+                None => Storage::allocate(self, flavour, len, reuse, origin)?,
             };
             Ok(Tensor::whole(storage, shape.clone(), *dtype))
         };

@@ -147,21 +147,23 @@ impl Pool {
         Ok((block, behind))
     }
 
-    /// Idle blocks of the given lengths, none zero, cut from one allocation. `None` if they cannot be.
+    /// Like [`allocate`](Self::allocate), for several blocks that are cut from one. `None` if they
+    /// cannot be.
     pub(crate) fn allocate_run(
         &self,
         order: &Order,
         flavour: Flavour,
         lens: &[usize],
+        reuse: Reuse,
         origin: Origin,
-    ) -> Result<Option<Vec<Block>>> {
+    ) -> Result<Option<(Vec<Block>, Option<Point>)>> {
         let total = lens.iter().try_fold(0, |sum: usize, &len| sum.checked_add(self.aligned(len)?));
         let Some(total) = total.filter(|&total| self.divisible && total > 0) else {
             return Ok(None);
         };
-        let run = match self.allocate(order, flavour, total, Reuse::Idle, origin) {
+        let (run, behind) = match self.allocate(order, flavour, total, reuse, origin) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => return Ok(None),
-            allocated => allocated?.0,
+            allocated => allocated?,
         };
         self.observe(run.region, BlockEvent::Released);
         let mut state = self.state.lock();
@@ -176,7 +178,7 @@ impl Pool {
         stats.allocations += lens.len() as u64 - 1;
         drop(state);
         blocks.iter().for_each(|block| self.observe(block.region, BlockEvent::Issued(origin)));
-        Ok(Some(blocks))
+        Ok(Some((blocks, behind)))
     }
 
     /// Takes back a block that `pending` may still be using.

@@ -133,20 +133,9 @@ impl Stream {
     /// Runs or records one action whose arguments suit it in number, type and size.
     #[inline]
     pub(crate) fn run(&self, action: &Action, inputs: &[Input<'_>], origin: Origin) -> Result<()> {
-        self.run_each(action, std::iter::once(inputs), origin)
-    }
-
-    /// Like [`run`](Self::run) for each list of arguments, as one piece of work with one event.
-    #[inline]
-    pub(crate) fn run_each<'a, 'b: 'a>(
-        &self,
-        action: &Action,
-        lists: impl Iterator<Item = &'a [Input<'b>]> + Clone,
-        origin: Origin,
-    ) -> Result<()> {
         let context = self.context();
         context.0.driver.check()?;
-        for input in lists.clone().flatten() {
+        for input in inputs {
             if let Input::Buffer { tensor, access, .. } = *input {
                 let usable = tensor.check_reachable(context);
                 let usable = usable.and_then(|()| tensor.storage.check_writable(access));
@@ -154,30 +143,23 @@ impl Stream {
             }
         }
         if let Some(recorder) = self.recorder() {
-            return lists
-                .into_iter()
-                .try_for_each(|inputs| recorder.record(action, inputs, origin));
+            return recorder.record(action, inputs, origin);
         }
         context.check(action.name(), Effect::RunsEagerly)?;
 
         let mut args = Args::new();
-        for input in lists.clone().flatten() {
+        for input in inputs {
             args.push(input.resolve()?);
         }
-        let touched = lists.clone().flatten().filter_map(Input::touched);
+        let touched = inputs.iter().filter_map(Input::touched);
         let uses = touched.map(|(tensor, access)| (&*tensor.storage, access));
         context.0.order.submit(self.index(), uses, |stream| {
-            let mut rest = args.as_slice();
-            lists.clone().try_for_each(|inputs| {
-                let own;
-                (own, rest) = rest.split_at(inputs.len());
-                // SAFETY: these are the buffers that were just declared, and the caller checked them.
-                unsafe { action.queue(context, stream, own, origin) }
-            })
+            // SAFETY: these are the buffers that were just declared, and the caller checked them.
+            unsafe { action.queue(context, stream, &args, origin) }
         })?;
         if let Action::Copy = action {
             let mut totals = CopyTotals::default();
-            lists.for_each(|inputs| action.count_copy(inputs, &mut totals));
+            action.count_copy(inputs, &mut totals);
             context.0.counters.count_copies(totals);
         }
         Ok(())

@@ -1,9 +1,15 @@
 //! Fills and copies, which take every element type and every place.
 
 use super::{Action, Input, Stream};
+use crate::context::Effect;
 use crate::driver::doublings;
+use crate::memory::CopyTotals;
 use crate::{Place, Tensor, Value, refuse};
-use gangway_core::{Access, Origin, Result};
+use gangway_core::{Access, Capability, Command, Origin, Result};
+
+/// Fewer copies than this, or larger ones, are as quick one by one as in a batch.
+const MIN_BATCH: usize = 4;
+const MAX_BATCHED: usize = 16 << 10;
 
 impl Stream {
     /// Sets every element to `value`, where the tensor lies. A pageable tensor is filled at once.
@@ -64,7 +70,7 @@ impl Stream {
         }
         let _span = tracing::trace_span!("copy", bytes = to.len).entered();
         match [to, from].into_iter().find(|tensor| tensor.context() != Some(self.context())) {
-            None => self.copy_each(&[(to, from)], origin),
+            None => self.copy_direct(to, from, origin),
             Some(outsider) => {
                 self.check_not_capturing("copy", outsider)?;
                 self.copy_staged(to, from, origin)
@@ -126,13 +132,41 @@ impl Stream {
         Ok(parts)
     }
 
-    /// Copies within this context, as one piece of work. Each pair is a destination and a source
-    /// that are equally long, not empty, and apart.
-    pub(crate) fn copy_each(&self, pairs: &[(&Tensor, &Tensor)], origin: Origin) -> Result<()> {
+    /// Copies between tensors of this context that are equally long, not empty, and apart.
+    pub(crate) fn copy_direct(&self, to: &Tensor, from: &Tensor, origin: Origin) -> Result<()> {
         let bytes = |tensor, access| Input::Buffer { tensor, access, alignment: 1 };
-        let inputs = |&(to, from)| [bytes(to, Access::Write), bytes(from, Access::Read)];
-        let lists: smallvec::SmallVec<[_; 1]> = pairs.iter().map(inputs).collect();
-        self.run_each(&Action::Copy, lists.iter().map(|list| &list[..]), origin)
+        self.run(&Action::Copy, &[bytes(to, Access::Write), bytes(from, Access::Read)], origin)
+    }
+
+    /// Like [`copy_direct`](Self::copy_direct) for each destination and source, as one piece of
+    /// work with one event. The destinations are device tensors that no other pair touches.
+    pub(crate) fn copy_batch(&self, pairs: &[(&Tensor, &Tensor)], origin: Origin) -> Result<()> {
+        if self.is_capturing() {
+            return pairs.iter().try_for_each(|(to, from)| self.copy_direct(to, from, origin));
+        }
+        let (context, shared) = (self.context(), &self.context().0);
+        context.check("copy", Effect::RunsEagerly)?;
+        let batches = pairs.len() >= MIN_BATCH && context.supports(Capability::BatchedCopies);
+        let (mut small, mut single) = (Vec::with_capacity(pairs.len()), Vec::new());
+        let mut totals = CopyTotals::default();
+        for (to, from) in pairs {
+            let list = if batches && to.len <= MAX_BATCHED { &mut small } else { &mut single };
+            list.push((to.region()?, from.region()?));
+            totals.add(&to.storage, &from.storage, to.len);
+        }
+        let uses = pairs
+            .iter()
+            .flat_map(|(to, from)| [(&*to.storage, Access::Write), (&*from.storage, Access::Read)]);
+        shared.order.submit(self.index(), uses, |stream| {
+            let batch = (!small.is_empty()).then_some(Command::CopyMany(&small));
+            let mut commands =
+                single.iter().map(|&(to, from)| Command::Copy { to, from }).chain(batch);
+            // SAFETY: these are the regions that were just declared, and the caller checked them.
+            commands
+                .try_for_each(|command| unsafe { shared.driver.submit(stream, &command, origin) })
+        })?;
+        shared.counters.count_copies(totals);
+        Ok(())
     }
 
     fn check_not_capturing(&self, call: &str, tensor: &Tensor) -> Result<()> {
