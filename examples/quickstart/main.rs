@@ -41,7 +41,9 @@ fn run(options: &Options) -> Result<(), Box<dyn Error>> {
 
     let (weight, bias) = (weights.get("fc.weight")?, weights.get("fc.bias")?);
     let (classes, features) = match (weight.shape().dims(), bias.shape().dims()) {
-        (&[classes @ 1.., features @ 1..], &[biases]) if biases == classes => (classes, features),
+        (&[classes, features], &[biases]) if biases == classes && !weight.is_empty() => {
+            (classes, features)
+        }
         _ => return Err(format!("{weight:?} and {bias:?} are not a linear layer").into()),
     };
 

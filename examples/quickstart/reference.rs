@@ -17,7 +17,7 @@ pub(crate) fn write_random_checkpoint(path: &Path) -> Result<(), Box<dyn Error>>
         ("fc.weight", TensorView::new(Dtype::F32, vec![10, 32], &weight)?),
         ("fc.bias", TensorView::new(Dtype::F32, vec![10], &bias)?),
     ];
-    Ok(safetensors::serialize_to_file(tensors, None, path)?)
+    Ok(std::fs::write(path, safetensors::serialize(tensors, None)?)?)
 }
 
 /// The classifier head, read from the file a second time so that a bad load shows too.
