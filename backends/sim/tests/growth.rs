@@ -46,7 +46,8 @@ fn assert_flat(
     (rounds / 3..rounds).try_for_each(&mut round)?;
     let late = PEAK.load(Relaxed);
     println!("the peak went from {early} to {late} bytes in {commands} commands");
-    assert!(late - early < 128 << 10, "it grew");
+    // How full the queues get varies, by up to 1,024 commands of well under 1 KiB each.
+    assert!(late - early < 1 << 20, "it grew");
     Ok(rounds as i32)
 }
 
