@@ -1,6 +1,11 @@
 //! What is HIP's own, on AMD's runtime over mock GPUs. `.ci/steps/hip` runs it.
 
+// The example's kernel names only what core has too.
+extern crate gangway_core as gangway;
+
 mod mock;
+#[path = "../../../examples/quickstart/linear.rs"]
+mod quickstart;
 #[path = "../../gpu/tests/support/mod.rs"]
 mod support;
 
@@ -86,7 +91,8 @@ fn devices_are_described(_: &Bench) -> Result<()> {
 
 /// The runtime loads only a code object that is for the device, so loading proves the target.
 fn every_kernel_compiles_for_every_architecture(_: &Bench) -> Result<()> {
-    let specs: Vec<_> = Builtin::all().map(|builtin| builtin.spec().unwrap()).collect();
+    let builtins = Builtin::all().map(|builtin| builtin.spec().unwrap());
+    let specs: Vec<_> = builtins.chain([quickstart::spec()]).collect();
     // hiprtc spends most of a second on its own header, so it gets all the kernels in one file.
     let enclose = |spec: &KernelSpec| {
         format!("namespace of_{} {{\n{}\n}}\n", spec.name(), spec.source_for(Dialect::Hip).unwrap())

@@ -135,7 +135,11 @@ fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
             if target.len != upload.len() {
                 refuse!(WrongShape, "{target:?} does not take an upload of {} bytes", upload.len());
             }
-            targets.extend((!target.is_empty()).then_some((context, target)));
+            if !target.is_empty() {
+                // A tensor from a capture may have no memory yet, and must get it before a stream is held.
+                target.region()?;
+                targets.push((context, target));
+            }
         }
     }
     targets.sort_unstable_by_key(|(_, target)| (target.storage.id(), target.offset));

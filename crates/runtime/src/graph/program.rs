@@ -210,7 +210,7 @@ impl Program {
         }
     }
 
-    fn discard_native(&mut self) {
+    pub(super) fn discard_native(&mut self) {
         if let Some(native) = self.native.take() {
             self.context.retire(native.graph);
         }
@@ -223,10 +223,7 @@ impl Program {
     /// The native graph, for its raw handles.
     pub(super) fn native(&mut self) -> Result<GraphHandle> {
         self.raw_handles_given = true;
-        if !self.stand_ins.is_empty() {
-            self.discard_native();
-            self.drop_stand_ins();
-        }
+        self.drop_stand_ins();
         self.prepare()?;
         let Some(native) = &self.native else {
             refuse!(

@@ -50,6 +50,8 @@ impl Program {
         };
         if outcome.is_err() {
             self.apply(before);
+            // One may have been made for a place where the view no longer is.
+            self.drop_stand_ins();
         }
         outcome
     }

@@ -54,8 +54,11 @@ impl Program {
         Some(StandIn { view: id, region: storage.region().ok()?, storage })
     }
 
-    /// Makes every node read its view again. The native graph is to be discarded first.
+    /// Makes every node read its view again.
     pub(super) fn drop_stand_ins(&mut self) {
+        if !self.stand_ins.is_empty() {
+            self.discard_native();
+        }
         for stand_in in self.stand_ins.drain(..) {
             self.tape.bindings[stand_in.view].stand_in = None;
         }

@@ -25,8 +25,9 @@ impl Order {
         // A tuple is dropped in order, so the token goes last.
         let held = (mark, self.driver.clone(), self.sleepers.0.lock().0.clone());
         Ok(Some(blocking::unblock(move || {
-            let (mark, driver, _token) = &held;
-            mark.synchronize(driver)
+            let outcome = held.0.synchronize(&held.1);
+            drop(held);
+            outcome
         })))
     }
 

@@ -1,0 +1,8 @@
+//! Runs the code in the README and the manual as tests. The examples are programs of their own.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/kernels.md")]
+struct Manual;
