@@ -4,6 +4,7 @@ use super::{check_tensor_count, signature, within};
 use crate::printable::quoted;
 use crate::{Defect, OtherFormat, limits};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::error::Category;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -22,12 +23,13 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Shards, Defect> {
         None | Some(Defect::OtherFormat(OtherFormat::Json)) => {}
         Some(defect) => return Err(defect),
     }
-    let Index(pairs) = serde_json::from_str(&decode(bytes)?).map_err(|error| {
-        Defect::BadIndex(match error.classify() {
-            serde_json::error::Category::Eof => format!("it is truncated ({error})"),
-            _ => error.to_string(),
+    let text = decode(bytes)?;
+    let Index(pairs) = serde_json::from_str(&text)
+        .or_else(|error| match error.classify() {
+            Category::Syntax => serde_json::from_str(&without_python_floats(&text)),
+            _ => Err(error),
         })
-    })?;
+        .map_err(|error| Defect::BadIndex(explain(&error, &text)))?;
     check_tensor_count(pairs.len())?;
 
     let mut homes = HashMap::with_capacity(pairs.len());
@@ -47,6 +49,35 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Shards, Defect> {
         shards.entry(relative_path(spelling)?).or_default().extend(names);
     }
     Ok(shards)
+}
+
+fn explain(error: &serde_json::Error, text: &str) -> String {
+    match error.classify() {
+        Category::Eof if text.trim().is_empty() => "it is empty".into(),
+        Category::Eof => format!("it is truncated ({error})"),
+        Category::Syntax => {
+            let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            format!("it is not valid JSON ({error}): {}", quoted(line.trim()))
+        }
+        Category::Data | Category::Io => error.to_string(),
+    }
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks, and an index's metadata can hold any
+/// number. Each becomes one of the same width, so that errors keep their columns.
+fn without_python_floats(text: &str) -> String {
+    let (mut plain, mut in_string) = (String::with_capacity(text.len()), false);
+    for piece in text.split_inclusive('"') {
+        if in_string {
+            plain.push_str(piece);
+            let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\');
+            in_string = backslashes.count() % 2 == 1;
+        } else {
+            plain.push_str(&piece.replace("NaN", "0.0").replace("Infinity", "0.000000"));
+            in_string = true;
+        }
+    }
+    plain
 }
 
 /// Editors and shells on Windows write a byte order mark, and often UTF-16.

@@ -48,6 +48,14 @@ fn an_index_is_known_by_its_contents_too() {
 }
 
 #[test]
+fn metadata_may_hold_the_floats_that_python_writes() {
+    let folder = Folder::new();
+    folder.write("NaN", holding(&["\"NaN\\"]));
+    let text = r#"{"metadata": [NaN, -Infinity], "weight_map": {"\"NaN\\": "NaN"}, "x": NaN}"#;
+    assert_eq!(names_at(folder.write(INDEX, text)), ["\"NaN\\"]);
+}
+
+#[test]
 fn shards_may_be_in_a_subfolder() {
     let folder = Folder::new();
     folder.write("parts/one", holding(&["a", "b"]));
@@ -87,7 +95,11 @@ fn a_broken_promise_names_the_tensor_and_the_shard() {
 #[rstest]
 #[case::config(br#"{"hidden_size": 8}"#, "weight_map")]
 #[case::list(b"[]", "an object with a `weight_map`")]
-#[case::empty(b"", "truncated")]
+#[case::empty(b"", "it is empty")]
+#[case::comment(
+    b"{\n  // shards\n}",
+    "not valid JSON (key must be a string at line 2 column 3): `// shards`"
+)]
 #[case::cut(br#"{"weight_map": {"a": "one"#, "truncated")]
 #[case::number(br#"{"weight_map": {"a": 1}}"#, "expected a string")]
 #[case::no_name(br#"{"weight_map": {"a": "./"}}"#, "not a file's name")]
