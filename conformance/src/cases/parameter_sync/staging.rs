@@ -1,7 +1,7 @@
 //! What a load costs in reads, calls and host memory.
 
 use super::model::{Store, Watched, checkpoint_of, expect_loaded, layers, refusal};
-use crate::case::Outcome;
+use crate::case::{Outcome, Stop};
 use crate::fixture::Fixture;
 use gangway_core::fault::Calls;
 use gangway_core::layer::Call;
@@ -41,7 +41,10 @@ pub(super) fn reads_are_large_and_overlap(fx: &Fixture) -> Outcome {
 }
 
 pub(super) fn host_memory_stays_in_budget(fx: &Fixture) -> Outcome {
-    let budget = ByteSize::mib(2);
+    let (budget, info) = (ByteSize::mib(2), fx.info());
+    if info.total_memory < ByteSize::mib(32) || info.limits.max_allocation < ByteSize::mib(5) {
+        return Err(Stop::Limit("it needs 32 MiB of memory, in allocations of 5 MiB".into()));
+    }
     let (Watched { ctx, .. }, weights) = (Watched::open(fx)?, layers(4, budget.get() * 10 / 4));
     let mut loader = Loader::new().budget(budget).threads(NonZeroUsize::MAX);
     let loaded = loader.load(&checkpoint_of(&weights)?, &ctx)?;
