@@ -382,7 +382,8 @@ typedef struct gw_host_pinned_table {
   /* Both or neither: the place to map and unmap, or to invalidate and flush caches. They may block,
    * but wait for no stream: conflicting work has finished and none is submitted in between. Without
    * GW_CAP_COHERENT_HOST_MEMORY that holds for the whole allocation, which has one access open at
-   * a time. The end repeats the arguments of the beginning, perhaps on another thread. */
+   * a time. The end repeats the arguments of the beginning, perhaps on another thread. If it
+   * fails, other than with a device fault, the access is still open. */
   gw_status (*begin_host_access)(gw_device *device, const gw_region *region, gw_access access,
                                  const gw_origin *origin, gw_error *error);
   gw_status (*end_host_access)(gw_device *device, const gw_region *region, gw_access access,
