@@ -40,7 +40,7 @@ pub(super) fn every_backend_failure_changes_nothing(fx: &Fixture) -> Outcome {
     let checkpoint = checkpoint_of(&weights[..1])?;
     for fault in [Fault::Driver, Fault::OutOfMemory, Fault::DeviceLost] {
         for call in 0.. {
-            let Watched { ctx, faults } = Watched::open(fx)?;
+            let Watched { ctx, faults, .. } = Watched::open(fx)?;
             let mut scope = Scope::from_iter(checkpoint.clone());
             scope.insert("layer.1", weights[1].on_host()?);
             scope.insert("layer.2", ctx.pin(&weights[2].on_host()?)?);

@@ -17,12 +17,15 @@ use std::sync::Arc;
 pub(super) struct Watched {
     pub(super) ctx: Context,
     pub(super) faults: FaultInjector,
+    /// What the context keeps for life: without fills, the table that it fills from.
+    pinned_at_open: ByteSize,
 }
 
 impl Watched {
     pub(super) fn open(fx: &Fixture) -> Result<Self> {
         let (backend, faults) = FaultInjector::wrap(fx.backend()?);
-        Ok(Self { ctx: Context::new(backend)?, faults })
+        let ctx = Context::new(backend)?;
+        Ok(Self { ctx, pinned_at_open: faults.live().pinned_bytes, faults })
     }
 
     pub(super) fn uploaded(&self) -> usize {
@@ -31,7 +34,12 @@ impl Watched {
 
     /// The backend's device and pinned bytes, cached ones included.
     pub(super) fn held(&self) -> ByteSize {
-        self.faults.live().device_bytes + self.faults.live().pinned_bytes
+        self.faults.live().device_bytes + self.pinned()
+    }
+
+    /// The pinned bytes taken since the context was opened.
+    pub(super) fn pinned(&self) -> ByteSize {
+        self.faults.live().pinned_bytes - self.pinned_at_open
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) fn host_storage_is_released(fx: &Fixture) -> Outcome {
     ]);
     ParameterSync::new(Selection::WholeScope).run(&mut scope, &device.ctx)?;
     assert_eq!(Arc::strong_count(&memory), 1, "the owners of the pageable memory");
-    assert_eq!(device.faults.live().pinned_bytes, ByteSize::ZERO, "the target's pinned memory");
+    assert_eq!(device.pinned(), ByteSize::ZERO, "the target's pinned memory");
     assert_eq!(other.held(), ByteSize::ZERO, "the other context's pinned memory");
     expect_bytes("the parameter", &scope.tensor("pageable")?.to_bytes()?, &memory)
 }

@@ -68,7 +68,7 @@ pub(super) fn small_pinned_quota_suffices(fx: &Fixture) -> Outcome {
 
 pub(super) fn work_is_linear_in_tensors(fx: &Fixture) -> Outcome {
     let calls_to_load = |count| -> Result<_> {
-        let (Watched { ctx, faults }, weights) = (Watched::open(fx)?, layers(count, 5));
+        let (Watched { ctx, faults, .. }, weights) = (Watched::open(fx)?, layers(count, 5));
         let loaded = checkpoint_of(&weights)?.load(&ctx)?;
         assert_eq!(faults.calls(Call::Allocate), 1, "the allocations for {count} tensors");
         let calls = faults.calls(Calls::ExceptReleases);
