@@ -91,8 +91,27 @@ gw_status enqueue(gw_stream *stream, const task *tasks, size_t count, gw_error *
   return status_of(queue_tasks(stream->queue, tasks, count), error);
 }
 
+#ifdef EXAMPLE_FULL
+/* All of them go to the worker as one job. */
+static gw_status copy_many(gw_stream *stream, const gw_command *command, gw_error *error) {
+  task *tasks = calloc(command->copy_count + 1, sizeof *tasks);
+  if (!tasks) return status_of(ENOMEM, error);
+  for (size_t i = 0; i < command->copy_count; i++) {
+    tasks[i].run = run_copy;
+    bind_region(&tasks[i], 0, &command->copies[i].to);
+    bind_region(&tasks[i], 1, &command->copies[i].from);
+  }
+  gw_status status = enqueue(stream, tasks, command->copy_count, error);
+  free(tasks);
+  return status;
+}
+#endif
+
 static gw_status submit(gw_device *device, gw_stream *stream, const gw_command *command,
                         const gw_origin *origin, gw_error *error) {
+#ifdef EXAMPLE_FULL
+  if (command->kind == GW_COMMAND_COPY_MANY) return copy_many(stream, command, error);
+#endif
   task made;
   gw_status status = make_task(command, origin, &made, error);
   return status == GW_OK ? enqueue(stream, &made, 1, error) : status;

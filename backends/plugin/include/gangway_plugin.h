@@ -124,6 +124,8 @@ typedef uint64_t gw_capabilities;
 #define GW_CAP_HOST_PARAMETERS 0x1000u
 /* It wants to hear how allocations are divided. Needs observe_block. */
 #define GW_CAP_BLOCK_OBSERVER 0x2000u
+/* It runs GW_COMMAND_COPY_MANY, faster than one copy after another. */
+#define GW_CAP_BATCHED_COPIES 0x4000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -239,6 +241,13 @@ typedef uint32_t gw_command_kind;
 #define GW_COMMAND_FILL 2u    /* a region whose address and size are multiples of pattern_size */
 #define GW_COMMAND_LAUNCH 3u  /* a grid that is not empty and keeps to the device's limits */
 #define GW_COMMAND_FOREIGN 4u /* only in a graph, which copies the work: the handle is released */
+/* Small copies in any order: nothing that one writes is touched by another. Never in a graph. */
+#define GW_COMMAND_COPY_MANY 5u
+
+typedef struct gw_copy {
+  gw_region to;
+  gw_region from;
+} gw_copy;
 
 /* One piece of work, on any mix of device, pinned and registered memory. Fields of the other kinds
  * are zero. */
@@ -256,6 +265,8 @@ typedef struct gw_command {
   const gw_arg *const *args; /* LAUNCH: one for each parameter */
   size_t arg_count;          /* LAUNCH */
   gw_foreign *foreign;       /* FOREIGN */
+  const gw_copy *copies;     /* COPY_MANY: each as for COPY */
+  size_t copy_count;         /* COPY_MANY */
 } gw_command;
 
 /* ---- Streams, events and kernels ------------------------------------------------------------- */

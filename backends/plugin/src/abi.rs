@@ -61,7 +61,8 @@ constants! {
         GW_CAP_HOST_REGISTRATION = 0x20, GW_CAP_READ_ONLY_REGISTRATION = 0x40,
         GW_CAP_PIN_BY_REGISTRATION = 0x80, GW_CAP_NATIVE_GRAPHS = 0x100,
         GW_CAP_FOREIGN_CAPTURE = 0x200, GW_CAP_RAW_HANDLES = 0x400, GW_CAP_RAW_GRAPHS = 0x800,
-        GW_CAP_HOST_PARAMETERS = 0x1000, GW_CAP_BLOCK_OBSERVER = 0x2000;
+        GW_CAP_HOST_PARAMETERS = 0x1000, GW_CAP_BLOCK_OBSERVER = 0x2000,
+        GW_CAP_BATCHED_COPIES = 0x4000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -71,7 +72,8 @@ constants! {
         GW_DTYPE_F8_E5M2 = 19, GW_DTYPE_F8_E4M3FNUZ = 20, GW_DTYPE_F8_E5M2FNUZ = 21,
         GW_DTYPE_F8_E8M0 = 22;
     u32: GW_ARG_SCALAR = 1, GW_ARG_BUFFER = 2, GW_ARG_EMPTY_BUFFER = 3;
-    u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4;
+    u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4,
+        GW_COMMAND_COPY_MANY = 5;
     u32: GW_WAIT_FAST = 0, GW_WAIT_SLEEP = 1;
     u32: GW_EVENT_PENDING = 0, GW_EVENT_COMPLETE = 1;
     u32: GW_CACHING_CACHED = 0, GW_CACHING_WRITE_COMBINED = 1;
@@ -149,6 +151,11 @@ structs! {
         scalar_size: usize,
     }
 
+    struct gw_copy {
+        to: gw_region,
+        from: gw_region,
+    }
+
     struct gw_command {
         struct_size: usize,
         kind: u32,
@@ -163,6 +170,8 @@ structs! {
         args: *const *const gw_arg,
         arg_count: usize,
         foreign: *mut gw_foreign,
+        copies: *const gw_copy,
+        copy_count: usize,
     }
 
     struct gw_device_table {

@@ -13,17 +13,25 @@ pub(crate) struct Lowered {
     command: gw_command,
     args: Short<gw_arg>,
     arg_pointers: Short<*const gw_arg>,
+    copies: Vec<gw_copy>,
 }
 
 impl Lowered {
     /// Lowers `work`, unless it is of a kind that the device has not claimed.
     pub(crate) fn new(work: &Work<'_>, info: &DeviceInfo) -> Result<Self> {
         let mut command = gw_command { struct_size: size_of::<gw_command>(), ..Default::default() };
-        let mut args = Short::new();
+        let (mut args, mut copies) = (Short::new(), Vec::new());
         match *work {
             Work::Command(Command::Copy { to, from }) => {
                 command.kind = GW_COMMAND_COPY;
                 (command.to, command.from) = (to.into(), from.into());
+            }
+            Work::Command(Command::CopyMany(pairs)) => {
+                require(info, Capability::BatchedCopies)?;
+                command.kind = GW_COMMAND_COPY_MANY;
+                copies.extend(
+                    pairs.iter().map(|&(to, from)| gw_copy { to: to.into(), from: from.into() }),
+                );
             }
             Work::Command(Command::Fill { to, pattern }) => {
                 require(info, Capability::Fill)?;
@@ -47,7 +55,7 @@ impl Lowered {
             }
             _ => return Err(Error::unsupported(format_args!("{work:?}"))),
         }
-        Ok(Self { command, args, arg_pointers: Short::new() })
+        Ok(Self { command, args, arg_pointers: Short::new(), copies })
     }
 
     /// The finished command. It points into `self`, which the borrow keeps in place.
@@ -56,6 +64,9 @@ impl Lowered {
             self.arg_pointers = pointers(&self.args).collect();
             self.command.args = self.arg_pointers.as_ptr();
             self.command.arg_count = self.args.len();
+        } else if self.command.kind == GW_COMMAND_COPY_MANY {
+            self.command.copies = self.copies.as_ptr();
+            self.command.copy_count = self.copies.len();
         }
         &self.command
     }

@@ -23,6 +23,7 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_RAW_GRAPHS, Capability::RawGraphs),
     (GW_CAP_HOST_PARAMETERS, Capability::HostParameters),
     (GW_CAP_BLOCK_OBSERVER, Capability::BlockObserver),
+    (GW_CAP_BATCHED_COPIES, Capability::BatchedCopies),
 ];
 
 /// The first of each pair needs the second.
