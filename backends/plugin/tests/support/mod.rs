@@ -10,7 +10,7 @@ pub(crate) fn in_crate(path: &str) -> PathBuf {
 }
 
 /// `$CC`, or else `cc`. `$CFLAGS` is passed on, which is the way to turn on a sanitizer.
-#[derive(Clone)]
+#[derive(Hash)]
 pub(crate) struct Compiler(Vec<String>);
 
 impl Compiler {
