@@ -185,7 +185,7 @@ pub(super) fn failing_source_holds_nothing(fx: &Fixture) -> Outcome {
     let (device, weights) = (Watched::open(fx)?, layers(4, 5000));
     let (checkpoint, _) = Store::open_with(&weights, |earlier_reads| match earlier_reads {
         2 => Err(Error::new(ErrorKind::Io, "connection reset")),
-        4 => panic!("a bug in the source"),
+        4 => std::panic::resume_unwind(Box::new("a bug in the source")),
         _ => Ok(()),
     })?;
     for (kind, cause) in
