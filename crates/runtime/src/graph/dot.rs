@@ -6,7 +6,7 @@ use super::program::Program;
 use super::recorder::{Node, NodeOperand};
 use crate::refuse;
 use crate::stream::Action;
-use gangway_core::{Access, ByteSize, Error, Result};
+use gangway_core::{Access, ByteSize, DType, Error, Result, Scalar};
 use rustc_hash::FxHashMap;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,13 @@ impl Graph {
         for (index, (node, step)) in program.tape.nodes.iter().zip(&program.steps).enumerate() {
             let mut lines = vec![title(program, node)];
             if detail == DotDetail::Verbose {
-                lines.extend(node.operands.iter().map(|&o| describe(program, o, &mut storages)));
+                for (index, &operand) in node.operands.iter().enumerate() {
+ let text = describe(program, operand, &mut storages);
+ lines.push(match &node.action {
+   Action::Launch(kernel, _) => format!("{}: {text}", kernel.spec().params()[index].name()),
+   _ => text,
+ });
+}
                 if let Action::Launch(_, config) = &node.action {
                     lines.push(format!("grid {:?}, block {:?}", config.grid, config.block));
                 }
@@ -78,7 +84,7 @@ fn describe(
 ) -> String {
     let (view, access) = match operand {
         NodeOperand::View(view, access) => (&program.tape.bindings[view], access),
-        NodeOperand::Scalar(scalar) => return format!("{} {:#x}", scalar.dtype(), scalar.bits()),
+        NodeOperand::Scalar(scalar) => return number(scalar),
         NodeOperand::Empty => return "empty".into(),
     };
     let verb = match access {
@@ -94,6 +100,17 @@ fn describe(
         None => "scratch".into(),
     };
     format!("{verb} {home} [{:?}]", view.bytes())
+}
+
+fn number(scalar: Scalar) -> String {
+    let (dtype, bits) = (scalar.dtype(), scalar.bits());
+    let spare = 64 - dtype.bits();
+    match dtype {
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => bits.to_string(),
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => ((bits as i64) << spare >> spare).to_string(),
+        DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
+        _ => format!("{dtype} {bits:#x}"),
+    }
 }
 
 fn escape(text: &str) -> String {
