@@ -163,6 +163,7 @@ impl ByteSize {
 impl std::ops::Add for ByteSize {
     type Output = Self;
 
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
@@ -171,6 +172,7 @@ impl std::ops::Add for ByteSize {
 impl std::ops::Sub for ByteSize {
     type Output = Self;
 
+    #[inline]
     fn sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }

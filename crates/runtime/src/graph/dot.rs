@@ -36,12 +36,14 @@ impl Graph {
             let mut lines = vec![title(program, node)];
             if detail == DotDetail::Verbose {
                 for (index, &operand) in node.operands.iter().enumerate() {
- let text = describe(program, operand, &mut storages);
- lines.push(match &node.action {
-   Action::Launch(kernel, _) => format!("{}: {text}", kernel.spec().params()[index].name()),
-   _ => text,
- });
-}
+                    let text = describe(program, operand, &mut storages);
+                    lines.push(match &node.action {
+                        Action::Launch(kernel, _) => {
+                            format!("{}: {text}", kernel.spec().params()[index].name())
+                        }
+                        _ => text,
+                    });
+                }
                 if let Action::Launch(_, config) = &node.action {
                     lines.push(format!("grid {:?}, block {:?}", config.grid, config.block));
                 }
@@ -107,7 +109,9 @@ fn number(scalar: Scalar) -> String {
     let spare = 64 - dtype.bits();
     match dtype {
         DType::U8 | DType::U16 | DType::U32 | DType::U64 => bits.to_string(),
-        DType::I8 | DType::I16 | DType::I32 | DType::I64 => ((bits as i64) << spare >> spare).to_string(),
+        DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+            ((bits as i64) << spare >> spare).to_string()
+        }
         DType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
         _ => format!("{dtype} {bits:#x}"),
     }

@@ -157,13 +157,18 @@ impl Open {
             ViewId(bindings.views.len() as u32 - 1)
         });
         let written_earlier = self.marked.get(&storage.id()).is_some_and(|marked| marked.1);
-        bindings.detach(id);
         let view = &mut bindings[id];
-        view.reads_input |= access.reads() && !written_earlier;
-        view.written |= access.writes();
+        let is_new = view.nodes.is_empty();
         view.alignment = view.alignment.max(alignment);
         view.nodes.push(node);
-        bindings.attach(id, storage, tensor.offset);
+        let reads_input = view.reads_input || (access.reads() && !written_earlier);
+        let written = view.written || access.writes();
+        // Its storage counts these two, so it must be attached anew when they change.
+        if is_new || (reads_input, written) != (view.reads_input, view.written) {
+            bindings.detach(id);
+            (bindings[id].reads_input, bindings[id].written) = (reads_input, written);
+            bindings.attach(id, storage, tensor.offset);
+        }
         id
     }
 

@@ -152,6 +152,17 @@ impl<S: Clone> Blocks<S> {
         behind
     }
 
+    /// Gives a live block to another tenant.
+    #[inline]
+    pub(super) fn relet(&mut self, id: BlockId, tenant: Tenant) {
+        self.entry_mut(id).state = State::Live(tenant);
+    }
+
+    #[inline]
+    pub(super) fn class(&self, id: BlockId) -> Class {
+        self.entry(id).class
+    }
+
     /// Cuts a live block after `size` bytes, which go to `tenant`. Returns the rest, still live.
     pub(super) fn divide(&mut self, id: BlockId, size: usize, tenant: Tenant) -> Option<BlockId> {
         let whole = std::mem::replace(&mut self.entry_mut(id).state, State::Live(tenant));
@@ -230,7 +241,8 @@ impl<S: Clone> Blocks<S> {
         std::iter::successors(from(0), move |stream| from(stream.0 + 1))
     }
 
-    fn make_free(&mut self, mut id: BlockId, mut behind: Option<Point>) {
+    /// Frees a live block that is idle, or behind one point.
+    pub(super) fn make_free(&mut self, mut id: BlockId, mut behind: Option<Point>) {
         let lane = behind.map(|point| point.stream);
         let in_lane =
             |blocks: &Self, neighbour: Option<BlockId>| match blocks.entry(neighbour?).state {

@@ -8,6 +8,7 @@ mod host;
 mod lease;
 mod pages;
 mod pool;
+mod recent;
 mod register;
 mod segment;
 mod stats;

@@ -1,6 +1,7 @@
 //! The caching pool's policy: sizes, when to ask the driver, and what to do when memory runs out.
 
 use super::blocks::{BlockId, Blocks, Class, Reuse, Tenant};
+use super::recent::{Freed, Recent};
 use super::segment::Segment;
 use super::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory, pages};
 use crate::driver::Driver;
@@ -66,7 +67,9 @@ pub(crate) struct Pool {
 }
 
 struct State {
+    /// Reached through [`merged`](Self::merged) for any question about free blocks.
     blocks: Blocks<Arc<Segment>>,
+    recent: Recent,
     stats: MemoryStats,
     /// Bytes that threads are asking the driver for, which count against the cap.
     promised: usize,
@@ -91,7 +94,12 @@ impl Pool {
         };
         let largest = driver.info.limits.max_allocation.min(cap.unwrap_or(ByteSize::MAX));
         let largest = largest.get().min(all).min(isize::MAX as usize / 2);
-        let state = State { blocks: Blocks::new(), stats: MemoryStats::default(), promised: 0 };
+        let state = State {
+            blocks: Blocks::new(),
+            recent: Recent::default(),
+            stats: MemoryStats::default(),
+            promised: 0,
+        };
         Self { driver, kind, cap, largest, divisible, state: Mutex::new(state) }
     }
 
@@ -113,7 +121,7 @@ impl Pool {
             size: ByteSize::new(size),
             origin: tenant.origin,
         };
-        self.state.lock().blocks.live().map(describe).collect()
+        self.state.lock().merged().live().map(describe).collect()
     }
 
     /// The host would have to wait for a busy pinned block, so only idle ones are reused.
@@ -122,7 +130,8 @@ impl Pool {
     }
 
     fn aligned(&self, size: usize) -> Option<usize> {
-        size.checked_next_multiple_of(self.driver.info.limits.alignment.get())
+        let mask = self.driver.info.limits.alignment.get() - 1;
+        Some(size.checked_add(mask)? & !mask)
     }
 
     /// A block of `len` bytes, not zero, and the work that must come before any use of it.
@@ -189,7 +198,15 @@ impl Pool {
         let size = ByteSize::new(state.blocks.locate(block.id).2);
         state.stats.requested = state.stats.requested - ByteSize::new(block.region.len);
         state.stats.live = state.stats.live - size;
-        state.blocks.release(block.id, pending, self.reuse());
+        let behind = match *pending.as_slice() {
+            [] => None,
+            [point] if self.reuse() != Reuse::Idle => Some(point),
+            _ => return state.blocks.release(block.id, pending, self.reuse()),
+        };
+        let (id, class) = (block.id, state.blocks.class(block.id));
+        if let Some(oldest) = state.recent.push(Freed { id, class, size: size.get(), behind }) {
+            state.blocks.make_free(oldest.id, oldest.behind);
+        }
     }
 
     pub(crate) fn trim(&self, order: &Order) -> Result<ByteSize> {
@@ -222,6 +239,7 @@ impl Pool {
         }
     }
 
+    #[inline]
     fn take_snug(&self, request: Request) -> Option<(Block, Option<Point>)> {
         let class = request.flavour.classes()[usize::from(request.size > SMALL)];
         self.take(request, class, self.snug_limit(request.size))
@@ -249,6 +267,7 @@ impl Pool {
         preferred.min(self.largest / alignment * alignment)
     }
 
+    #[inline]
     fn take(
         &self,
         request: Request,
@@ -256,18 +275,19 @@ impl Pool {
         largest: usize,
     ) -> Option<(Block, Option<Point>)> {
         let mut state = self.state.lock();
-        let id = state.blocks.best_fit(class, (request.size, largest), request.reuse)?;
+        if let Some(Freed { id, behind, .. }) =
+            state.recent.take(class, request.size, request.reuse)
+        {
+            state.blocks.relet(id, request.tenant);
+            return Some((state.issue(id, request.tenant), behind));
+        }
+        let id = state.merged().best_fit(class, (request.size, largest), request.reuse)?;
         Some(self.claim(&mut state, id, request))
     }
 
     fn claim(&self, state: &mut State, id: BlockId, request: Request) -> (Block, Option<Point>) {
         let behind = state.blocks.claim(id, self.divisible.then_some(request.size), request.tenant);
-        let stats = &mut state.stats;
-        stats.requested = stats.requested + ByteSize::new(request.tenant.requested);
-        stats.live = stats.live + ByteSize::new(state.blocks.locate(id).2);
-        stats.peak_live = stats.peak_live.max(stats.live);
-        stats.allocations += 1;
-        (state.block(id, request.tenant.requested), behind)
+        (state.issue(id, request.tenant), behind)
     }
 
     /// Meets `request` from a new segment. The inner error says that memory ran out, with the
@@ -309,7 +329,7 @@ impl Pool {
         let horizon = order.unfinished();
         loop {
             let mut state = self.state.lock();
-            state.blocks.settle(|stream| order.completed(stream), self.reuse());
+            state.merged().settle(|stream| order.completed(stream), self.reuse());
             let mut awaited = state.blocks.awaited();
             drop(state);
             let latest = |point: Point| horizon.iter().find(|end| end.stream == point.stream);
@@ -325,7 +345,7 @@ impl Pool {
 
     fn release_idle_segments(&self) -> ByteSize {
         let mut state = self.state.lock();
-        let segments = state.blocks.remove_idle_segments();
+        let segments = state.merged().remove_idle_segments();
         let size = segments.iter().map(|&(_, size)| ByteSize::new(size)).sum();
         state.stats.reserved = state.stats.reserved - size;
         state.stats.driver_frees += segments.len() as u64;
@@ -346,13 +366,13 @@ impl Pool {
     }
 
     fn out_of_memory(&self, requested: usize, driver: Option<Error>) -> Error {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let detail = OutOfMemory {
             kind: self.kind,
             requested: ByteSize::new(requested),
             live: state.stats.live,
             cached: state.stats.cached(),
-            largest_free: ByteSize::new(state.blocks.largest_free()),
+            largest_free: ByteSize::new(state.merged().largest_free()),
             cap: self.cap,
             largest_possible: ByteSize::new(self.largest),
             driver,
@@ -362,6 +382,26 @@ impl Pool {
 }
 
 impl State {
+    /// The engine, once it has every free block.
+    fn merged(&mut self) -> &mut Blocks<Arc<Segment>> {
+        while let Some(block) = self.recent.pop() {
+            self.blocks.make_free(block.id, block.behind);
+        }
+        &mut self.blocks
+    }
+
+    /// Counts a block that has become live.
+    #[inline]
+    fn issue(&mut self, id: BlockId, tenant: Tenant) -> Block {
+        let stats = &mut self.stats;
+        stats.requested = stats.requested + ByteSize::new(tenant.requested);
+        stats.live = stats.live + ByteSize::new(self.blocks.locate(id).2);
+        stats.peak_live = stats.peak_live.max(stats.live);
+        stats.allocations += 1;
+        self.block(id, tenant.requested)
+    }
+
+    #[inline]
     fn block(&self, id: BlockId, len: usize) -> Block {
         let (segment, offset, _) = self.blocks.locate(id);
         let host = segment.host.map(|address| address.offset(offset));
