@@ -4,7 +4,7 @@ use crate::Driver;
 use crate::driver::Entered;
 use crate::gather::Gather;
 use crate::kernel::Kernel;
-use gangway_core::kernel::{HostCall, KernelSpec, LaunchConfig, Param};
+use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 use gangway_core::{Capability, DType, DeviceInfo, Result};
 
 /// Both kernels move aligned words, with single bytes before and after.
@@ -40,21 +40,9 @@ pub fn transfer_kernels() -> [KernelSpec; 2] {
         KernelSpec::new(name, params).helpers(SPLIT).portable(body)
     };
     [
-        kernel("gw_fill", Param::scalar("word", DType::U64), FILL).host(|call| {
-            let bytes = call.scalar::<u64>("word")?.to_le_bytes();
-            write_bytes(call, |i| bytes[i % 8])
-        }),
-        kernel("gw_copy", Param::read("from", DType::U8), COPY).host(|call| {
-            let from = call.buffer::<u8>("from")?;
-            write_bytes(call, |i| from.get(i))
-        }),
+        kernel("gw_fill", Param::scalar("word", DType::U64), FILL),
+        kernel("gw_copy", Param::read("from", DType::U8), COPY),
     ]
-}
-
-fn write_bytes(call: &HostCall<'_>, byte: impl Fn(usize) -> u8) -> Result<()> {
-    let to = call.buffer::<u8>("to")?;
-    (0..call.scalar::<u64>("len")? as usize).for_each(|i| to.set(i, byte(i)));
-    Ok(())
 }
 
 /// The grid for `len` bytes: four words a thread, and more once it would pass HIP's limit.

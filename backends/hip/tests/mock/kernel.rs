@@ -7,12 +7,12 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 
 thread_local! {
-    static LOADING: RefCell<Vec<KernelSpec>> = const { RefCell::new(Vec::new()) };
+    static LOADING: RefCell<Option<KernelSpec>> = const { RefCell::new(None) };
 }
 
-/// Gives the kernels that `load` makes on this thread the bodies in `specs`.
-pub(super) fn loading<T>(specs: &[KernelSpec], load: impl FnOnce() -> T) -> T {
-    LOADING.set(specs.to_vec());
+/// Gives the kernel that `load` makes on this thread the body of `spec`.
+pub(super) fn loading<T>(spec: &KernelSpec, load: impl FnOnce() -> T) -> T {
+    LOADING.set(Some(spec.clone()));
     let loaded = load();
     LOADING.take();
     loaded
@@ -24,14 +24,14 @@ pub(super) struct Kernel {
     /// The runtime looks here for the sizes of the kernel's stack and registers.
     descriptor: [u8; 64],
     name: String,
-    /// The runtime's own kernels have none.
+    /// The kernels with which the runtime and the backend move memory have none.
     spec: Option<KernelSpec>,
 }
 
 impl Kernel {
     pub(super) fn run(&self, config: LaunchConfig, arguments: usize) {
         let mut packed = Packed { start: arguments, offset: 0 };
-        let Some(spec) = &self.spec else { return self.run_runtimes_own(packed) };
+        let Some(spec) = &self.spec else { return self.move_memory(packed) };
         let (args, addresses): (Vec<_>, Vec<_>) =
             spec.params().iter().map(|param| self.unpack(&mut packed, param)).unzip();
         // SAFETY: each buffer is mapped memory. A race on it is the fault of the code under test.
@@ -58,7 +58,7 @@ impl Kernel {
         (HostArg::Buffer { address, len }, DeviceAddress::new(given as u64))
     }
 
-    fn run_runtimes_own(&self, mut packed: Packed) {
+    fn move_memory(&self, mut packed: Packed) {
         match self.name.as_str() {
             "__amd_rocclr_copyBuffer" => {
                 let [from, to, len] = [8, 8, 8].map(|size| packed.next(size));
@@ -67,8 +67,15 @@ impl Kernel {
             "__amd_rocclr_fillBufferAligned" => {
                 let [to, pattern, count, width, end] =
                     [8, 8, 4, 4, 8].map(|size| packed.next(size));
-                let step = count * width;
-                (to..end).step_by(step).for_each(|to| memory::copy(to, pattern, step));
+                memory::repeat(to, end - to, pattern, count * width);
+            }
+            "gw_copy" => {
+                let [to, from, len] = [8, 8, 8].map(|size| packed.next(size));
+                memory::copy(to, from, len);
+            }
+            "gw_fill" => {
+                let [to, _word, len] = [8, 8, 8].map(|size| packed.next(size));
+                memory::repeat(to, len, packed.start + 8, 8);
             }
             // This prepares `malloc` in kernels, which Rust bodies do not call.
             "__amd_rocclr_initHeap" => {}
@@ -141,7 +148,7 @@ hsa! {
         // SAFETY: the runtime passes a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         let name = name.trim_end_matches(".kd").to_owned();
-        let spec = LOADING.with_borrow(|all| all.iter().find(|spec| spec.name() == name).cloned());
+        let spec = LOADING.with_borrow(Option::clone).filter(|spec| spec.name() == name);
         executable.0.push(Box::new(Kernel { descriptor: [0; 64], name, spec }));
         symbol.put::<Option<&Kernel>>(executable.0.last().map(Box::as_ref))
     }

@@ -61,6 +61,16 @@ pub(super) fn copy(to: usize, from: usize, len: usize) {
     unsafe { reach(to, len).copy_from(reach(from, len), len) }
 }
 
+/// Fills `len` bytes with the `width` bytes at `pattern`, by copying what is done so far.
+pub(super) fn repeat(to: usize, len: usize, pattern: usize, width: usize) {
+    let mut done = width.min(len);
+    copy(to, pattern, done);
+    while done < len {
+        copy(to + done, to, done.min(len - done));
+        done *= 2;
+    }
+}
+
 fn map(len: usize) -> Option<MmapRaw> {
     MmapOptions::new().len(len).no_reserve_swap().map_anon().ok().map(MmapRaw::from)
 }

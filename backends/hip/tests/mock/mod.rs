@@ -37,8 +37,7 @@ pub(crate) fn open(ordinal: Ordinal) -> Result<Backend> {
         let message = "the mock needs the ROCm that `.ci/steps/hip` installs: run that script";
         return Err(Error::new(ErrorKind::DriverUnavailable, message));
     }
-    let backend = kernel::loading(&gangway_gpu::transfer_kernels(), || gangway_hip::open(ordinal));
-    Ok(backend?.layered(RustBodies))
+    Ok(gangway_hip::open(ordinal)?.layered(RustBodies))
 }
 
 /// Tells the mock which Rust body goes with the code object that is being loaded.
@@ -48,7 +47,7 @@ struct RustBodies;
 unsafe impl Layer for RustBodies {
     unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
         // SAFETY: the contracts are the same.
-        kernel::loading(std::slice::from_ref(spec), || unsafe { inner.device().load_kernel(spec) })
+        kernel::loading(spec, || unsafe { inner.device().load_kernel(spec) })
     }
 }
 
