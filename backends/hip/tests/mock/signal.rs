@@ -46,9 +46,17 @@ struct Handler {
 
 /// Handlers run one after another, on a thread of their own.
 static DUE: LazyLock<Sender<(Handler, i64)>> = LazyLock::new(|| {
+    static RUNNING: Mutex<()> = Mutex::new(());
+    // The runtime's destructors free what its handlers use, so none may run once they start.
+    extern "C" fn stop() {
+        std::mem::forget(RUNNING.lock());
+    }
+    // SAFETY: the function only takes a lock.
+    unsafe { libc::atexit(stop) };
     let (sender, due) = channel::<(Handler, i64)>();
     std::thread::spawn(move || {
         for (handler, value) in due {
+            let _running = RUNNING.lock();
             if (handler.function)(value, handler.argument) {
                 handler.signal.change(|state| state.handlers.push(handler));
             }
