@@ -39,6 +39,7 @@ unsafe impl Driver for Cuda {
     const FLAGS: Flags = calls::FLAGS;
     const DIALECT: Dialect = Dialect::Cuda;
     const IMAGE_FORMATS: &'static [ImageFormat] = &[ImageFormat::Cubin, ImageFormat::Ptx];
+    const ORDERS_BRANCHES: bool = true;
 
     type Current = CUcontext;
 

@@ -23,6 +23,9 @@ pub unsafe trait Driver: Send + Sync + 'static {
     const DIALECT: Dialect;
     /// The images that [`load_module`](Self::load_module) takes, best first.
     const IMAGE_FORMATS: &'static [ImageFormat];
+    /// Whether the driver keeps to every edge of a graph that branches. If not, each graph is built
+    /// as one chain.
+    const ORDERS_BRANCHES: bool;
 
     /// What a thread can have current in place of this device.
     type Current: Copy;

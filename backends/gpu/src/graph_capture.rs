@@ -57,7 +57,11 @@ impl<D: Driver> Gpu<D> {
         let (mut after, mut arguments) = (Vec::new(), Arguments::new());
         for node in recording.nodes {
             after.clear();
-            after.extend(node.after.iter().map(|earlier| nodes[earlier.get()]));
+            if D::ORDERS_BRANCHES {
+                after.extend(node.after.iter().map(|earlier| nodes[earlier.get()]));
+            } else {
+                after.extend(nodes.last());
+            }
             // SAFETY: the caller vouches for the work, and the earlier nodes are this graph's.
             let added = unsafe {
                 driver.add_node(graph, &after, &self.lower_work(&node.work, &mut arguments)?)

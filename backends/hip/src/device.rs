@@ -38,6 +38,9 @@ unsafe impl Driver for Hip {
     const FLAGS: Flags = calls::FLAGS;
     const DIALECT: Dialect = Dialect::Hip;
     const IMAGE_FORMATS: &'static [ImageFormat] = &[ImageFormat::CodeObject];
+    /// HIP spreads branches over streams, and loses edges between a child graph and another stream.
+    /// A chain stays on the stream that launches it.
+    const ORDERS_BRANCHES: bool = false;
 
     type Current = c_int;
 

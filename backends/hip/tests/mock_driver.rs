@@ -12,8 +12,8 @@ mod support;
 use gangway_core::kernel::builtin::Builtin;
 use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
-    Access, AllocationRequest, Arg, ByteSize, Command, ErrorKind, HostAddress, Launch, Ordinal,
-    Origin, Pattern, Region, Result, Scalar, Work,
+    Access, AllocationRequest, Arg, ByteSize, Command, ErrorKind, HostAddress, Launch, Node,
+    NodeIndex, Ordinal, Origin, Pattern, Recording, Region, Result, Scalar, Work,
 };
 use gangway_gpu::{Compiler, Library, Object, install_roots};
 use gangway_runtime::{Context, Stream};
@@ -21,6 +21,7 @@ use libtest_mimic::Trial;
 use std::ffi::c_int;
 use std::process::ExitCode;
 use std::ptr::null_mut;
+use std::time::Duration;
 use support::{
     Bench, Suite, add_one, assert_fails, buffers, cases, foreign, graphs, in_child, open_with_stub,
 };
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
             graphs::nodes_are_patched_in_place,
             graphs::a_child_is_patched_only_with_its_own_shape,
             a_patch_spares_a_launch_that_has_not_started,
+            edges_hold_around_children,
             patches_leak_until_the_graph_is_destroyed,
             replacements_leave_memory_bounded,
             foreign_work_follows_a_replacement,
@@ -215,6 +217,47 @@ fn a_patch_spares_a_launch_that_has_not_started(bench: &Bench) -> Result<()> {
     bench.replay(graph)?;
     drop(held);
     assert_eq!([bench.read(cells[0])?, bench.read(cells[1])?], [[11; 3], [21; 3]]);
+    Ok(())
+}
+
+/// A slow node feeds a copy, with a third node making the graph branch. Given such edges as they
+/// are, HIP lets the copy overtake in some of the graphs that have a child.
+fn edges_hold_around_children(bench: &Bench) -> Result<()> {
+    let slow = bench.load(&add_one().portable("").host(|call| {
+        std::thread::sleep(Duration::from_millis(50));
+        call.buffer::<u8>("out")?.set(0, 7);
+        Ok(())
+    }))?;
+    fn work<'a>(bench: &Bench, command: Command<'a>, as_child: bool) -> Result<Work<'a>> {
+        match as_child {
+            true => bench.capture(|capturing| capturing.submit(command)).map(Work::Foreign),
+            false => Ok(Work::Command(command)),
+        }
+    }
+    let mut overtaken = Vec::new();
+    for children in [[false, false], [true, false], [false, true], [true, true]] {
+        for joins in [false, true] {
+            let [made, seen, other] = [(); 3].map(|()| bench.device(&[0]).unwrap());
+            let args = buffers(made, made);
+            let make = Command::Launch(Launch::new(slow, Bench::BLOCK, &args));
+            let make = work(bench, make, children[0])?;
+            let copy = work(bench, Command::Copy { to: seen, from: made }, children[1])?;
+            let fill = Work::Command(Command::Fill { to: other, pattern: Pattern::U8(1) });
+            let (first, both) = ([NodeIndex(0)], [NodeIndex(0), NodeIndex(1)]);
+            let nodes: [(_, &[_]); 3] = match joins {
+                true => [(fill, &[]), (make, &[]), (copy, &both)],
+                false => [(make, &[]), (fill, &first), (copy, &first)],
+            };
+            let nodes = nodes.map(|(work, after)| Node::new(work, after, Origin::caller()));
+            let graphs = bench.backend.graphs().unwrap();
+            // SAFETY: the copy follows the node that it conflicts with, and the memory stays alive.
+            bench.replay(unsafe { graphs.instantiate(&Recording::new(&nodes)) }?)?;
+            if bench.read(seen)? != [7] {
+                overtaken.push((children, joins));
+            }
+        }
+    }
+    assert_eq!(overtaken, []);
     Ok(())
 }
 
