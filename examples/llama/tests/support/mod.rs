@@ -1,0 +1,196 @@
+//! Tiny random models, and checking a device against the reference.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+mod reference;
+
+use gangway::{Context, DType, ErrorKind, Result, bf16, f16};
+use gangway_llama::{Decoder, Mode, Model, Token};
+use libtest_mimic::{Completion, Trial};
+use safetensors::{Dtype, tensor::TensorView};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use tempfile::TempDir;
+
+pub(crate) struct Tiny {
+    pub(crate) name: &'static str,
+    pub(crate) config: Value,
+    pub(crate) dtype: DType,
+    /// Each weight's shape, and values that `dtype` holds exactly.
+    pub(crate) weights: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
+    length: usize,
+}
+
+impl Tiny {
+    /// Grouped heads of a size that does not divide a block, and a scaled rotation.
+    pub(crate) fn small() -> Self {
+        let config = json!({
+            "vocab_size": 37, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2,
+            "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24,
+            "rope_parameters": {
+                "rope_type": "llama3", "rope_theta": 100, "factor": 8, "low_freq_factor": 1,
+                "high_freq_factor": 4, "original_max_position_embeddings": 32,
+            },
+        });
+        Self::new("small_f16", config, DType::F16, 6)
+    }
+
+    /// A tied embedding, more logits than a block has threads, and rows that take a thread two turns.
+    pub(crate) fn wide() -> Self {
+        let config = json!({
+            "vocab_size": 601, "hidden_size": 24, "intermediate_size": 1304, "num_hidden_layers": 1,
+            "num_attention_heads": 3, "num_key_value_heads": 1, "tie_word_embeddings": true,
+            "rope_theta": 500, "rms_norm_eps": 0.01,
+        });
+        let mut tiny = Self::new("wide_bf16", config, DType::BF16, 6);
+        // Rows come in equal pairs, so every choice is a tie that the lower id must win.
+        let (_, embedding) = tiny.weights.get_mut("model.embed_tokens.weight").unwrap();
+        embedding.chunks_exact_mut(48).for_each(|pair| pair.copy_within(..24, 24));
+        tiny
+    }
+
+    /// More positions than a block has threads.
+    pub(crate) fn long() -> Self {
+        let config = json!({
+            "vocab_size": 11, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+        });
+        Self::new("long_f32", config, DType::F32, 270)
+    }
+
+    /// Little enough for Oclgrind, which interprets every thread.
+    pub(crate) fn brief() -> Self {
+        let config = json!({
+            "vocab_size": 5, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1,
+            "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8,
+        });
+        Self::new("brief_bf16", config, DType::BF16, 2)
+    }
+
+    pub(crate) fn all() -> [Self; 3] {
+        [Self::small(), Self::wide(), Self::long()]
+    }
+
+    fn new(name: &'static str, config: Value, dtype: DType, length: usize) -> Self {
+        let mut tiny = Self { name, config, dtype, weights: BTreeMap::new(), length };
+        let (heads, kv_heads, head_dim) = tiny.heads();
+        let [vocabulary, hidden, wide] =
+            ["vocab_size", "hidden_size", "intermediate_size"].map(|key| tiny.size(key));
+        let mut shapes = vec![
+            ("model.embed_tokens".to_owned(), vec![vocabulary, hidden]),
+            ("model.norm".to_owned(), vec![hidden]),
+        ];
+        if tiny.config["tie_word_embeddings"] != true {
+            shapes.push(("lm_head".to_owned(), vec![vocabulary, hidden]));
+        }
+        for layer in 0..tiny.size("num_hidden_layers") {
+            let parts = [
+                ("input_layernorm", vec![hidden]),
+                ("post_attention_layernorm", vec![hidden]),
+                ("self_attn.q_proj", vec![heads * head_dim, hidden]),
+                ("self_attn.k_proj", vec![kv_heads * head_dim, hidden]),
+                ("self_attn.v_proj", vec![kv_heads * head_dim, hidden]),
+                ("self_attn.o_proj", vec![hidden, heads * head_dim]),
+                ("mlp.gate_proj", vec![wide, hidden]),
+                ("mlp.up_proj", vec![wide, hidden]),
+                ("mlp.down_proj", vec![hidden, wide]),
+            ];
+            shapes.extend(parts.map(|(part, dims)| (format!("model.layers.{layer}.{part}"), dims)));
+        }
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (name, dims) in shapes {
+            // Eight bits times a power of two, scaled so that a product keeps its input's size.
+            let scale = dims.get(1).map_or(1, |columns| columns.isqrt().next_power_of_two()) * 48;
+            let random = |_| f32::from(rng.i8(..)) / scale.next_power_of_two() as f32;
+            let values = (0..dims.iter().product()).map(random).collect();
+            tiny.weights.insert(format!("{name}.weight"), (dims, values));
+        }
+        tiny
+    }
+
+    fn size(&self, key: &str) -> usize {
+        self.config[key].as_u64().unwrap() as usize
+    }
+
+    /// The heads, the key-value heads, and the size of one.
+    fn heads(&self) -> (usize, usize, usize) {
+        let or = |key: &str, default| self.config[key].as_u64().map_or(default, |n| n as usize);
+        let heads = self.size("num_attention_heads");
+        (heads, or("num_key_value_heads", heads), or("head_dim", self.size("hidden_size") / heads))
+    }
+
+    /// Writes a Hugging Face folder.
+    pub(crate) fn save(&self) -> TempDir {
+        let (dtype, encode): (_, fn(&f32) -> Vec<u8>) = match self.dtype {
+            DType::BF16 => (Dtype::BF16, |&x| bf16::from_f32(x).to_le_bytes().into()),
+            DType::F16 => (Dtype::F16, |&x| f16::from_f32(x).to_le_bytes().into()),
+            DType::F32 => (Dtype::F32, |&x| x.to_le_bytes().into()),
+            _ => (Dtype::F64, |&x| f64::from(x).to_le_bytes().into()),
+        };
+        let data: Vec<Vec<u8>> =
+            self.weights.values().map(|(_, x)| x.iter().flat_map(encode).collect()).collect();
+        let views = self.weights.iter().zip(&data).map(|((name, (dims, _)), data)| {
+            (name, TensorView::new(dtype, dims.clone(), data).unwrap())
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let file = safetensors::serialize(views, None).unwrap();
+        std::fs::write(folder.path().join("model.safetensors"), file).unwrap();
+        std::fs::write(folder.path().join("config.json"), self.config.to_string()).unwrap();
+        folder
+    }
+
+    /// The `count` tokens with which the reference continues `prompt`.
+    pub(crate) fn continuation(&self, prompt: &[u32], count: usize) -> Vec<u32> {
+        let mut tokens = prompt.to_vec();
+        for _ in 0..count {
+            tokens.push(likeliest(reference::logits(self, &tokens).last().unwrap()));
+        }
+        tokens.split_off(prompt.len())
+    }
+
+    /// Feeds random tokens in every mode. Every logit and every choice must be the reference's.
+    pub(crate) fn check(&self, ctx: &Context) -> Result<()> {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let vocabulary = self.size("vocab_size") as u32;
+        let tokens: Vec<_> = (0..self.length).map(|_| rng.u32(..vocabulary)).collect();
+        let expected = reference::logits(self, &tokens);
+        let model = Model::load(self.save().path(), ctx)?;
+        for mode in [Mode::Graphed, Mode::Serial, Mode::Eager] {
+            let mut decoder = Decoder::new(&model, tokens.len(), mode)?;
+            for (at, (&token, expected)) in tokens.iter().zip(&expected).enumerate() {
+                let chosen = decoder.feed(Token(token))?;
+                let logits = decoder.logits().unwrap().to_vec::<f32>()?;
+                assert_eq!(logits.len(), expected.len());
+                for (&found, wanted) in logits.iter().zip(expected) {
+                    let error = (f64::from(found) - wanted).abs();
+                    assert!(error < 5e-4, "{mode:?}, position {at}: {found} is not {wanted}");
+                }
+                assert_eq!(chosen, Token(likeliest(expected)), "{mode:?}, position {at}");
+            }
+        }
+        Ok(())
+    }
+
+    /// A test of this model on what `open` gives. With no driver it is skipped, unless
+    /// `GANGWAY_REQUIRE` names the backend.
+    pub(crate) fn trial(
+        self,
+        device: &str,
+        open: impl FnOnce() -> Result<Context> + Send + 'static,
+    ) -> Trial {
+        let required = std::env::var("GANGWAY_REQUIRE").unwrap_or_default();
+        let required =
+            required.split(',').any(|name| device.split(':').next() == Some(name.trim()));
+        let trial = Trial::ignorable_test(self.name, move || match open() {
+            Err(error) if error.kind() == ErrorKind::DriverUnavailable && !required => {
+                Ok(Completion::ignored_with(error))
+            }
+            ctx => Ok(self.check(&ctx?).map(|()| Completion::Completed)?),
+        });
+        trial.with_kind(device)
+    }
+}
+
+fn likeliest(logits: &[f64]) -> u32 {
+    (0..logits.len()).fold(0, |best, i| if logits[i] > logits[best] { i } else { best }) as u32
+}
