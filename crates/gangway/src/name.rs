@@ -46,7 +46,8 @@ impl DeviceName {
             Name::Auto => return self.resolve().open_backend(),
             Name::Numbered(kind, ordinal) => kind.open(*ordinal),
             Name::Profile(profile) => open_profile(profile),
-            Name::Plugin(path, ordinal) => open_plugin(path, *ordinal),
+            // Its errors name the file already.
+            Name::Plugin(path, ordinal) => return open_plugin(path, *ordinal),
         };
         opened.map_err(|error| error.context(format_args!("cannot open {self}")))
     }
