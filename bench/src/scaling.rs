@@ -7,11 +7,12 @@ use gangway::{Context, DType, Graph, Result, Stream, Tensor};
 use gangway_workloads::{
     Chains, Direction, Feed, Model, Schedule, Setup, Step, Workload, expect_same, timed,
 };
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scaling {
     Allocation,
+    Churn,
     Capture,
     Replacement,
     Staging(Restriction),
@@ -22,11 +23,12 @@ const MANY: usize = 100_000;
 const NODE_LEN: usize = 16;
 
 impl Scaling {
-    pub(crate) const ALL: [(&str, Self); 9] = {
+    pub(crate) const ALL: [(&str, Self); 10] = {
         use crate::restricted::Limit::{LowMemlock, NoHugePages, TwoCores};
         use Direction::{Down, Up};
         [
             ("live-blocks", Self::Allocation),
+            ("churn", Self::Churn),
             ("capture", Self::Capture),
             ("replace", Self::Replacement),
             ("two-cores-up", Self::Staging(Restriction(TwoCores, Up))),
@@ -41,7 +43,10 @@ impl Scaling {
     pub(crate) fn run(self, setup: &Setup, options: &Options) -> Result<Outcome> {
         type Make = fn(&Context, usize) -> Result<Workload<'static>>;
         let (work, make, few, most): (_, Make, _, _) = match self {
-            Self::Allocation => ("Allocate and free among 100,000 blocks", among, 10_000, 2.0),
+            Self::Allocation => ("Allocate among 100,000 live blocks", among, 10_000, 2.0),
+            Self::Churn => {
+                ("Free a random one of 100,000 blocks, and allocate", churn, 10_000, 2.0)
+            }
             Self::Capture => ("Capture and instantiate 100,000 nodes", capture, 10_000, 20.0),
             Self::Replacement => ("Replace one input among 100,000 nodes", replace, 1_000, 2.0),
             Self::Staging(restriction) => return restriction.run(setup, options),
@@ -55,16 +60,43 @@ impl Scaling {
     }
 }
 
-/// Frees a random one of `count` live blocks and allocates another, in a pool that is full of holes.
-fn among(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+/// Makes blocks of random sizes, and `count` live ones with a hole after each.
+fn full_of_holes(
+    ctx: &Context,
+    count: usize,
+) -> Result<(impl FnMut() -> Result<Tensor> + use<>, Vec<Tensor>)> {
     let (stream, mut random) = (ctx.stream()?, fastrand::Rng::with_seed(0));
-    let block = move |random: &mut fastrand::Rng| stream.empty([random.usize(1..=1024)], DType::U8);
-    let all = (0..2 * count).map(|_| block(&mut random)).collect::<Result<Vec<_>>>()?;
-    let (live, ctx): (Vec<_>, _) = (all.into_iter().step_by(2).collect(), ctx.clone());
+    let mut block = move || stream.empty([random.usize(1..=1024)], DType::U8);
+    let all = (0..2 * count).map(|_| block()).collect::<Result<Vec<_>>>()?;
+    Ok((block, all.into_iter().step_by(2).collect()))
+}
+
+/// Allocates among `count` live blocks. The new ones are freed, off the clock, every thousand.
+fn among(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+    const BATCH: usize = 1000;
+    let ((mut block, live), ctx) = (full_of_holes(ctx, count)?, ctx.clone());
+    Ok(Workload::new(
+        live,
+        move |_, repeats| {
+            (0..repeats).step_by(BATCH).try_fold(Duration::ZERO, |so_far, done| {
+                let mut made = Vec::with_capacity(BATCH);
+                let allocate = |_| block().map(|new| made.push(new));
+                Ok(so_far + timed(BATCH.min(repeats - done), allocate, || Ok(()))?)
+            })
+        },
+        move |_| expect_same(&[ctx.live_blocks().len()], &[count]),
+    ))
+}
+
+/// Frees a random one of `count` live blocks and allocates another. The freed block's records have
+/// left the processor's caches, the more so the more blocks there are.
+fn churn(ctx: &Context, count: usize) -> Result<Workload<'static>> {
+    let ((mut block, live), ctx) = (full_of_holes(ctx, count)?, ctx.clone());
+    let mut random = fastrand::Rng::with_seed(1);
     Ok(Workload::new(
         live,
         move |live, repeats| {
-            let cycle = |_| block(&mut random).map(|new| live[random.usize(..count)] = new);
+            let cycle = |_| block().map(|new| live[random.usize(..count)] = new);
             timed(repeats, cycle, || Ok(()))
         },
         move |_| expect_same(&[ctx.live_blocks().len()], &[count]),
