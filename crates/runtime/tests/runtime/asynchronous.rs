@@ -3,8 +3,8 @@
 use crate::{pause, simulated};
 use futures_util::{FutureExt, TryStreamExt};
 use gangway_core::fault::FaultInjector;
-use gangway_core::layer::Call;
-use gangway_core::{DType, Result};
+use gangway_core::layer::{Call, Layer};
+use gangway_core::{Backend, DType, EventHandle, Result};
 use gangway_runtime::Context;
 
 #[test]
@@ -61,4 +61,31 @@ fn a_prefetcher_is_a_stream_that_moves_between_threads() -> Result<()> {
     let values = runtime.block_on(runtime.spawn(read.try_collect::<Vec<_>>())).unwrap()?;
     assert_eq!(values, Vec::from_iter(0..20));
     Ok(())
+}
+
+/// Keeps every thread but one in the backend for a while after its wait is over.
+struct Linger(std::thread::ThreadId);
+
+// SAFETY: every call reaches the inner backend unchanged.
+unsafe impl Layer for Linger {
+    unsafe fn synchronize_event(&self, inner: &Backend, event: EventHandle) -> Result<()> {
+        // SAFETY: the two methods have one contract.
+        let outcome = unsafe { inner.device().synchronize_event(event) };
+        if std::thread::current().id() != self.0 {
+            pause();
+        }
+        outcome
+    }
+}
+
+#[test]
+fn no_helper_thread_is_left_in_the_backend_of_a_closed_context() -> Result<()> {
+    let sim = simulated()?.0;
+    let stream =
+        Context::new(sim.backend().layered(Linger(std::thread::current().id())))?.stream()?;
+    let hold = sim.hold(stream.handle())?;
+    assert!(stream.record()?.into_future().now_or_never().is_none());
+    pause();
+    drop((hold, stream));
+    sim.finish()
 }

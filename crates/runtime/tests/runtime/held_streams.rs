@@ -2,7 +2,7 @@
 
 use crate::{pause, simulated};
 use gangway_core::{Access, ByteSize, DType, Result};
-use gangway_runtime::{SourceIndex, Staging, Upload};
+use gangway_runtime::{SourceIndex, Staging, Stream, Upload};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::thread;
@@ -110,5 +110,39 @@ fn a_graph_keeps_a_foreign_closure_until_its_replays_have_finished() -> Result<(
     let hold = sim.hold(stream.handle())?;
     graph.replay()?;
     waits_for(|| drop(hold), || drop(graph));
+    Ok(())
+}
+
+#[test]
+fn a_wait_for_an_event_holds_a_stream_that_shares_no_tensor() -> Result<()> {
+    let (sim, ctx, stream) = simulated()?;
+    let (hold, side) = (sim.hold(stream.handle())?, ctx.stream()?);
+    side.wait(&stream.record()?)?;
+    waits_for(|| drop(hold), || side.synchronize())
+}
+
+#[test]
+fn closing_a_context_waits_for_the_device() -> Result<()> {
+    let (sim, ctx, stream) = simulated()?;
+    let hold = sim.hold(stream.handle())?;
+    stream.zeros([1], DType::U8)?;
+    waits_for(|| drop(hold), || drop((ctx, stream)));
+    sim.finish()
+}
+
+#[test]
+fn a_dropped_graphs_copy_of_an_input_is_not_reissued_under_its_replay() -> Result<()> {
+    let (sim, ctx, stream) = simulated()?;
+    let [x, y, total] = [1, 2, 0].map(|value| stream.upload([1], &[value]));
+    let (x, y, total) = (x?, y?, total?);
+    let body = |s: &_| (0..40).try_for_each(|_| Stream::add_assign(s, &total, &x));
+    let (mut graph, ()) = stream.graph().replaceable().capture(body)?;
+    [(&x, &y), (&y, &x)].into_iter().try_for_each(|pair| graph.replace(&[pair]).map(drop))?;
+    let (hold, side) = (sim.hold(stream.handle())?, ctx.stream()?);
+    graph.replay()?;
+    drop(graph);
+    let _canary = side.zeros([1], DType::I32)?;
+    drop(hold);
+    assert_eq!(total.to_vec::<i32>()?, [40]);
     Ok(())
 }
