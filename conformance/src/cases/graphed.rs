@@ -4,7 +4,7 @@ use super::support::{KERNELS, copy_of, filled, holds, holds_no_memory, holds_onl
 use super::{Case, Fixture, Outcome};
 use gangway_core::ErrorKind::*;
 use gangway_core::{DType, Result};
-use gangway_runtime::{Graphed, Place, Stream, Tensor};
+use gangway_runtime::{Graphed, Nested, Place, Stream, Tensor, Visitor};
 use std::num::NonZeroUsize;
 
 pub(crate) const CASES: &[Case] = &[
@@ -26,6 +26,11 @@ pub(crate) const CASES: &[Case] = &[
     ),
     Case::new("in_place", "A body can update its arguments, and be fed its own result.", in_place)
         .needs(KERNELS),
+    Case::new(
+        "hidden_bytes",
+        "Arguments that show less than the body uses are refused.",
+        hidden_bytes,
+    ),
     Case::new("one_pool", "A graphed function's graphs share their scratch.", one_pool),
     Case::new("failure", "A failed call caches nothing, and the next one works.", failure),
 ];
@@ -111,6 +116,39 @@ fn in_place(fx: &Fixture) -> Outcome {
     }
     holds_only(&args.0, 31)?;
     holds_only(&step.call(&mut (args.1.clone(), args.1))?, 128)
+}
+
+/// Shows a whole tensor to the visit that tags it, and one element to every other.
+#[derive(Clone)]
+struct Evasive {
+    tensor: Tensor,
+    visits: usize,
+    honest_visit: usize,
+}
+
+impl Nested for Evasive {
+    fn visit(&mut self, visitor: &mut Visitor<'_>) {
+        self.visits += 1;
+        match self.tensor.rows(..1) {
+            Ok(mut first) if self.visits != self.honest_visit => visitor.tensor(&mut first),
+            _ => visitor.tensor(&mut self.tensor),
+        }
+    }
+}
+
+fn hidden_bytes(fx: &Fixture) -> Outcome {
+    let (_, s) = fx.open()?;
+    let mut refusals = 0;
+    for honest_visit in 1..8 {
+        let mut zero = s.graphed(|s, args: &Evasive| s.zero(&args.tensor));
+        let (first, second) = (filled(&s, 64, 1)?, filled(&s, 64, 1)?);
+        let mut call = |tensor| zero.call(&mut Evasive { tensor, visits: 0, honest_visit });
+        refusals += usize::from(call(first).is_err());
+        _ = call(second.rows(..1)?);
+        holds_only(&second.rows(1..)?, 1)?;
+    }
+    assert!(refusals > 0);
+    Ok(())
 }
 
 fn one_pool(fx: &Fixture) -> Outcome {

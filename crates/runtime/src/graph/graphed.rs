@@ -127,7 +127,7 @@ impl<A: Nested + Clone, O: Nested + Clone> Graphed<A, O> {
             }
         }
         let slot = |(tensor, views)| TensorSlot::new(program, tensor, views);
-        let arguments = tensors.iter().zip(views).map(slot).collect();
+        let arguments = tensors.iter().zip(views).map(slot).collect::<Result<_>>()?;
 
         let nothing = Tensor::zeroed([0], DType::U8)?;
         let (mut results, mut outputs) = (Vec::new(), Vec::new());
@@ -136,7 +136,11 @@ impl<A: Nested + Clone, O: Nested + Clone> Graphed<A, O> {
             let tensor = std::mem::replace(tensor, nothing.clone());
             let layout = |offset| tensor.moved_to(nothing.storage.clone(), offset);
             outputs.push(if let Some(&index) = positions.get(&tensor.argument) {
-                Output::Argument { index, layout: layout(tensor.offset - tensors[index].offset) }
+                // `run` refuses the offset of a view that starts before its argument.
+                Output::Argument {
+                    index,
+                    layout: layout(tensor.offset.wrapping_sub(tensors[index].offset)),
+                }
             } else if tensor.storage.was_made_in(capture_id) {
                 let index = *result_indices.entry(tensor.storage.id()).or_insert_with(|| {
                     results.push((tensor.storage.clone(), views_of(program, &tensor.storage)));

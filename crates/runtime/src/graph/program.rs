@@ -216,10 +216,6 @@ impl Program {
         }
     }
 
-    pub(super) fn has_native(&self) -> bool {
-        self.native.is_some()
-    }
-
     /// The native graph, for its raw handles.
     pub(super) fn native(&mut self) -> Result<GraphHandle> {
         self.raw_handles_given = true;

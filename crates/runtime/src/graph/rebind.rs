@@ -27,8 +27,7 @@ struct Placed {
 type Before = SmallVec<[Placed; 4]>;
 
 impl Program {
-    /// Applies `moves` at once. Each new storage is of this context and of the old one's place, and
-    /// is long enough.
+    /// Applies `moves` at once. Each new storage is of this context and of the old one's place.
     pub(super) fn rebind(&mut self, mut moves: Vec<Move>) -> Result<()> {
         moves.sort_unstable_by_key(|to| to.view);
         moves.dedup_by(|a, b| a.view == b.view && a.position() == b.position());
@@ -46,12 +45,11 @@ impl Program {
         } else {
             let stale: SmallVec<[_; 4]> =
                 moved.filter(|&view| self.note_replacement(view)).collect();
-            self.patch(&self.nodes_of(stale))
+            // A stand-in may have been made for a place that the view now has to leave again.
+            self.patch(&self.nodes_of(stale)).inspect_err(|_| self.drop_stand_ins())
         };
         if outcome.is_err() {
             self.apply(before);
-            // One may have been made for a place where the view no longer is.
-            self.drop_stand_ins();
         }
         outcome
     }
@@ -87,6 +85,9 @@ impl Program {
 
     fn check_move(&self, to: Move) -> Result<Placed> {
         let view = &self.tape.bindings[to.view];
+        if to.storage.len.checked_sub(to.offset).is_none_or(|room| room < view.len) {
+            refuse!(OutOfRange, "the graph uses {} bytes, which the new tensor lacks", view.len);
+        }
         if to.storage.alignment_at(to.offset) < view.alignment {
             refuse!(Misaligned, "the new tensor is not aligned to {} bytes", view.alignment);
         }

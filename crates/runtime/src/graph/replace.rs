@@ -62,16 +62,17 @@ pub struct TensorSlot {
 }
 
 impl TensorSlot {
-    /// Those of `views` that are now bound within `tensor`.
-    pub(super) fn new(program: &Program, tensor: &Tensor, views: Vec<ViewId>) -> Self {
+    /// Fails unless each of `views` is now bound within `tensor`, as it could not move with it.
+    pub(super) fn new(program: &Program, tensor: &Tensor, views: Vec<ViewId>) -> Result<Self> {
+        program.check_within(&views, &tensor.storage, tensor.bytes())?;
         let relative = |id| (id, program.tape.bindings[id].at.offset - tensor.offset);
-        Self {
+        Ok(Self {
             program: program.id,
             shape: tensor.shape().clone(),
             dtype: tensor.dtype(),
             place: tensor.place(),
             views: views.into_iter().map(relative).collect(),
-        }
+        })
     }
 
     /// Adds the moves that bind it to `new`, and returns how many operands they change.
@@ -101,23 +102,25 @@ impl TensorSlot {
 }
 
 impl Program {
-    /// The views within `bytes` of `storage`. One that sticks out of them could not move with them.
-    fn views_within(&self, storage: &Storage, bytes: Range<usize>) -> Result<Vec<ViewId>> {
-        let bindings = &self.tape.bindings;
-        let views: Vec<_> =
-            bindings.overlapping(Home::Storage(storage.id()), bytes.clone()).collect();
-        let mut ranges = views.iter().map(|&id| bindings[id].bytes());
-        if let Some(used) = ranges.find(|used| used.start < bytes.start || used.end > bytes.end) {
-            refuse!(
-                Overlap,
-                "the graph uses bytes {used:?} as one, and the old tensor is {bytes:?}"
-            );
+    fn views_touching(&self, storage: &Storage, bytes: Range<usize>) -> Vec<ViewId> {
+        self.tape.bindings.overlapping(Home::Storage(storage.id()), bytes).collect()
+    }
+
+    fn check_within(&self, views: &[ViewId], storage: &Storage, bytes: Range<usize>) -> Result<()> {
+        for view in views.iter().map(|&id| &self.tape.bindings[id]) {
+            let (used, is_here) = (view.bytes(), view.at.home == Home::Storage(storage.id()));
+            if !is_here || used.start < bytes.start || used.end > bytes.end {
+                refuse!(
+                    Overlap,
+                    "the graph uses bytes {used:?} as one, and the old tensor is {bytes:?}"
+                );
+            }
         }
-        Ok(views)
+        Ok(())
     }
 
     pub(super) fn slot(&self, tensor: &Tensor) -> Result<TensorSlot> {
-        Ok(TensorSlot::new(self, tensor, self.views_within(&tensor.storage, tensor.bytes())?))
+        TensorSlot::new(self, tensor, self.views_touching(&tensor.storage, tensor.bytes()))
     }
 
     fn move_views(
@@ -152,8 +155,10 @@ impl Program {
         if to.len - start < len {
             refuse!(WrongShape, "{len} bytes are used at {old}, and {new} has {}", to.len - start);
         }
-        let views = self.views_within(&from, offset..offset + len)?.into_iter();
-        let views: Vec<_> = views.map(|id| (id, bindings[id].at.offset - offset)).collect();
+        let views = self.views_touching(&from, offset..offset + len);
+        self.check_within(&views, &from, offset..offset + len)?;
+        let views: Vec<_> =
+            views.into_iter().map(|id| (id, bindings[id].at.offset - offset)).collect();
         Ok(self.move_views(&views, &to, start, moves))
     }
 }
@@ -212,7 +217,10 @@ impl Graph {
     /// Gives `slot` a value for later replays. It is an error if the graph does not use the slot.
     pub fn set(&mut self, slot: &ScalarSlot, value: impl Into<Value>) -> Result<()> {
         self.check_replaceable()?;
-        match self.program_mut()?.set_scalar(slot.id, value.into().number)? {
+        let Value { number, slot: None } = value.into() else {
+            refuse!(InvalidArgument, "a slot is set to a number, not to another slot");
+        };
+        match self.program_mut()?.set_scalar(slot.id, number)? {
             0 => refuse!(NotFound, "the graph does not use this scalar slot"),
             _ => Ok(()),
         }

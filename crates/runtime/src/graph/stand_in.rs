@@ -4,6 +4,7 @@
 //! read, and which each replay first fills from the view. A replacement then patches nothing.
 
 use super::bindings::ViewId;
+use super::options::Execution;
 use super::program::Program;
 use crate::memory::{CopyTotals, Flavour, Reuse, Storage};
 use gangway_core::{Command, Region};
@@ -31,6 +32,8 @@ impl Program {
         if let Some(stand_in) = repeated.then(|| self.make_stand_in(id)).flatten() {
             self.tape.bindings[id].stand_in = Some(stand_in.region);
             self.stand_ins.push(stand_in);
+            // CUDA replays patched nodes more slowly ever after, and these need no further patch.
+            self.discard_native();
         }
         true
     }
@@ -38,8 +41,9 @@ impl Program {
     fn make_stand_in(&self, id: ViewId) -> Option<StandIn> {
         let (bindings, view) = (&self.tape.bindings, &self.tape.bindings[id]);
         let readers = view.nodes.len();
-        let pays =
-            self.has_native() && readers >= MIN_READERS && view.len <= readers * BYTES_PER_READER;
+        let pays = self.execution == Execution::Native
+            && readers >= MIN_READERS
+            && view.len <= readers * BYTES_PER_READER;
         let bound = bindings.bound(view.at.home).filter(|_| pays && !self.raw_handles_given)?;
         // A copy made before the graph runs would miss what the graph itself writes there.
         let mut neighbours = bindings.overlapping(view.at.home, view.bytes());
