@@ -78,6 +78,10 @@ impl<'a> Peers<'a> {
     pub(crate) fn compare(&self, row: Row) -> Result<Outcome> {
         let setup = self.setup;
         setup.trim()?;
+        if row == Row::LoadCold {
+            // A loader may have left the files mapped, which keeps them in the page cache.
+            self.python.stop();
+        }
         let mut sides = vec![("Gangway", row.workload(setup))];
         // With nothing to compare them with, the peers would only waste time.
         if sides[0].1.is_ok() {

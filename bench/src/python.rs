@@ -40,6 +40,11 @@ impl Python {
         self.process.replace(self.spawn().ok());
     }
 
+    /// The next request gets a new process.
+    pub(crate) fn stop(&self) {
+        self.process.take();
+    }
+
     pub(crate) fn transfer(&self, key: &str, size: ByteSize) -> Result<Workload<'_>> {
         self.workload(json!({ "peer": key, "size": size.get() }))
     }

@@ -100,6 +100,8 @@ impl Shard {
         }
         let file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
+        #[cfg(target_os = "linux")]
+        read_further_ahead(&file);
         let store = Store::File { file, modified: metadata.modified().ok() };
         Ok(Self::new(path.to_owned(), metadata.len(), store))
     }
@@ -166,6 +168,14 @@ impl Shard {
 
 fn reading(path: &Path, error: Error) -> Error {
     error.context(format_args!("reading {}", Printable(path.display())))
+}
+
+/// Several threads read in turn, which the usual read-ahead does not keep up with.
+#[cfg(target_os = "linux")]
+fn read_further_ahead(file: &File) {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the descriptor is open. Advice changes no contents, and a refusal does no harm.
+    unsafe { libc::posix_fadvise(descriptor, 0, 0, libc::POSIX_FADV_SEQUENTIAL) };
 }
 
 #[cfg(unix)]

@@ -103,14 +103,14 @@ impl Row {
 
     /// The time that it is given.
     pub fn schedule(self) -> Schedule {
-        let loading = |each_side, in_all| Schedule {
-            fewest_rounds: 1,
+        let loading = |fewest_rounds, each_side, in_all| Schedule {
+            fewest_rounds,
             each_side: Duration::from_millis(each_side),
             in_all: Duration::from_millis(in_all),
         };
         match self {
-            Self::LoadWarm => loading(1_500, 25_000),
-            Self::LoadCold => loading(3_000, 32_000),
+            Self::LoadWarm => loading(1, 1_500, 25_000),
+            Self::LoadCold => loading(4, 3_000, 150_000),
             _ => Schedule::BRIEF,
         }
     }
