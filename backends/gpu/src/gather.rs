@@ -1,16 +1,20 @@
-//! Many small copies as one kernel, which the driver's own copies cannot match.
+//! Copies as one kernel. The driver's own copies each leave the link idle for some microseconds.
 
 use crate::allocator::Memory;
 use crate::calls::call;
 use crate::driver::Entered;
 use crate::kernel::Kernel;
-use crate::{Driver, Object};
+use crate::{Driver, Object, Transfer};
 use gangway_core::kernel::KernelSpec;
 use gangway_core::{Region, Result};
 
 /// As many as fit in the 4 KiB that a launch's arguments may take on every GPU.
 const COPIES_PER_LAUNCH: usize = 168;
 const THREADS: u32 = 256;
+/// A longer copy is cut up, so that enough reads are in flight to fill the link.
+const BYTES_PER_BLOCK: usize = 16 << 10;
+/// The kernel moves single bytes unless both ends are aligned to this.
+const VECTOR: u64 = 16;
 
 /// `gw_gather`, whose one argument is a table of destination, source and length, a block for each.
 /// The table goes by value, so no memory has to be kept alive for it.
@@ -31,20 +35,36 @@ impl Gather {
         stream: Object,
         pairs: &[(Region, Region)],
     ) -> Result<()> {
-        // SAFETY: the caller vouches for every region.
-        let address = |region| unsafe { Memory::at(region) }.device.get();
-        let (function, mut table) = (self.0.function(), [[0_u64; 3]; COPIES_PER_LAUNCH]);
-        for batch in pairs.chunks(COPIES_PER_LAUNCH) {
-            for (entry, &(to, from)) in table.iter_mut().zip(batch) {
-                *entry = [address(to), address(from), to.len as u64];
-            }
-            let (blocks, mut arguments) = (batch.len() as u32, [table.as_mut_ptr().cast()]);
-            let arguments = arguments.as_mut_ptr();
+        let (mut table, mut filled) = ([[0_u64; 3]; COPIES_PER_LAUNCH], 0);
+        let launch = |table: &mut [[u64; 3]; COPIES_PER_LAUNCH], blocks| {
+            let (function, mut arguments) = (self.0.function(), [table.as_mut_ptr().cast()]);
+            let (blocks, arguments) = (blocks as u32, arguments.as_mut_ptr());
             // SAFETY: each block reads its own entry, and the driver copies the table at once.
             unsafe {
                 call!(driver, launch(function, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments))
-            }?;
+            }
+        };
+        for &(to, from) in pairs {
+            // SAFETY: the caller vouches for every region.
+            let (len, to, from) = unsafe { (to.len, Memory::at(to), Memory::at(from)) };
+            let is_skewed = !(to.device.get() | from.device.get()).is_multiple_of(VECTOR);
+            if is_skewed
+                && len > BYTES_PER_BLOCK
+                && let Some(transfer) = Transfer::between(to, from, len)
+            {
+                // SAFETY: the caller vouches for the stream and both ends.
+                unsafe { driver.copy(stream, &transfer) }?;
+                continue;
+            }
+            for start in (0..len).step_by(BYTES_PER_BLOCK) {
+                let [to, from] = [to, from].map(|end| end.device.offset(start).get());
+                table[filled] = [to, from, (len - start).min(BYTES_PER_BLOCK) as u64];
+                filled += 1;
+                if filled == COPIES_PER_LAUNCH {
+                    launch(&mut table, std::mem::take(&mut filled))?;
+                }
+            }
         }
-        Ok(())
+        if filled == 0 { Ok(()) } else { launch(&mut table, filled) }
     }
 }

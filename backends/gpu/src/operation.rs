@@ -34,6 +34,20 @@ pub struct Transfer {
     pub direction: Direction,
 }
 
+impl Transfer {
+    /// `None` if both ends are host memory.
+    #[inline]
+    pub(crate) fn between(to: Memory, from: Memory, len: usize) -> Option<Self> {
+        let direction = match (from.host, to.host) {
+            (Some(_), None) => Direction::Upload,
+            (None, Some(_)) => Direction::Download,
+            (None, None) => Direction::OnDevice,
+            (Some(_), Some(_)) => return None,
+        };
+        Some(Self { to: to.driver_address(), from: from.driver_address(), len, direction })
+    }
+}
+
 /// Which way a [`Transfer`] goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -130,17 +144,11 @@ impl<D: Driver> Gpu<D> {
             }
             Command::Copy { to, from } => {
                 let (len, to, from) = (to.len, locate(to), locate(from));
-                let direction = match (from.host, to.host) {
-                    (Some(_), None) => Direction::Upload,
-                    (None, Some(_)) => Direction::Download,
-                    (None, None) => Direction::OnDevice,
-                    (Some(_), Some(_)) => {
-                        let words = [to.device.get(), from.device.get(), len as u64];
-                        return Ok(arguments.call(&kernels.copy, launch_config(len), words));
-                    }
+                let Some(transfer) = Transfer::between(to, from, len) else {
+                    let words = [to.device.get(), from.device.get(), len as u64];
+                    return Ok(arguments.call(&kernels.copy, launch_config(len), words));
                 };
-                let (to, from) = (to.driver_address(), from.driver_address());
-                Ok(Operation::Copy(Transfer { to, from, len, direction }))
+                Ok(Operation::Copy(transfer))
             }
             _ => Err(Error::unsupported(format_args!("{command:?}"))),
         }

@@ -22,6 +22,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("copy_of_megabytes", "A copy of several megabytes and a few bytes arrives whole.", copy_of_megabytes),
     Case::new("copy_beyond_4_gib", "A copy's length and offsets are not cut to 32 bits.", copy_beyond_4_gib),
     Case::new("copy_many", "A batch makes each of its copies, of any alignment and sort, and writes nothing between them.", copy_many).needs(&[BatchedCopies]),
+    Case::new("copy_many_long", "A batch can hold copies of megabytes, aligned or not.", copy_many_long).needs(&[BatchedCopies]),
     Case::new("fill_of_every_width", "A fill repeats a pattern of 1, 2, 4 or 8 bytes over exactly its region, in any sort of memory.", fill_of_every_width).needs(&[Fill]),
     Case::new("fill_of_megabytes", "A fill of several megabytes reaches its last element.", fill_of_megabytes).needs(&[Fill]),
     Case::new("stream_runs_in_order", "Copies on one stream take effect in the order submitted.", stream_runs_in_order),

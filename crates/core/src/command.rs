@@ -28,8 +28,11 @@ pub enum Command<'a> {
     },
     /// Runs a kernel.
     Launch(Launch<'a>),
-    /// Makes many small copies, in any order. Each pair is what is written and what is read, as in
+    /// Makes several copies, in any order. Each pair is what is written and what is read, as in
     /// [`Copy`](Self::Copy), and nothing that one writes is touched by another. No graph holds one.
+    ///
+    /// It may run on the compute units, so the runtime sends large copies this way only while the
+    /// context has no other work.
     ///
     /// Goes with [`Capability::BatchedCopies`](crate::Capability::BatchedCopies).
     CopyMany(&'a [(Region, Region)]),

@@ -15,6 +15,7 @@
 //! - **Running the user's own device code is `unsafe`.** Everything else is safe, under panics and
 //!   [`mem::forget`](std::mem::forget) too.
 
+mod brief_lock;
 mod context;
 mod driver;
 mod feed;

@@ -65,6 +65,23 @@ pub(super) fn copy_many(fx: &Fixture) -> Outcome {
     rig.close()
 }
 
+pub(super) fn copy_many_long(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, bytes) = (rig.stream()?, noise(1, rig.fit(4 << 20)));
+    let (eighth, mut expected) = (bytes.len() / 8 / 16 * 16, noise(2, bytes.len()));
+    let (source, target) =
+        (rig.holding(Sort::Pinned, &bytes)?, rig.holding(Sort::Device, &expected)?);
+    let mut pairs = Vec::new();
+    for (read, written, len) in [(16, 0, 6 * eighth + 5), (3, 7 * eighth, eighth - 9)] {
+        pairs.push((target.part(written, len), source.part(read, len)));
+        expected[written..][..len].copy_from_slice(&bytes[read..][..len]);
+    }
+    rig.submit(stream, Command::CopyMany(&pairs))?;
+    rig.finish(stream)?;
+    expect_bytes("a batch of long copies", &rig.read(target)?, &expected)?;
+    rig.close()
+}
+
 pub(super) fn copy_within_an_allocation(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
     for &sort in rig.sorts() {

@@ -46,7 +46,14 @@ pub struct Visitor<'a> {
 impl Visitor<'_> {
     /// Reports a tensor, which may be exchanged for another.
     pub fn tensor(&mut self, tensor: &mut Tensor) {
-        self.constant(&(tensor.dtype(), tensor.shape(), tensor.place(), tensor.needs_gradient()));
+        if self.signature.is_some() {
+            self.constant(&(
+                tensor.dtype(),
+                tensor.shape(),
+                tensor.place(),
+                tensor.needs_gradient(),
+            ));
+        }
         (self.on_tensor)(tensor);
     }
 

@@ -38,13 +38,15 @@ impl Stream {
         let (tensors, spans) = (due.len(), Spans::of(due));
         let _span = tracing::trace_span!("move_pinned", tensors).entered();
         let copies = self.room_for(spans.spans())?;
-        let pairs = copies.iter().zip(spans.spans()).filter(|(_, span)| !span.is_empty());
-        let (here, elsewhere): (Vec<_>, Vec<_>) =
-            pairs.partition(|(_, span)| span.context() == Some(self.context()));
-        self.copy_batch(&here, Origin::caller())?;
-        for (copy, span) in elsewhere {
-            self.copy(copy, span)?;
+        let mut batch = Vec::with_capacity(copies.len());
+        for (copy, span) in copies.iter().zip(spans.spans()).filter(|(_, span)| !span.is_empty()) {
+            if span.context() == Some(self.context()) {
+                batch.push((copy, span));
+            } else {
+                self.copy(copy, span)?;
+            }
         }
+        self.copy_batch(&batch, Origin::caller())?;
         let mut moved = spans.rebuild(&copies)?.into_iter();
         for_each_tensor(args, |tensor| {
             if let Some(on_device) = is_due(tensor).then(|| moved.next()).flatten() {
@@ -57,15 +59,9 @@ impl Stream {
     #[track_caller]
     fn room_for(&self, spans: &[Tensor]) -> Result<Vec<Tensor>> {
         if spans.len() >= MANY && !self.is_capturing() {
-            let layouts: Vec<_> =
-                spans.iter().map(|span| (span.shape().clone(), DType::U8)).collect();
+            let lens: Vec<_> = spans.iter().map(|span| span.len).collect();
             let reuse = Reuse::Behind(self.index());
-            return self.context().allocate_many(
-                Flavour::Device,
-                &layouts,
-                reuse,
-                Origin::caller(),
-            );
+            return self.context().allocate_many(Flavour::Device, &lens, reuse, Origin::caller());
         }
         let mut tensors = Vec::with_capacity(spans.len());
         for span in spans {

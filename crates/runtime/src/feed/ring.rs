@@ -2,8 +2,9 @@
 
 use crate::memory::{CopyTotals, Flavour, Lease, Reuse};
 use crate::order::Points;
-use crate::{Context, Shape, Stream, Tensor, refuse};
-use gangway_core::{Access, ByteSize, Command, DType, Error, ErrorKind, Origin, Result};
+use crate::{Context, Stream, Tensor, refuse};
+use gangway_core::{Access, ByteSize, Capability, Command, Error, ErrorKind, Origin, Result};
+use smallvec::SmallVec;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -115,19 +116,24 @@ pub(super) struct Ring {
 pub(super) struct Lane {
     pub(super) stream: Stream,
     pub(super) slots: Vec<Tensor>,
+    /// Whether uploads go as [`Command::CopyMany`].
+    batches: bool,
     origin: Origin,
 }
 
 impl Ring {
     fn new(contexts: &[&Context], size: RingSize, origin: Origin) -> Result<Self> {
-        let layouts = vec![(Shape::from([size.slot_len]), DType::U8); size.threads * size.slots];
+        let lens = vec![size.slot_len; size.threads * size.slots];
         let mut lanes: Vec<_> = (0..size.threads).map(|_| Vec::new()).collect();
         for context in contexts {
             let mut slots =
-                context.allocate_many(Flavour::PINNED, &layouts, Reuse::Idle, origin)?.into_iter();
+                context.allocate_many(Flavour::PINNED, &lens, Reuse::Idle, origin)?.into_iter();
+            // A batch leaves no gap between slots, but it may take compute units from other work.
+            let batches =
+                context.supports(Capability::BatchedCopies) && context.0.order.is_idle()?;
             for own in &mut lanes {
                 let slots = slots.by_ref().take(size.slots).collect();
-                own.push(Lane { stream: context.stream()?, slots, origin });
+                own.push(Lane { stream: context.stream()?, slots, batches, origin });
             }
         }
         Ok(Self { slot_len: size.slot_len, lanes })
@@ -191,17 +197,26 @@ impl Lane {
         let shared = &self.stream.context().0;
         let (staged, mut totals) = (slot.region()?, CopyTotals::default());
         let uses = std::iter::once((&*slot.storage, access));
+        let mut pairs = SmallVec::<[_; 4]>::new();
+        for Piece { tensor, bytes, in_slot } in pieces {
+            let device = (tensor.region()?.part(bytes.start, bytes.len()), &tensor.storage);
+            let host = (staged.part(in_slot, bytes.len()), &slot.storage);
+            let (to, from) = if access.writes() { (host, device) } else { (device, host) };
+            pairs.push((to.0, from.0));
+            totals.add(to.1, from.1, bytes.len());
+        }
+        if pairs.is_empty() {
+            return Ok(());
+        }
         shared.order.submit(self.stream.index(), uses, |stream| {
-            for Piece { tensor, bytes, in_slot } in pieces {
-                let device = (tensor.region()?.part(bytes.start, bytes.len()), &tensor.storage);
-                let host = (staged.part(in_slot, bytes.len()), &slot.storage);
-                let (to, from) = if access.writes() { (host, device) } else { (device, host) };
-                let command = Command::Copy { to: to.0, from: from.0 };
-                // SAFETY: the slot was just declared, and the caller vouches for the tensor.
-                unsafe { shared.driver.submit(stream, &command, self.origin) }?;
-                totals.add(to.1, from.1, bytes.len());
+            // SAFETY: the slot was just declared, and the caller vouches for the tensors.
+            let submit = |command| unsafe { shared.driver.submit(stream, &command, self.origin) };
+            match self.batches && !access.writes() {
+                true => submit(Command::CopyMany(&pairs)),
+                false => {
+                    pairs.iter().try_for_each(|&(to, from)| submit(Command::Copy { to, from }))
+                }
             }
-            Ok(())
         })?;
         shared.counters.count_copies(totals);
         Ok(())

@@ -1,9 +1,11 @@
 //! Moving tensors that share storage so that they still do.
 
+use crate::memory::Storage;
 use crate::{Tensor, refuse};
-use gangway_core::{ByteSize, Result};
-use rustc_hash::FxHashMap;
+use gangway_core::{ByteSize, DType, Result};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Some tensors, as one flat span of bytes for each storage among them.
 ///
@@ -12,39 +14,27 @@ use std::ops::Range;
 #[derive(Clone, Debug)]
 pub struct Spans {
     spans: Vec<Tensor>,
-    /// Each tensor, with its span's index.
-    members: Vec<(Tensor, usize)>,
+    tensors: Vec<Tensor>,
+    /// Each tensor's span.
+    indices: Vec<usize>,
 }
 
 impl Spans {
     /// Groups `tensors` by storage, in the order of first appearance.
     pub fn of(tensors: impl IntoIterator<Item = Tensor>) -> Self {
-        let mut indices = FxHashMap::default();
-        let mut extents: Vec<(usize, Option<Range<usize>>, usize)> = Vec::new();
-        let mut members = Vec::new();
-        for tensor in tensors {
-            let index = *indices.entry(tensor.storage.id()).or_insert_with(|| {
-                extents.push((members.len(), None, 1));
+        let tensors: Vec<_> = tensors.into_iter().collect();
+        let mut known = FxHashMap::with_capacity_and_hasher(tensors.len(), FxBuildHasher);
+        let mut extents = Vec::with_capacity(tensors.len());
+        let mut indices = Vec::with_capacity(tensors.len());
+        for tensor in &tensors {
+            let index = *known.entry(tensor.storage.id()).or_insert_with(|| {
+                extents.push(Extent { storage: &tensor.storage, bytes: 0..0, alignment: 1 });
                 extents.len() - 1
             });
-            if !tensor.is_empty() {
-                let ((_, extent, alignment), own) = (&mut extents[index], tensor.bytes());
-                let held = extent.take().unwrap_or(own.clone());
-                *extent = Some(held.start.min(own.start)..held.end.max(own.end));
-                *alignment = tensor.dtype().alignment().max(*alignment);
-            }
-            members.push((tensor, index));
+            extents[index].include(tensor);
+            indices.push(index);
         }
-        let span = |(first, extent, alignment): (usize, Option<Range<usize>>, usize)| {
-            let (first, extent) = (&members[first].0, extent.unwrap_or_default());
-            let mut span = first.byte_view(0..0);
-            // Starting on the widest element's boundary keeps every member aligned after a move.
-            span.offset = extent.start / alignment * alignment;
-            span.len = extent.end - span.offset;
-            span.shape = [span.len].into();
-            span
-        };
-        Self { spans: extents.into_iter().map(span).collect(), members }
+        Self { spans: extents.into_iter().map(Extent::into_span).collect(), tensors, indices }
     }
 
     /// The spans, as tensors of `U8`.
@@ -54,7 +44,7 @@ impl Spans {
 
     /// For each tensor, in the order given, the index of its span.
     pub fn indices(&self) -> impl Iterator<Item = usize> {
-        self.members.iter().map(|&(_, index)| index)
+        self.indices.iter().copied()
     }
 
     /// The tensors, in the order given, as views of `moved`, which has a copy of each span.
@@ -62,13 +52,42 @@ impl Spans {
         if moved.len() != self.spans.len() {
             refuse!(InvalidArgument, "there are {} spans, not {}", self.spans.len(), moved.len());
         }
-        let rebuild = |(tensor, index): &(Tensor, usize)| {
+        let mut views = Vec::with_capacity(self.tensors.len());
+        for (tensor, &index) in self.tensors.iter().zip(&self.indices) {
             let offset =
-                if tensor.is_empty() { 0 } else { tensor.offset - self.spans[*index].offset };
+                if tensor.is_empty() { 0 } else { tensor.offset - self.spans[index].offset };
             let view =
-                moved[*index].view_bytes(ByteSize::new(offset), tensor.shape(), tensor.dtype());
-            Ok(view?.with_marks_of(tensor))
-        };
-        self.members.iter().map(rebuild).collect()
+                moved[index].view_bytes(ByteSize::new(offset), tensor.shape(), tensor.dtype());
+            views.push(view?.with_marks_of(tensor));
+        }
+        Ok(views)
+    }
+}
+
+/// The bytes of one storage that some tensors use.
+struct Extent<'a> {
+    storage: &'a Arc<Storage>,
+    bytes: Range<usize>,
+    /// That of the widest element.
+    alignment: usize,
+}
+
+impl Extent<'_> {
+    fn include(&mut self, tensor: &Tensor) {
+        if !tensor.is_empty() {
+            let own = tensor.bytes();
+            let held = if self.bytes.is_empty() { &own } else { &self.bytes };
+            self.bytes = held.start.min(own.start)..held.end.max(own.end);
+            self.alignment = self.alignment.max(tensor.dtype().alignment());
+        }
+    }
+
+    fn into_span(self) -> Tensor {
+        // Starting on the widest element's boundary keeps every member aligned after a move.
+        let start = self.bytes.start & !(self.alignment - 1);
+        let len = self.bytes.end - start;
+        let mut span = Tensor::whole(self.storage.clone(), [len].into(), DType::U8);
+        (span.offset, span.len) = (start, len);
+        span
     }
 }

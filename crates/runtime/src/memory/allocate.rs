@@ -83,7 +83,13 @@ impl Context {
     /// Each is freed to the pool by itself, but the driver gets the memory back only when all are.
     #[track_caller]
     pub fn empty_many(&self, layouts: &[(Shape, DType)]) -> Result<Vec<Tensor>> {
-        self.allocate_many(Flavour::Device, layouts, Reuse::Idle, Origin::caller())
+        let lens = layouts.iter().map(|(shape, dtype)| shape.byte_len(*dtype));
+        let lens = lens.collect::<Result<Vec<_>>>()?;
+        let flat = self.allocate_many(Flavour::Device, &lens, Reuse::Idle, Origin::caller())?;
+        let shaped = |(flat, (shape, dtype)): (Tensor, &(Shape, DType))| {
+            Tensor::whole(flat.storage, shape.clone(), *dtype)
+        };
+        Ok(flat.into_iter().zip(layouts).map(shaped).collect())
     }
 
     #[inline]
@@ -100,28 +106,27 @@ impl Context {
         Ok(Tensor::whole(Storage::allocate(self, flavour, len, reuse, origin)?, shape, dtype))
     }
 
+    /// A flat tensor of bytes for each length, all cut from one block if they can be.
     pub(crate) fn allocate_many(
         &self,
         flavour: Flavour,
-        layouts: &[(Shape, DType)],
+        lens: &[usize],
         reuse: Reuse,
         origin: Origin,
     ) -> Result<Vec<Tensor>> {
         self.check("allocate", Effect::Other)?;
-        let lens = layouts.iter().map(|(shape, dtype)| shape.byte_len(*dtype));
-        let lens = lens.collect::<Result<Vec<_>>>()?;
         let filled: Vec<_> = lens.iter().copied().filter(|&len| len > 0).collect();
         let pool = self.pool(flavour.kind());
         let run = pool.allocate_run(&self.0.order, flavour, &filled, reuse, origin)?;
         let (run, behind) = run.unwrap_or_default();
-        let mut run = run.into_iter();
-        let tensor = |((shape, dtype), len): (&(Shape, DType), usize)| {
+        let (mut run, mut tensors) = (run.into_iter(), Vec::with_capacity(lens.len()));
+        for &len in lens {
             let storage = match (len > 0).then(|| run.next()).flatten() {
-                Some(block) => Storage::pooled(self, flavour, Some(block), behind, origin),
+                Some(block) => Storage::pooled(self, flavour, Some(block), behind),
                 None => Storage::allocate(self, flavour, len, reuse, origin)?,
             };
-            Ok(Tensor::whole(storage, shape.clone(), *dtype))
-        };
-        layouts.iter().zip(lens).map(tensor).collect()
+            tensors.push(Tensor::whole(storage, [len].into(), DType::U8));
+        }
+        Ok(tensors)
     }
 }

@@ -8,7 +8,7 @@ use super::Storage;
 use super::storage::Body;
 use crate::context::Effect;
 use crate::order::Points;
-use crate::refuse;
+use crate::{Context, refuse};
 use gangway_core::{Access, HostAddress, Origin, Result};
 use std::ops::Range;
 
@@ -17,6 +17,13 @@ use std::ops::Range;
 pub(super) struct Mapping {
     holders: usize,
     open: Option<Access>,
+}
+
+impl Mapping {
+    #[inline]
+    pub(super) fn is_open(self) -> bool {
+        self.open.is_some()
+    }
 }
 
 /// While it lives, no conflicting work is queued or unfinished.
@@ -62,7 +69,9 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if !self.storage.is_forked() {
             self.storage.usage().end_lease(self.access);
-            self.storage.lease_ended.notify_all();
+            if let Some(context) = self.storage.device_context() {
+                context.0.order.announce_lease_end();
+            }
         }
     }
 }
@@ -124,6 +133,10 @@ impl Drop for HostLease<'_> {
 }
 
 impl Storage {
+    fn device_context(&self) -> Option<&Context> {
+        self.context.as_ref().filter(|_| !self.is_host())
+    }
+
     fn is_forked(&self) -> bool {
         self.context.as_ref().is_some_and(|context| context.0.driver.is_forked())
     }
@@ -143,10 +156,10 @@ impl Storage {
 
     /// Waits until no lease conflicts with `access`, or refuses if that is up to the user.
     pub(crate) fn wait_for_lease(&self, access: Access) -> Result<()> {
-        if self.is_host() {
+        let Some(context) = self.device_context() else {
             refuse!(InUse, "a live guard on this tensor's storage is in the way: drop it first");
-        }
-        self.lease_ended.wait_while(&mut self.usage(), |usage| usage.is_leased_against(access));
+        };
+        context.0.order.wait_while_leased(|| self.usage().is_leased_against(access));
         Ok(())
     }
 }

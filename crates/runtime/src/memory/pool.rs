@@ -4,13 +4,14 @@ use super::blocks::{BlockId, Blocks, Class, Reuse, Tenant};
 use super::recent::{Freed, Recent};
 use super::segment::Segment;
 use super::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory, pages};
+use crate::brief_lock::BriefLock;
 use crate::driver::Driver;
 use crate::order::{Order, Point, Points};
 use gangway_core::{
     AllocationRequest, BlockEvent, ByteSize, Capability, Error, ErrorKind, HostAddress,
     HostCaching, Origin, Region, Result,
 };
-use parking_lot::Mutex;
+
 use std::sync::Arc;
 
 const MIB: usize = 1 << 20;
@@ -33,6 +34,7 @@ pub(crate) enum Flavour {
 impl Flavour {
     pub(crate) const PINNED: Self = Self::Pinned(HostCaching::Cached);
 
+    #[inline]
     pub(crate) fn kind(self) -> MemoryKind {
         match self {
             Self::Device => MemoryKind::Device,
@@ -41,15 +43,18 @@ impl Flavour {
     }
 
     /// Its class for small requests, then for large ones.
+    #[inline]
     fn classes(self) -> [Class; 2] {
         if self == Self::Pinned(HostCaching::WriteCombined) { [2, 3] } else { [0, 1] }
     }
 }
 
 /// A live block. It goes back through [`Pool::free`].
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Block {
     id: BlockId,
+    pub(super) class: Class,
+    pub(super) size: usize,
     /// As long as was asked.
     pub(crate) region: Region,
     pub(crate) host: Option<HostAddress>,
@@ -63,7 +68,7 @@ pub(crate) struct Pool {
     largest: usize,
     /// Whether two tensors may share one of the driver's allocations.
     divisible: bool,
-    state: Mutex<State>,
+    state: BriefLock<State>,
 }
 
 struct State {
@@ -84,6 +89,13 @@ struct Request {
     reuse: Reuse,
 }
 
+impl Request {
+    #[inline]
+    fn class(self) -> Class {
+        self.flavour.classes()[usize::from(self.size > SMALL)]
+    }
+}
+
 impl Pool {
     pub(crate) fn new(driver: Arc<Driver>, kind: MemoryKind, cap: Option<ByteSize>) -> Self {
         let (all, divisible) = match kind {
@@ -100,7 +112,7 @@ impl Pool {
             stats: MemoryStats::default(),
             promised: 0,
         };
-        Self { driver, kind, cap, largest, divisible, state: Mutex::new(state) }
+        Self { driver, kind, cap, largest, divisible, state: BriefLock::new(state) }
     }
 
     pub(crate) fn cap(&self) -> Option<ByteSize> {
@@ -129,12 +141,14 @@ impl Pool {
         if self.kind == MemoryKind::Device { Reuse::BehindAny } else { Reuse::Idle }
     }
 
+    #[inline]
     fn aligned(&self, size: usize) -> Option<usize> {
         let mask = self.driver.info.limits.alignment.get() - 1;
         Some(size.checked_add(mask)? & !mask)
     }
 
     /// A block of `len` bytes, not zero, and the work that must come before any use of it.
+    #[inline]
     pub(crate) fn allocate(
         &self,
         order: &Order,
@@ -148,7 +162,8 @@ impl Pool {
             return Err(self.out_of_memory(len, None));
         };
         let request = Request { flavour, tenant, size, reuse };
-        let (block, behind) = match self.take_snug(request) {
+        let recent = self.state.lock().take_recent(request);
+        let (block, behind) = match recent {
             Some(found) => found,
             None => self.allocate_slowly(order, request)?,
         };
@@ -191,21 +206,23 @@ impl Pool {
     }
 
     /// Takes back a block that `pending` may still be using.
+    #[inline]
     pub(crate) fn free(&self, order: &Order, block: &Block, mut pending: Points) {
         self.observe(block.region, BlockEvent::Released);
-        pending.retain(|point| !order.is_complete(point));
+        if !pending.is_empty() {
+            pending.retain(|point| !order.is_complete(point));
+        }
         let mut state = self.state.lock();
-        let size = ByteSize::new(state.blocks.locate(block.id).2);
+
         state.stats.requested = state.stats.requested - ByteSize::new(block.region.len);
-        state.stats.live = state.stats.live - size;
+        state.stats.live = state.stats.live - ByteSize::new(block.size);
         let behind = match *pending.as_slice() {
             [] => None,
             [point] if self.reuse() != Reuse::Idle => Some(point),
             _ => return state.blocks.release(block.id, pending, self.reuse()),
         };
-        let (id, class) = (block.id, state.blocks.class(block.id));
-        if let Some(oldest) = state.recent.push(Freed { id, class, size: size.get(), behind }) {
-            state.blocks.make_free(oldest.id, oldest.behind);
+        if let Some(oldest) = state.recent.push(Freed { block: *block, behind }) {
+            state.blocks.make_free(oldest.block.id, oldest.behind);
         }
     }
 
@@ -214,8 +231,11 @@ impl Pool {
         Ok(self.release_idle_segments())
     }
 
-    #[cold]
+    #[inline(never)]
     fn allocate_slowly(&self, order: &Order, request: Request) -> Result<(Block, Option<Point>)> {
+        if let Some(found) = self.take_snug(request) {
+            return Ok(found);
+        }
         self.settle(order, |point| order.poll(point).map(drop))?;
         if let Some(found) = self.take_snug(request) {
             return Ok(found);
@@ -239,10 +259,8 @@ impl Pool {
         }
     }
 
-    #[inline]
     fn take_snug(&self, request: Request) -> Option<(Block, Option<Point>)> {
-        let class = request.flavour.classes()[usize::from(request.size > SMALL)];
-        self.take(request, class, self.snug_limit(request.size))
+        self.take(request, request.class(), self.snug_limit(request.size))
     }
 
     /// The largest block that a request of `size` takes while memory lasts.
@@ -267,7 +285,6 @@ impl Pool {
         preferred.min(self.largest / alignment * alignment)
     }
 
-    #[inline]
     fn take(
         &self,
         request: Request,
@@ -275,19 +292,15 @@ impl Pool {
         largest: usize,
     ) -> Option<(Block, Option<Point>)> {
         let mut state = self.state.lock();
-        if let Some(Freed { id, behind, .. }) =
-            state.recent.take(class, request.size, request.reuse)
-        {
-            state.blocks.relet(id, request.tenant);
-            return Some((state.issue(id, request.tenant), behind));
-        }
+
         let id = state.merged().best_fit(class, (request.size, largest), request.reuse)?;
         Some(self.claim(&mut state, id, request))
     }
 
     fn claim(&self, state: &mut State, id: BlockId, request: Request) -> (Block, Option<Point>) {
         let behind = state.blocks.claim(id, self.divisible.then_some(request.size), request.tenant);
-        (state.issue(id, request.tenant), behind)
+        let block = state.block(id, request.tenant.requested);
+        (state.issue(block), behind)
     }
 
     /// Meets `request` from a new segment. The inner error says that memory ran out, with the
@@ -316,8 +329,7 @@ impl Pool {
         stats.reserved = stats.reserved + ask.size;
         stats.peak_reserved = stats.peak_reserved.max(stats.reserved);
         stats.driver_allocations += 1;
-        let class = request.flavour.classes()[usize::from(request.size > SMALL)];
-        let id = state.blocks.add_segment(Arc::new(segment), class, size);
+        let id = state.blocks.add_segment(Arc::new(segment), request.class(), size);
         Ok(Ok(self.claim(&mut state, id, request).0))
     }
 
@@ -365,6 +377,7 @@ impl Pool {
         }
     }
 
+    #[cold]
     fn out_of_memory(&self, requested: usize, driver: Option<Error>) -> Error {
         let mut state = self.state.lock();
         let detail = OutOfMemory {
@@ -384,27 +397,37 @@ impl Pool {
 impl State {
     /// The engine, once it has every free block.
     fn merged(&mut self) -> &mut Blocks<Arc<Segment>> {
-        while let Some(block) = self.recent.pop() {
-            self.blocks.make_free(block.id, block.behind);
+        while let Some(Freed { block, behind }) = self.recent.pop() {
+            self.blocks.make_free(block.id, behind);
         }
         &mut self.blocks
     }
 
+    #[inline]
+    fn take_recent(&mut self, request: Request) -> Option<(Block, Option<Point>)> {
+        let Freed { mut block, behind } =
+            self.recent.take(request.class(), request.size, request.reuse)?;
+        self.blocks.relet(block.id, request.tenant);
+        block.region.len = request.tenant.requested;
+        Some((self.issue(block), behind))
+    }
+
     /// Counts a block that has become live.
     #[inline]
-    fn issue(&mut self, id: BlockId, tenant: Tenant) -> Block {
+    fn issue(&mut self, block: Block) -> Block {
         let stats = &mut self.stats;
-        stats.requested = stats.requested + ByteSize::new(tenant.requested);
-        stats.live = stats.live + ByteSize::new(self.blocks.locate(id).2);
+        stats.requested = stats.requested + ByteSize::new(block.region.len);
+        stats.live = stats.live + ByteSize::new(block.size);
         stats.peak_live = stats.peak_live.max(stats.live);
         stats.allocations += 1;
-        self.block(id, tenant.requested)
+        block
     }
 
     #[inline]
     fn block(&self, id: BlockId, len: usize) -> Block {
-        let (segment, offset, _) = self.blocks.locate(id);
+        let (segment, offset, size) = self.blocks.locate(id);
         let host = segment.host.map(|address| address.offset(offset));
-        Block { id, region: Region { memory: segment.memory, offset, len }, host }
+        let region = Region { memory: segment.memory, offset, len };
+        Block { id, class: self.blocks.class(id), size, region, host }
     }
 }

@@ -4,10 +4,11 @@ use super::host::Wrapped;
 use super::lease::Mapping;
 use super::pool::Block;
 use super::{Flavour, Reuse};
+use crate::brief_lock::{BriefGuard, BriefLock};
 use crate::order::{Point, Points, Usage};
-use crate::{Context, Place, refuse};
+use crate::{Context, MemoryKind, Place, refuse};
 use gangway_core::{Access, Capability, DeviceAddress, HostAddress, Origin, Region, Result};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 
 /// Tells live storages apart.
@@ -17,8 +18,7 @@ pub(crate) struct StorageId(usize);
 pub(crate) struct Storage {
     pub(crate) len: usize,
     pub(super) body: Body,
-    usage: Mutex<Usage>,
-    pub(super) lease_ended: Condvar,
+    usage: BriefLock<Usage>,
     pub(super) mapping: Mutex<Mapping>,
     /// Set once it is in the context's address book.
     pub(super) listed_at: OnceLock<DeviceAddress>,
@@ -27,19 +27,23 @@ pub(crate) struct Storage {
 }
 
 pub(super) enum Body {
-    Pooled {
-        flavour: Flavour,
-        /// Unset if there are no bytes, or if a capture has yet to settle where they go.
-        block: OnceLock<Block>,
-        origin: Origin,
-        /// The capture that made it.
-        capture: Option<u64>,
-    },
+    /// It has no block if it has no bytes.
+    Pooled { flavour: Flavour, block: Option<Block> },
+    /// Device memory that a capture made.
+    Deferred(Box<Deferred>),
     /// The user's own memory, which is registered if there is a context.
     Wrapped(Box<Wrapped>),
 }
 
+pub(super) struct Deferred {
+    /// Unset until it is settled where the bytes go.
+    block: OnceLock<Block>,
+    origin: Origin,
+    capture: u64,
+}
+
 impl Storage {
+    #[inline]
     pub(super) fn new(
         context: Option<&Context>,
         len: usize,
@@ -49,15 +53,14 @@ impl Storage {
         Arc::new(Self {
             len,
             body,
-            usage: Mutex::new(usage),
-            lease_ended: Condvar::new(),
+            usage: BriefLock::new(usage),
             mapping: Mutex::default(),
             listed_at: OnceLock::new(),
             context: context.cloned(),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(
         context: &Context,
         flavour: Flavour,
@@ -66,29 +69,28 @@ impl Storage {
         origin: Origin,
     ) -> Result<Arc<Self>> {
         if len == 0 {
-            return Ok(Self::pooled(context, flavour, None, None, origin));
+            return Ok(Self::pooled(context, flavour, None, None));
         }
         let pool = context.pool(flavour.kind());
         let (block, behind) = pool.allocate(&context.0.order, flavour, len, reuse, origin)?;
-        Ok(Self::pooled(context, flavour, Some(block), behind, origin))
+        Ok(Self::pooled(context, flavour, Some(block), behind))
     }
 
     /// Wraps a block. The work that still uses it counts as a write, so every use will follow it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pooled(
         context: &Context,
         flavour: Flavour,
         block: Option<Block>,
         behind: Option<Point>,
-        origin: Origin,
     ) -> Arc<Self> {
         let mut usage = Usage::default();
         if let Some(point) = behind {
             usage.add(Access::Write, point);
         }
         let len = block.as_ref().map_or(0, |block| block.region.len);
-        let block = block.map_or_else(OnceLock::new, OnceLock::from);
-        Self::new(Some(context), len, Body::Pooled { flavour, block, origin, capture: None }, usage)
+
+        Self::new(Some(context), len, Body::Pooled { flavour, block }, usage)
     }
 
     /// Device storage that has no memory until something asks for its region. If only the
@@ -99,10 +101,10 @@ impl Storage {
         capture: u64,
         origin: Origin,
     ) -> Arc<Self> {
-        let (flavour, block, capture) = (Flavour::Device, OnceLock::new(), Some(capture));
+        let deferred = Box::new(Deferred { block: OnceLock::new(), origin, capture });
         let mut usage = Usage::default();
         usage.unwritten = len > 0;
-        Self::new(Some(context), len, Body::Pooled { flavour, block, origin, capture }, usage)
+        Self::new(Some(context), len, Body::Deferred(deferred), usage)
     }
 
     #[inline]
@@ -111,14 +113,14 @@ impl Storage {
     }
 
     #[inline]
-    pub(crate) fn usage(&self) -> MutexGuard<'_, Usage> {
+    pub(crate) fn usage(&self) -> BriefGuard<'_, Usage> {
         self.usage.lock()
     }
 
     #[inline]
     pub(crate) fn place(&self) -> Place {
         match (&self.body, &self.context) {
-            (Body::Pooled { flavour: Flavour::Device, .. }, _) => Place::Device,
+            (Body::Pooled { flavour: Flavour::Device, .. } | Body::Deferred(_), _) => Place::Device,
             (Body::Pooled { .. }, _) => Place::Pinned,
             (Body::Wrapped(_), Some(_)) => Place::Mapped,
             (Body::Wrapped(_), None) => Place::Pageable,
@@ -127,22 +129,33 @@ impl Storage {
 
     #[inline]
     pub(crate) fn is_host(&self) -> bool {
-        !matches!(self.body, Body::Pooled { flavour: Flavour::Device, .. })
+        self.place() != Place::Device
     }
 
+    #[inline]
     pub(crate) fn flavour(&self) -> Option<Flavour> {
         match self.body {
             Body::Pooled { flavour, .. } => Some(flavour),
+            Body::Deferred(_) => Some(Flavour::Device),
             Body::Wrapped(_) => None,
         }
     }
 
     pub(crate) fn is_deferred(&self) -> bool {
-        self.len > 0 && matches!(&self.body, Body::Pooled { block, .. } if block.get().is_none())
+        self.len > 0 && matches!(&self.body, Body::Deferred(_)) && self.block().is_none()
     }
 
     pub(crate) fn was_made_in(&self, capture: u64) -> bool {
-        matches!(self.body, Body::Pooled { capture: Some(maker), .. } if maker == capture)
+        matches!(&self.body, Body::Deferred(deferred) if deferred.capture == capture)
+    }
+
+    #[inline]
+    fn block(&self) -> Option<&Block> {
+        match &self.body {
+            Body::Pooled { block, .. } => block.as_ref(),
+            Body::Deferred(deferred) => deferred.block.get(),
+            Body::Wrapped(_) => None,
+        }
     }
 
     #[inline]
@@ -160,8 +173,8 @@ impl Storage {
     pub(crate) fn alignment_at(&self, offset: usize) -> usize {
         let bits = match (&self.body, &self.context) {
             (Body::Wrapped(wrapped), _) => wrapped.address.offset(offset).get() | 4096,
-            (Body::Pooled { .. }, Some(context)) => offset | context.info().limits.alignment.get(),
-            (Body::Pooled { .. }, None) => offset | 8,
+            (_, Some(context)) => offset | context.info().limits.alignment.get(),
+            (_, None) => offset | 8,
         };
         1 << bits.trailing_zeros()
     }
@@ -169,8 +182,8 @@ impl Storage {
     /// Where the host finds it, unless it is device memory or has no bytes.
     pub(crate) fn host_address(&self) -> Option<HostAddress> {
         match &self.body {
-            Body::Pooled { block, .. } => block.get()?.host,
             Body::Wrapped(wrapped) => Some(wrapped.address),
+            _ => self.block()?.host,
         }
     }
 
@@ -186,21 +199,21 @@ impl Storage {
     #[inline]
     pub(super) fn placed_region(&self) -> Option<Region> {
         match &self.body {
-            Body::Pooled { block, .. } => Some(block.get()?.region),
             Body::Wrapped(wrapped) => Some(Region::new(wrapped.registered()?, self.len)),
+            _ => Some(self.block()?.region),
         }
     }
 
     #[cold]
     fn place_now(&self) -> Result<Region> {
-        let (&Body::Pooled { flavour, ref block, origin, .. }, Some(context), 1..) =
-            (&self.body, &self.context, self.len)
+        let (Body::Deferred(deferred), Some(context), 1..) = (&self.body, &self.context, self.len)
         else {
             refuse!(WrongPlace, "the device cannot reach a pageable or empty tensor");
         };
-        let (pool, order) = (context.pool(flavour.kind()), &context.0.order);
-        let (fresh, _) = pool.allocate(order, flavour, self.len, Reuse::Idle, origin)?;
-        if let Err(beaten) = block.set(fresh) {
+        let (pool, order) = (context.pool(MemoryKind::Device), &context.0.order);
+        let (fresh, _) =
+            pool.allocate(order, Flavour::Device, self.len, Reuse::Idle, deferred.origin)?;
+        if let Err(beaten) = deferred.block.set(fresh) {
             pool.free(order, &beaten, Default::default());
         }
         self.region()
@@ -237,7 +250,7 @@ impl Context {
 impl Storage {
     /// Ends all that the context knows of it, short of freeing. Returns the work that still uses
     /// it, or `None` if the memory must never be reused.
-    #[inline]
+    #[inline(always)]
     fn withdraw(&mut self) -> Option<Points> {
         let context = self.context.as_ref().filter(|context| !context.0.driver.is_forked())?;
         if let Some(address) = self.listed_at.take() {
@@ -245,11 +258,11 @@ impl Storage {
         }
         // A guard that was forgotten has left the memory with the host.
         let mapping = *self.mapping.get_mut();
-        if !self.close_mapping(mapping) {
+        if mapping.is_open() && !self.close_mapping(mapping) {
             return None;
         }
         *self.mapping.get_mut() = Mapping::default();
-        Some(self.usage.get_mut().conflicts(Access::Write).clone())
+        Some(self.usage.get_mut().take_unfinished())
     }
 
     /// Waits for the work in flight and ends any registration. Returns whether the device has let
@@ -258,7 +271,12 @@ impl Storage {
         let pending = self.withdraw();
         match (&mut self.body, &self.context, pending) {
             (Body::Wrapped(wrapped), Some(context), Some(pending)) => {
-                context.0.order.drain(&pending) && wrapped.unregister(context)
+                let is_idle = context.0.order.drain(&pending);
+                // After a failure the storage lives on, and must remember its work.
+                pending
+                    .iter()
+                    .for_each(|point| self.usage.get_mut().add_beside(Access::Write, point));
+                is_idle && wrapped.unregister(context)
             }
             (_, context, _) => context.is_none(),
         }
@@ -267,10 +285,9 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Body::Pooled { flavour, .. } = self.body {
-            if let (Some(pending), Body::Pooled { block, .. }, Some(context)) =
-                (self.withdraw(), &self.body, &self.context)
-                && let Some(block) = block.get()
+        if let Some(flavour) = self.flavour() {
+            if let (Some(pending), Some(block), Some(context)) =
+                (self.withdraw(), self.block(), &self.context)
             {
                 context.pool(flavour.kind()).free(&context.0.order, block, pending);
             }

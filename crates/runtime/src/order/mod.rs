@@ -17,7 +17,7 @@ pub(crate) use usage::Usage;
 use crate::driver::{Driver, Owned};
 use crate::memory::Storage;
 use gangway_core::{Access, EventStatus, EventWait, Result, StreamHandle};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use timeline::{Mark, Queue, Timeline};
@@ -38,6 +38,7 @@ pub(crate) struct Order {
     spare: Mutex<VecDeque<StreamIndex>>,
     /// Makes checking and noting all the uses of one piece of work a single step.
     gate: Mutex<()>,
+    lease_ended: Condvar,
     sleepers: sleepers::Sleepers,
 }
 
@@ -53,6 +54,7 @@ impl Order {
             timelines: boxcar::Vec::new(),
             spare: Mutex::default(),
             gate: Mutex::new(()),
+            lease_ended: Condvar::new(),
             sleepers: Default::default(),
         }
     }
@@ -64,6 +66,16 @@ impl Order {
 
     pub(crate) fn gate(&self) -> MutexGuard<'_, ()> {
         self.gate.lock()
+    }
+
+    pub(crate) fn wait_while_leased(&self, is_leased: impl Fn() -> bool) {
+        self.lease_ended.wait_while(&mut self.gate(), |()| is_leased());
+    }
+
+    pub(crate) fn announce_lease_end(&self) {
+        // Under the gate, so that no waiter sees the lease and then misses the signal.
+        let _gate = self.gate();
+        self.lease_ended.notify_all();
     }
 
     /// An idle stream that no one else has.
@@ -106,6 +118,16 @@ impl Order {
     pub(crate) fn unfinished(&self) -> Points {
         let ends = self.timelines.iter().map(|(_, timeline)| timeline.end());
         ends.filter(|&end| !self.is_complete(end)).collect()
+    }
+
+    /// Whether all the work has finished, as far as the backend tells without blocking.
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        for point in self.unfinished().iter() {
+            if self.poll(point)? == EventStatus::Pending {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Whether `point` is known to be complete, without asking the backend.

@@ -28,6 +28,12 @@ impl Usage {
         if access.writes() && !self.reads.is_empty() { &self.reads } else { &self.writes }
     }
 
+    /// All the work that may still use the storage, which is then forgotten.
+    #[inline]
+    pub(crate) fn take_unfinished(&mut self) -> Points {
+        std::mem::take(if self.reads.is_empty() { &mut self.writes } else { &mut self.reads })
+    }
+
     /// Notes work that was ordered after its [`conflicts`](Self::conflicts).
     #[inline]
     pub(crate) fn add(&mut self, access: Access, point: Point) {

@@ -154,7 +154,7 @@ impl Tensor {
         shape
             .check_count(self.len())
             .map_err(|error| error.context(format!("reshaping {self:?}")))?;
-        Ok(Self { shape, ..self.clone() })
+        Ok(self.view(self.offset, self.len, shape, self.dtype))
     }
 
     /// A view of a range of the first dimension.
@@ -195,7 +195,13 @@ impl Tensor {
         if len > 0 && self.storage.alignment_at(offset) < dtype.alignment() {
             refuse!(Misaligned, "byte {start} of {self:?} is not aligned for {dtype}");
         }
-        Ok(Self { offset, len, shape, dtype, ..self.clone() })
+        Ok(self.view(offset, len, shape, dtype))
+    }
+
+    /// Other bytes of the storage, marked as this handle is.
+    #[inline]
+    fn view(&self, offset: usize, len: usize, shape: Shape, dtype: DType) -> Self {
+        Self { storage: self.storage.clone(), offset, len, shape, dtype, ..*self }
     }
 
     /// Where the host finds a host tensor. To touch the bytes, take a [guard](Self::read).
@@ -275,8 +281,7 @@ impl Tensor {
 
     /// Some of its bytes, as a flat tensor. `bytes` lies within it.
     pub(crate) fn byte_view(&self, bytes: Range<usize>) -> Self {
-        let (offset, len) = (self.offset + bytes.start, bytes.len());
-        Self { offset, len, shape: [len].into(), dtype: DType::U8, ..self.clone() }
+        self.view(self.offset + bytes.start, bytes.len(), [bytes.len()].into(), DType::U8)
     }
 
     #[inline]

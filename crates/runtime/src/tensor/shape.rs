@@ -2,17 +2,31 @@
 
 use crate::refuse;
 use gangway_core::{ByteSize, DType, Result};
-use smallvec::SmallVec;
+
 use std::fmt;
 
 /// A tensor's extent along each dimension, outermost first. `[]` is a scalar, with one element.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Shape(SmallVec<[usize; 4]>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Shape(Dims);
+
+const INLINE_RANK: usize = 4;
+
+/// Every view clones a shape, and this clones in a few moves where a `SmallVec` takes a loop.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Dims {
+    /// The extents beyond the rank are zero.
+    Inline(usize, [usize; INLINE_RANK]),
+    Spilled(Box<[usize]>),
+}
 
 impl Shape {
     /// The extents.
+    #[inline]
     pub fn dims(&self) -> &[usize] {
-        &self.0
+        match &self.0 {
+            Dims::Inline(rank, dims) => &dims[..*rank],
+            Dims::Spilled(dims) => dims,
+        }
     }
 
     /// The bytes that a tensor of this shape and `dtype` takes.
@@ -23,20 +37,25 @@ impl Shape {
     /// The number of elements, unless that overflows.
     #[inline]
     pub(crate) fn count(&self) -> Option<usize> {
-        let product = self.0.iter().try_fold(1, |count: usize, &dim| count.checked_mul(dim));
-        product.or_else(|| self.0.contains(&0).then_some(0))
+        let product = self.dims().iter().try_fold(1, |count: usize, &dim| count.checked_mul(dim));
+        product.or_else(|| self.dims().contains(&0).then_some(0))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn byte_len(&self, dtype: DType) -> Result<usize> {
         let bits = self.count().map(|count| count as u128 * dtype.bits() as u128);
-        let Some(bits) = bits.filter(|bits| bits / 8 <= isize::MAX as u128) else {
-            refuse!(SizeOverflow, "the size of {dtype}{self} overflows");
-        };
-        if !bits.is_multiple_of(8) {
-            refuse!(WrongShape, "{dtype}{self} does not end on a whole byte");
+        match bits.filter(|bits| bits / 8 <= isize::MAX as u128) {
+            Some(bits) if bits.is_multiple_of(8) => Ok((bits / 8) as usize),
+            bits => self.refuse_size(dtype, bits.is_none()),
         }
-        Ok((bits / 8) as usize)
+    }
+
+    #[cold]
+    fn refuse_size(&self, dtype: DType, overflows: bool) -> Result<usize> {
+        if overflows {
+            refuse!(SizeOverflow, "the size of {dtype}{self} overflows");
+        }
+        refuse!(WrongShape, "{dtype}{self} does not end on a whole byte")
     }
 
     pub(crate) fn check_count(&self, count: usize) -> Result<()> {
@@ -49,20 +68,36 @@ impl Shape {
 
     /// The same, with `rows` as the first extent.
     pub(crate) fn with_rows(&self, rows: usize) -> Self {
-        Self([rows].into_iter().chain(self.0.iter().copied().skip(1)).collect())
+        let mut shape = self.clone();
+        match &mut shape.0 {
+            Dims::Inline(rank, dims) => (*rank, dims[0]) = (1.max(*rank), rows),
+            Dims::Spilled(dims) => dims[0] = rows,
+        }
+        shape
+    }
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        [].into()
     }
 }
 
 impl<const N: usize> From<[usize; N]> for Shape {
     #[inline]
     fn from(dims: [usize; N]) -> Self {
-        Self(SmallVec::from_slice(&dims))
+        dims.as_slice().into()
     }
 }
 
 impl From<&[usize]> for Shape {
+    #[inline]
     fn from(dims: &[usize]) -> Self {
-        Self(SmallVec::from_slice(dims))
+        if dims.len() > INLINE_RANK {
+            return Self(Dims::Spilled(dims.into()));
+        }
+        let padded = std::array::from_fn(|axis| dims.get(axis).copied().unwrap_or(0));
+        Self(Dims::Inline(dims.len(), padded))
     }
 }
 
@@ -75,7 +110,7 @@ impl From<Vec<usize>> for Shape {
 impl From<&Shape> for Shape {
     #[inline]
     fn from(shape: &Shape) -> Self {
-        shape.dims().into()
+        shape.clone()
     }
 }
 

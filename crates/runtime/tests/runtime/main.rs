@@ -5,6 +5,7 @@ mod driver_calls;
 mod graph_limits;
 mod held_streams;
 mod spans;
+mod staging;
 mod stress;
 
 use gangway_core::Result;
