@@ -2,15 +2,18 @@
 
 use crate::kernel::{self, Architecture};
 use crate::library::Api;
-use crate::{calls, error, graph_capture};
+use crate::{adoption, calls, error, graph_capture};
 use cudarc::driver::sys::{self, CUcontext};
 use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
-use gangway_core::{ByteSize, DeviceAddress, DeviceInfo, DriverError, Pattern, RawHandle, Result};
+use gangway_core::{
+    ByteSize, DeviceAddress, DeviceInfo, DriverError, Ordinal, Pattern, RawHandle, Result,
+};
 use gangway_gpu::{Calls, Driver, Flags, Object, Operation, Status, Transfer, checked};
 use std::sync::Arc;
 
 pub(crate) struct Cuda {
     pub(crate) api: &'static Api,
+    pub(crate) ordinal: Ordinal,
     context: RawHandle,
     architecture: Architecture,
     shared_memory: ByteSize,
@@ -24,7 +27,13 @@ impl Cuda {
         // SAFETY: the call writes one context, which is never released.
         unsafe { checked!(api, sys::cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
         let shared_memory = info.limits.max_dynamic_shared;
-        Ok(Self { api, context: RawHandle::new(context), architecture, shared_memory })
+        Ok(Self {
+            api,
+            ordinal: info.ordinal,
+            context: RawHandle::new(context),
+            architecture,
+            shared_memory,
+        })
     }
 
     pub(crate) fn context(&self) -> CUcontext {
@@ -101,6 +110,15 @@ unsafe impl Driver for Cuda {
                 Pattern::U64(_) => return None,
             }
         })
+    }
+
+    unsafe fn check_own_stream(&self, stream: Object) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { adoption::check_stream(self, stream.cast()) }
+    }
+
+    fn check_own_memory(&self, address: DeviceAddress, size: ByteSize) -> Result<()> {
+        adoption::check_memory(self, address, size)
     }
 
     unsafe fn add_node(

@@ -17,6 +17,7 @@
 //! The four traits are implemented in `gangway-gpu`, which the HIP backend shares. This crate holds
 //! what is CUDA's own.
 
+mod adoption;
 mod calls;
 mod device;
 mod error;

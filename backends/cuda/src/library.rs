@@ -3,7 +3,7 @@
 use crate::graph_capture::{AddKernelNode, UpdateKernelNode};
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute};
 use gangway_core::{
-    ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
+    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
 };
 use gangway_gpu::{COMMON_CAPABILITIES, Call, Library, checked};
 use std::ffi::{CStr, c_char, c_int};
@@ -91,6 +91,7 @@ impl Api {
 
         let mut info = DeviceInfo::new("cuda", name, DeviceClass::Gpu, ByteSize::new(memory));
         info.ordinal = ordinal;
+        info.address_space = AddressSpace::Cuda;
         info.capabilities =
             COMMON_CAPABILITIES.with(Capability::WriteCombined).with(Capability::BatchedCopies);
         if get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0 {

@@ -97,4 +97,15 @@ unsafe impl<D: Driver> Allocator for Gpu<D> {
         // SAFETY: the caller vouches for the handle.
         Ok(RawHandle::new(unsafe { Memory::of(memory) }.device.as_ptr::<()>()))
     }
+
+    unsafe fn adopt_memory(&self, address: DeviceAddress, size: ByteSize) -> Result<Region> {
+        self.enter()?.check_own_memory(address, size)?;
+        Ok(Region::new(Memory { device: address, host: None }.into_handle(), size.get()))
+    }
+
+    unsafe fn disown_memory(&self, region: Region) -> Result<()> {
+        // SAFETY: the caller gives up the handle.
+        unsafe { Memory::take(region.memory) };
+        Ok(())
+    }
 }

@@ -25,7 +25,12 @@ pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
     .with(Capability::ForeignCapture)
     .with(Capability::RawHandles)
     .with(Capability::RawGraphs)
-    .with(Capability::HostParameters);
+    .with(Capability::HostParameters)
+    .with(Capability::AdoptedStreams)
+    .with(Capability::AdoptedMemory);
+
+/// Both vendors' name for the calling thread's own default stream.
+const PER_THREAD_STREAM: usize = 2;
 
 /// A vendor's devices that this process has opened.
 ///
@@ -192,5 +197,15 @@ unsafe impl<D: Driver> Device for Gpu<D> {
         // The caller's library is about to use the stream, so the device stays current.
         self.driver.make_current()?;
         Ok(RawHandle::new(stream.as_ptr::<()>()))
+    }
+
+    unsafe fn adopt_stream(&self, raw: RawHandle) -> Result<StreamHandle> {
+        if raw.as_ptr().addr() == PER_THREAD_STREAM {
+            let message = "the per-thread default stream is another stream on each thread";
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.enter()?.check_own_stream(raw.as_ptr()) }?;
+        Ok(StreamHandle::from_ptr(raw.as_ptr()))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Calls, Flags, Object, Operation, Status, Transfer};
 use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
-use gangway_core::{DeviceAddress, DriverError, Error, ErrorKind, Pattern, Result};
+use gangway_core::{ByteSize, DeviceAddress, DriverError, Error, ErrorKind, Pattern, Result};
 use std::sync::Arc;
 
 /// One device, as its vendor's driver presents it.
@@ -69,6 +69,20 @@ pub unsafe trait Driver: Send + Sync + 'static {
         _pattern: Pattern,
     ) -> Option<Result<()>> {
         None
+    }
+
+    /// Refuses another device's stream, if the driver can tell.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self), except that the stream can be any device's.
+    unsafe fn check_own_stream(&self, _stream: Object) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses what is not this device's memory, if the driver can tell. The device is current.
+    fn check_own_memory(&self, _address: DeviceAddress, _size: ByteSize) -> Result<()> {
+        Ok(())
     }
 
     /// Adds a node to `graph`, after the given nodes.

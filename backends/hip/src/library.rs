@@ -2,7 +2,7 @@
 
 use crate::sys::{self, DeviceProperties, Runtime};
 use gangway_core::{
-    ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
+    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
 };
 use gangway_gpu::{COMMON_CAPABILITIES, checked};
 use std::ffi::{CStr, c_int};
@@ -66,6 +66,7 @@ impl Api {
         let memory = ByteSize::new(properties.totalGlobalMem);
         let mut info = DeviceInfo::new("hip", text(&properties.name), DeviceClass::Gpu, memory);
         info.ordinal = ordinal;
+        info.address_space = AddressSpace::Rocm;
         info.capabilities = COMMON_CAPABILITIES.with(Capability::HostRegistration);
         info.limits.max_block_threads = properties.maxThreadsPerBlock;
         info.limits.max_block = properties.maxThreadsDim;

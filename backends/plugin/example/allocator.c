@@ -52,6 +52,19 @@ static gw_status raw_memory(gw_device *device, gw_memory *memory, void **raw, gw
   return GW_OK;
 }
 
+static gw_status adopt_memory(gw_device *device, uint64_t address, size_t size, gw_memory **memory,
+                              gw_error *error) {
+  *memory = malloc(sizeof **memory);
+  if (!*memory) return status_of(ENOMEM, error);
+  **memory = (gw_memory){.bytes = (unsigned char *)(uintptr_t)address, .size = size};
+  return GW_OK;
+}
+
+static gw_status disown_memory(gw_device *device, gw_memory *memory, gw_error *error) {
+  free(memory);
+  return GW_OK;
+}
+
 /* Only a device that checks its callers needs this. */
 static void observe_block(gw_device *device, const gw_region *region, gw_block_event event,
                           const gw_origin *origin) {
@@ -70,5 +83,7 @@ const gw_allocator_table allocator_table = {
     .device_address = memory_address,
     .raw_memory = raw_memory,
     .observe_block = observe_block,
+    .adopt_memory = adopt_memory,
+    .disown_memory = disown_memory,
 #endif
 };

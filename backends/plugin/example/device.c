@@ -162,6 +162,15 @@ static gw_status raw_stream(gw_device *device, gw_stream *stream, void **raw, gw
   *raw = stream;
   return GW_OK;
 }
+
+static gw_status adopt_stream(gw_device *device, void *raw, gw_stream **stream, gw_error *error) {
+  *stream = raw;
+  return GW_OK;
+}
+
+static gw_status disown_stream(gw_device *device, gw_stream *stream, gw_error *error) {
+  return GW_OK;
+}
 #endif
 
 const gw_device_table device_table = {
@@ -179,5 +188,7 @@ const gw_device_table device_table = {
     .load_kernel = load_kernel,
     .unload_kernel = unload_kernel,
     .raw_stream = raw_stream,
+    .adopt_stream = adopt_stream,
+    .disown_stream = disown_stream,
 #endif
 };

@@ -28,7 +28,8 @@
  *     began with all the unmarked ones.
  *   - A list of growing structs is an array of pointers, so indexing never depends on their size.
  *   - Enumerations are fixed-width integers whose values are never reused. Answer an unknown one
- *     with GW_ERROR_UNSUPPORTED. Gangway ignores capabilities that it does not know.
+ *     with GW_ERROR_UNSUPPORTED, but ignore an unknown gw_event_wait or gw_block_event, which are
+ *     hints. Gangway ignores capabilities that it does not know.
  */
 #ifndef GANGWAY_PLUGIN_H
 #define GANGWAY_PLUGIN_H
@@ -126,6 +127,10 @@ typedef uint64_t gw_capabilities;
 #define GW_CAP_BLOCK_OBSERVER 0x2000u
 /* It runs GW_COMMAND_COPY_MANY, faster than one copy after another. */
 #define GW_CAP_BATCHED_COPIES 0x4000u
+/* It takes another library's streams. Needs adopt_stream, disown_stream and GW_CAP_RAW_HANDLES. */
+#define GW_CAP_ADOPTED_STREAMS 0x8000u
+/* Likewise its memory. Needs adopt_memory, disown_memory and GW_CAP_DEVICE_ADDRESSES. */
+#define GW_CAP_ADOPTED_MEMORY 0x10000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -318,6 +323,10 @@ typedef struct gw_device_table {
   gw_status (*unload_kernel)(gw_device *device, gw_kernel *kernel, gw_error *error);
   /* Gives the driver's own stream, and makes the calling thread ready to use it. */
   gw_status (*raw_stream)(gw_device *device, gw_stream *stream, void **raw, gw_error *error);
+  /* Takes a stream of the driver that another library goes on using, from any thread. */
+  gw_status (*adopt_stream)(gw_device *device, void *raw, gw_stream **stream, gw_error *error);
+  /* Forgets an adopted stream, and leaves it to its owner. */
+  gw_status (*disown_stream)(gw_device *device, gw_stream *stream, gw_error *error);
 } gw_device_table;
 
 /* ---- Device memory --------------------------------------------------------------------------- */
@@ -360,6 +369,11 @@ typedef struct gw_allocator_table {
    * `origin` is null for GW_BLOCK_RELEASED. */
   void (*observe_block)(gw_device *device, const gw_region *region, gw_block_event event,
                         const gw_origin *origin);
+  /* Takes one or more bytes of another library's device memory, with any alignment. */
+  gw_status (*adopt_memory)(gw_device *device, uint64_t address, size_t size, gw_memory **memory,
+                            gw_error *error);
+  /* Forgets adopted memory, and leaves it to its owner. */
+  gw_status (*disown_memory)(gw_device *device, gw_memory *memory, gw_error *error);
 } gw_allocator_table;
 
 /* ---- Pinned and registered memory ------------------------------------------------------------ */

@@ -62,7 +62,8 @@ constants! {
         GW_CAP_PIN_BY_REGISTRATION = 0x80, GW_CAP_NATIVE_GRAPHS = 0x100,
         GW_CAP_FOREIGN_CAPTURE = 0x200, GW_CAP_RAW_HANDLES = 0x400, GW_CAP_RAW_GRAPHS = 0x800,
         GW_CAP_HOST_PARAMETERS = 0x1000, GW_CAP_BLOCK_OBSERVER = 0x2000,
-        GW_CAP_BATCHED_COPIES = 0x4000;
+        GW_CAP_BATCHED_COPIES = 0x4000, GW_CAP_ADOPTED_STREAMS = 0x8000,
+        GW_CAP_ADOPTED_MEMORY = 0x10000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -188,6 +189,8 @@ structs! {
         load_kernel: entry!(fn(*mut gw_device, *const gw_kernel_spec, *mut *mut gw_kernel)),
         unload_kernel: entry!(fn(*mut gw_device, *mut gw_kernel)),
         raw_stream: entry!(fn(*mut gw_device, *mut gw_stream, *mut *mut c_void)),
+        adopt_stream: entry!(fn(*mut gw_device, *mut c_void, *mut *mut gw_stream)),
+        disown_stream: entry!(fn(*mut gw_device, *mut gw_stream)),
     }
 
     struct gw_allocation_request {
@@ -205,6 +208,8 @@ structs! {
         device_address: entry!(fn(*mut gw_device, *mut gw_memory, *mut u64)),
         raw_memory: entry!(fn(*mut gw_device, *mut gw_memory, *mut *mut c_void)),
         observe_block: entry!(fn(*mut gw_device, *const gw_region, u32, *const gw_origin) -> ()),
+        adopt_memory: entry!(fn(*mut gw_device, u64, usize, *mut *mut gw_memory)),
+        disown_memory: entry!(fn(*mut gw_device, *mut gw_memory)),
     }
 
     struct gw_host_pinned_table {

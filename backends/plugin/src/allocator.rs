@@ -81,4 +81,18 @@ unsafe impl Allocator for PluginDevice {
         // SAFETY: the region lies in the plugin's memory.
         unsafe { observe(self.raw, &region.into(), event, origin) }
     }
+
+    unsafe fn adopt_memory(&self, address: DeviceAddress, size: ByteSize) -> Result<Region> {
+        let (address, size, mut memory) = (address.get(), size.get(), null_mut());
+        // SAFETY: the contract is the same.
+        unsafe {
+            call!(self.plugin.allocator, adopt_memory(self.raw, address, size, &mut memory))
+        }?;
+        Ok(Region::new(MemoryHandle::from_ptr(memory), size))
+    }
+
+    unsafe fn disown_memory(&self, region: Region) -> Result<()> {
+        // SAFETY: the plugin adopted the memory.
+        unsafe { call!(self.plugin.allocator, disown_memory(self.raw, region.memory.as_ptr())) }
+    }
 }

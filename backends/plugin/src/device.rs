@@ -133,4 +133,16 @@ unsafe impl Device for PluginDevice {
         unsafe { call!(self.plugin.device, raw_stream(self.raw, stream.as_ptr(), &mut raw)) }?;
         Ok(RawHandle::new(raw))
     }
+
+    unsafe fn adopt_stream(&self, raw: RawHandle) -> Result<StreamHandle> {
+        let mut stream = null_mut();
+        // SAFETY: the contract is the same.
+        unsafe { call!(self.plugin.device, adopt_stream(self.raw, raw.as_ptr(), &mut stream)) }?;
+        Ok(StreamHandle::from_ptr(stream))
+    }
+
+    unsafe fn disown_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the plugin adopted the stream.
+        unsafe { call!(self.plugin.device, disown_stream(self.raw, stream.as_ptr())) }
+    }
 }

@@ -24,15 +24,8 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_HOST_PARAMETERS, Capability::HostParameters),
     (GW_CAP_BLOCK_OBSERVER, Capability::BlockObserver),
     (GW_CAP_BATCHED_COPIES, Capability::BatchedCopies),
-];
-
-/// The first of each pair needs the second.
-const PREREQUISITES: &[(Capability, Capability)] = &[
-    (Capability::ReadOnlyRegistration, Capability::HostRegistration),
-    (Capability::PinByRegistration, Capability::HostRegistration),
-    (Capability::NativeGraphs, Capability::Fill),
-    (Capability::ForeignCapture, Capability::NativeGraphs),
-    (Capability::RawGraphs, Capability::NativeGraphs),
+    (GW_CAP_ADOPTED_STREAMS, Capability::AdoptedStreams),
+    (GW_CAP_ADOPTED_MEMORY, Capability::AdoptedMemory),
 ];
 
 /// What a plugin says of one device.
@@ -74,8 +67,8 @@ impl Plugin {
 
     /// Checks that each claimed capability has its entries, and clears those of the others.
     fn restricted_to(mut self, claimed: Capabilities) -> Result<Self, Refusal> {
-        for &(capability, needed) in PREREQUISITES {
-            if claimed.contains(capability) && !claimed.contains(needed) {
+        for capability in claimed.iter() {
+            if let Some(needed) = capability.prerequisite().filter(|&it| !claimed.contains(it)) {
                 return Err(Refusal::ClaimWithoutCapability(capability, needed));
             }
         }
@@ -99,6 +92,8 @@ impl Plugin {
             RawHandles: device.raw_stream, allocator.raw_memory;
             RawGraphs: graph_capture.raw_graph, graph_capture.raw_executable;
             BlockObserver: allocator.observe_block;
+            AdoptedStreams: device.adopt_stream, device.disown_stream;
+            AdoptedMemory: allocator.adopt_memory, allocator.disown_memory;
         }
         Ok(self)
     }

@@ -7,7 +7,7 @@ use crate::memory::{Memory, Sort};
 use crate::{Finding, FindingKind};
 use gangway_core::{
     AllocationRequest, Allocator, BlockEvent, ByteSize, Capability, DeviceAddress, Error,
-    ErrorKind, MemoryHandle, MemoryInfo, Origin, Region, Result,
+    ErrorKind, MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 use rangemap::RangeMap;
 use std::ops::Range;
@@ -178,6 +178,27 @@ unsafe impl Allocator for Machine {
             let allocation = state.allocations.get(memory.word())?;
             require!(!allocation.memory.is_host(), "host memory is given to `device_address`");
             Ok(allocation.address)
+        })
+    }
+
+    unsafe fn raw_memory(&self, memory: MemoryHandle) -> Result<RawHandle> {
+        self.call(|state| {
+            state.allocations.get(memory.word())?;
+            Ok(RawHandle::new(memory.as_ptr::<()>()))
+        })
+    }
+
+    unsafe fn adopt_memory(&self, address: DeviceAddress, size: ByteSize) -> Result<Region> {
+        self.need(Capability::AdoptedMemory)?;
+        self.call(|state| {
+            let region = state.region_at(address, size.get())?;
+            if state.allocations.get(region.memory.word())?.memory.is_host() {
+                return Err(Error::new(
+                    ErrorKind::WrongPlace,
+                    format!("{address} is not device memory"),
+                ));
+            }
+            Ok(region)
         })
     }
 

@@ -11,7 +11,7 @@ use crate::{Finding, FindingKind};
 use gangway_core::kernel::KernelSpec;
 use gangway_core::{
     Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
-    KernelHandle, Origin, Result, StreamHandle,
+    KernelHandle, Origin, RawHandle, Result, StreamHandle,
 };
 use std::sync::Arc;
 
@@ -197,5 +197,18 @@ unsafe impl Device for Machine {
                 Ok(())
             },
         )
+    }
+
+    unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {
+        self.call(|state| {
+            state.schedule.streams.get(stream.word())?;
+            Ok(RawHandle::new(stream.as_ptr::<()>()))
+        })
+    }
+
+    unsafe fn adopt_stream(&self, raw: RawHandle) -> Result<StreamHandle> {
+        let stream = StreamHandle::from_ptr(raw.as_ptr());
+        // SAFETY: the simulator checks every handle.
+        unsafe { self.raw_stream(stream) }.map(|_| stream)
     }
 }

@@ -14,7 +14,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Profile {
-    /// A GPU with 8 GiB of its own, and every capability but raw handles.
+    /// A GPU with 8 GiB of its own, and every capability but raw graphs.
     #[default]
     Discrete,
     /// The device keeps a second copy of host memory, which the host sees only by taking its turn
@@ -58,7 +58,7 @@ impl Profile {
         let lacks: &[_] = match self {
             Self::NonCoherent => &[CoherentHostMemory, PinByRegistration],
             Self::NoGraphs => &[NativeGraphs, ForeignCapture],
-            Self::NoAddresses => &[DeviceAddresses],
+            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory],
             Self::Discrete | Self::SmallMemory | Self::SmallAllocations => &[],
         };
         let all = [
@@ -75,6 +75,9 @@ impl Profile {
             HostParameters,
             BlockObserver,
             BatchedCopies,
+            RawHandles,
+            AdoptedStreams,
+            AdoptedMemory,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
     }

@@ -45,7 +45,8 @@ fn lying_fill(
     // SAFETY: the simulator checks what the work touches.
     unsafe {
         stream.foreign("library", &[(tensor, Access::Read)], move |call| {
-            let fill = Command::Fill { to: target(call.region(0)?), pattern: Pattern::U8(1) };
+            let fill =
+                Command::Fill { to: target(call.buffer(0)?.region()?), pattern: Pattern::U8(1) };
             Ok(backend.device().submit(call.stream_handle(), &fill, origin)?)
         })
     }

@@ -102,4 +102,27 @@ pub unsafe trait Allocator: Send + Sync {
     ///
     /// [The caller's contract](crate#the-callers-contract) holds.
     unsafe fn observe_block(&self, _region: Region, _event: BlockEvent) {}
+
+    /// Takes `size` bytes of another library's device memory, with any alignment, for use as any
+    /// other. Memory of another device, or of the host, is
+    /// [`WrongPlace`](crate::ErrorKind::WrongPlace), where the driver can tell.
+    ///
+    /// Goes with [`Capability::AdoptedMemory`](crate::Capability::AdoptedMemory).
+    ///
+    /// # Safety
+    ///
+    /// The bytes are one or more, and are this driver's memory until they are disowned.
+    unsafe fn adopt_memory(&self, _address: DeviceAddress, _size: ByteSize) -> Result<Region> {
+        Err(Error::unsupported("adopting memory"))
+    }
+
+    /// Forgets adopted memory, and leaves it to its owner.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and `region` came from
+    /// [`adopt_memory`](Self::adopt_memory).
+    unsafe fn disown_memory(&self, _region: Region) -> Result<()> {
+        Ok(())
+    }
 }

@@ -140,4 +140,27 @@ pub unsafe trait Device: Send + Sync {
     unsafe fn raw_stream(&self, _stream: StreamHandle) -> Result<RawHandle> {
         Err(Error::unsupported("raw streams"))
     }
+
+    /// Takes another library's stream, for use as any other. That library goes on using it, from
+    /// any thread. A stream of another device is [`WrongPlace`](crate::ErrorKind::WrongPlace), where
+    /// the driver can tell.
+    ///
+    /// Goes with [`Capability::AdoptedStreams`](crate::Capability::AdoptedStreams).
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a stream of this backend's driver, and lasts until it is disowned.
+    unsafe fn adopt_stream(&self, _raw: RawHandle) -> Result<StreamHandle> {
+        Err(Error::unsupported("adopting streams"))
+    }
+
+    /// Forgets an adopted stream, and leaves it to its owner.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and `stream` came from
+    /// [`adopt_stream`](Self::adopt_stream).
+    unsafe fn disown_stream(&self, _stream: StreamHandle) -> Result<()> {
+        Ok(())
+    }
 }

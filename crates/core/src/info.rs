@@ -27,6 +27,31 @@ pub enum DeviceClass {
     Simulator,
 }
 
+impl DeviceClass {
+    /// The name that reports use.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::Accelerator => "accelerator",
+            Self::Cpu => "cpu",
+            Self::Simulator => "simulator",
+        }
+    }
+}
+
+/// Whose pointers a device's [addresses](crate::DeviceAddress) are, as other libraries know them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AddressSpace {
+    /// NVIDIA's, in the device's primary context.
+    Cuda,
+    /// AMD's.
+    Rocm,
+    /// The backend's own.
+    #[default]
+    Other,
+}
+
 /// A description of one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,6 +66,8 @@ pub struct DeviceInfo {
     pub class: DeviceClass,
     /// The size of device memory.
     pub total_memory: ByteSize,
+    /// Whose pointers its addresses are.
+    pub address_space: AddressSpace,
     /// The optional parts that it has.
     pub capabilities: Capabilities,
     /// Its limits.
@@ -61,6 +88,7 @@ impl DeviceInfo {
             name: name.into(),
             class,
             total_memory,
+            address_space: AddressSpace::Other,
             capabilities: Capabilities::NONE,
             limits: Limits::default(),
         }
@@ -171,6 +199,12 @@ capabilities! {
     BlockObserver = "block_observer",
     /// It runs [`Command::CopyMany`](crate::Command::CopyMany), faster than one copy after another.
     BatchedCopies = "batched_copies",
+    /// It [adopts](crate::Device::adopt_stream) another library's streams. Needs
+    /// [`RawHandles`](Self::RawHandles).
+    AdoptedStreams = "adopted_streams",
+    /// It [adopts](crate::Allocator::adopt_memory) another library's device memory. Needs
+    /// [`DeviceAddresses`](Self::DeviceAddresses).
+    AdoptedMemory = "adopted_memory",
 }
 
 impl fmt::Display for Capability {

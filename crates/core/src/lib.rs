@@ -63,7 +63,7 @@ pub use handle::{
     EventHandle, ForeignHandle, GraphHandle, KernelHandle, MemoryHandle, RawHandle, StreamHandle,
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
-pub use info::{Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
+pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
 pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
 pub use scalar::Scalar;
 

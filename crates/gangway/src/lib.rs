@@ -35,9 +35,9 @@ pub use name::DeviceName;
 
 pub use gangway_core::kernel::{self, KernelSpec, LaunchConfig, Param};
 pub use gangway_core::{
-    Access, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress, DeviceClass,
-    DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress, HostCaching,
-    Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
+    Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
+    DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
+    HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
 };
 pub use gangway_params::*;
 pub use gangway_runtime::*;

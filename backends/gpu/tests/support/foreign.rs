@@ -16,7 +16,10 @@ pub(crate) fn copy_with_the_driver(bench: &Bench, copy: DriverCopy) -> Result<()
     let step = |stream: &Stream, x: &Tensor| {
         let copied = stream.empty([2], DType::I32)?;
         let body = move |call: &ForeignCall<'_>| {
-            let (to, from) = (call.address(0)?.as_ptr(), call.address(1)?.as_ptr());
+            let (to, from) = (
+                call.buffer(0)?.kernel_address()?.as_ptr(),
+                call.buffer(1)?.kernel_address()?.as_ptr(),
+            );
             // SAFETY: both buffers have eight bytes.
             match unsafe { copy(to, from, 8, call.raw_stream()?.as_ptr()) } {
                 0 => Ok(()),

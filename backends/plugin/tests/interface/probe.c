@@ -183,7 +183,7 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *described, gw
 GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
   device_table = (gw_device_table){
       sizeof device_table, create_stream, on_stream, submit, create_event, on_event,
-      fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL};
+      fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL, NULL, NULL};
   allocator_table = (gw_allocator_table){
       .struct_size = sizeof allocator_table, .allocate = allocate, .free_memory = on_memory};
   host_table = (gw_host_pinned_table){

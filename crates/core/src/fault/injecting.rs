@@ -5,7 +5,7 @@ use super::{Fault, FaultInjector};
 use crate::layer::{Call, Layer};
 use crate::{
     Access, AllocationRequest, Backend, ByteSize, EventWait, ForeignHandle, HostAddress,
-    HostAllocation, HostCaching, MemoryHandle, MemoryInfo, Result, StreamHandle,
+    HostAllocation, HostCaching, MemoryHandle, MemoryInfo, RawHandle, Result, StreamHandle,
 };
 use std::sync::{PoisonError, RwLock};
 
@@ -53,7 +53,10 @@ impl Injecting {
     /// Waits for all queued work. It is done each time, as raw handles can add work unseen.
     fn drain(&self, inner: &Backend) -> Result<()> {
         let _alone = self.gate.write().unwrap_or_else(PoisonError::into_inner);
-        let streams = self.injector.ledger().running_streams.clone();
+        let ledger = self.injector.ledger();
+        let streams: Vec<_> =
+            ledger.running_streams.iter().chain(&ledger.adopted_streams).copied().collect();
+        drop(ledger);
         let device = inner.device();
         streams.into_iter().try_for_each(|stream| {
             let event = device.create_event(EventWait::Sleep)?;
@@ -121,6 +124,19 @@ unsafe impl Layer for Injecting {
         self.injector.ledger().running_streams.remove(&stream);
         // SAFETY: the two methods have one contract.
         unsafe { inner.device().destroy_stream(stream) }
+    }
+
+    unsafe fn adopt_stream(&self, inner: &Backend, raw: RawHandle) -> Result<StreamHandle> {
+        // SAFETY: the two methods have one contract.
+        let stream = unsafe { inner.device().adopt_stream(raw) }?;
+        self.injector.ledger().adopted_streams.push(stream);
+        Ok(stream)
+    }
+
+    unsafe fn disown_stream(&self, inner: &Backend, stream: StreamHandle) -> Result<()> {
+        self.injector.ledger().adopted_streams.extract_if(.., |held| *held == stream).next();
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.device().disown_stream(stream) }
     }
 
     fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {

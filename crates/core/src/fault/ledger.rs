@@ -25,6 +25,8 @@ pub struct LiveResources {
     pub pinned_allocations: usize,
     /// Registered ranges.
     pub registrations: usize,
+    /// Streams and memory that are adopted from other libraries.
+    pub adoptions: usize,
     /// Host accesses that are open.
     pub host_accesses: usize,
     /// The size of the device allocations.
@@ -59,6 +61,8 @@ pub(super) struct Ledger {
     pub(super) host_memory: Budget,
     /// The streams that can hold work, which leaves out one that is being captured.
     pub(super) running_streams: HashSet<StreamHandle>,
+    /// Those of other libraries, once for each adoption.
+    pub(super) adopted_streams: Vec<StreamHandle>,
     live: LiveResources,
 }
 
@@ -95,6 +99,9 @@ impl Ledger {
             Call::AllocateHost | Call::FreeHost => &mut live.pinned_allocations,
             Call::Register | Call::Unregister => &mut live.registrations,
             Call::BeginHostAccess | Call::EndHostAccess => &mut live.host_accesses,
+            Call::AdoptStream | Call::DisownStream | Call::AdoptMemory | Call::DisownMemory => {
+                &mut live.adoptions
+            }
             _ => return,
         };
         // A caller can do no more than ask for a release, so one that fails counts too.

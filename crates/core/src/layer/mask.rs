@@ -26,6 +26,8 @@ impl Capability {
             Self::NativeGraphs => Some(Self::Fill),
             Self::ForeignCapture | Self::RawGraphs => Some(Self::NativeGraphs),
             Self::ReadOnlyRegistration | Self::PinByRegistration => Some(Self::HostRegistration),
+            Self::AdoptedStreams => Some(Self::RawHandles),
+            Self::AdoptedMemory => Some(Self::DeviceAddresses),
             _ => None,
         }
     }
@@ -57,6 +59,8 @@ unsafe impl Layer for Mask {
             Call::BeginForeign => Capability::ForeignCapture,
             Call::RawStream | Call::RawMemory => Capability::RawHandles,
             Call::RawGraph | Call::RawExecutable => Capability::RawGraphs,
+            Call::AdoptStream => Capability::AdoptedStreams,
+            Call::AdoptMemory => Capability::AdoptedMemory,
             _ => return proceed(),
         })?;
         proceed()
@@ -69,8 +73,10 @@ unsafe impl Layer for Mask {
         command: &Command<'_>,
         origin: Origin,
     ) -> Result<()> {
-        if matches!(command, Command::Fill { .. }) {
-            self.allow(Capability::Fill)?;
+        match command {
+            Command::Fill { .. } => self.allow(Capability::Fill)?,
+            Command::CopyMany(_) => self.allow(Capability::BatchedCopies)?,
+            _ => {}
         }
         // SAFETY: the two methods have one contract.
         unsafe { inner.device().submit(stream, command, origin) }

@@ -65,7 +65,8 @@ macro_rules! methods {
         /// # Safety
         ///
         /// The layered backend keeps the promises of the four traits, and has the capabilities
-        /// and limits that [`describe`](Self::describe) leaves it with.
+        /// and limits that [`describe`](Self::describe) leaves it with. Handles pass through it
+        /// unchanged, because a method that the traits gain later goes straight to `inner`.
         pub unsafe trait Layer: Send + Sync + 'static {
             /// Edits the inner backend's description, once.
             fn describe(&self, _info: &mut DeviceInfo) {}
@@ -144,6 +145,8 @@ methods! {
         LoadKernel: unsafe [load_kernel](spec: &KernelSpec) -> KernelHandle;
         UnloadKernel: unsafe [unload_kernel](kernel: KernelHandle) -> ();
         RawStream: unsafe [raw_stream](stream: StreamHandle) -> RawHandle;
+        AdoptStream: unsafe [adopt_stream](raw: RawHandle) -> StreamHandle;
+        DisownStream: unsafe [disown_stream](stream: StreamHandle) -> ();
     } and {
         fn info(&self) -> &DeviceInfo {
             &self.info
@@ -156,6 +159,8 @@ methods! {
         MemoryInfo: [memory_info]() -> MemoryInfo;
         DeviceAddress: unsafe [device_address](memory: MemoryHandle) -> DeviceAddress;
         RawMemory: unsafe [raw_memory](memory: MemoryHandle) -> RawHandle;
+        AdoptMemory: unsafe [adopt_memory](address: DeviceAddress, size: ByteSize) -> Region;
+        DisownMemory: unsafe [disown_memory](region: Region) -> ();
     } and {
         unsafe fn observe_block(&self, region: Region, event: BlockEvent) {
             // SAFETY: the two methods have one contract.
@@ -213,6 +218,8 @@ impl Call {
         matches!(
             self,
             Self::DestroyStream
+                | Self::DisownStream
+                | Self::DisownMemory
                 | Self::DestroyEvent
                 | Self::UnloadKernel
                 | Self::Free
