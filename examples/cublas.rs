@@ -40,7 +40,7 @@ impl Cublas {
             other => return Err(gangway::Error::unsupported(format_args!("products of {other}"))),
         };
         let c = stream.empty([N, N], a.dtype())?;
-        let (handle, workspace_len) = (self.handle.clone(), self.workspace.len());
+        let handle = self.handle.clone();
         let gemm = move |call: &gangway::ForeignCall<'_>| -> ForeignResult {
             let raw_stream = call.raw_stream()?;
             let mut handle = handle.lock().unwrap_or_else(PoisonError::into_inner);
@@ -48,7 +48,9 @@ impl Cublas {
                 Some(handle) => handle.0,
                 none => none.insert(Handle(blas::create_handle()?)).0,
             };
-            let [c, a, b, workspace] = [0, 1, 2, 3].map(|buffer| call.address(buffer));
+            let [c, a, b, workspace] =
+                [0, 1, 2, 3].map(|index| call.buffer(index)?.kernel_address());
+            let workspace_len = call.buffer(3)?.size().get();
             let (n, plain) = (N as i32, sys::cublasOperation_t::CUBLAS_OP_N);
             // SAFETY: the handle is live and locked, and each pointer is to as much as is read or
             // written. cuBLAS is column-major, so the operands change places.

@@ -60,7 +60,10 @@ impl Library {
                 if broken.load(Ordering::SeqCst) {
                     return Err("the library is broken".into());
                 }
-                let copy = Command::Copy { to: call.region(0)?, from: call.region(1)? };
+                let copy = Command::Copy {
+                    to: call.buffer(0)?.region()?,
+                    from: call.buffer(1)?.region()?,
+                };
                 Ok(backend.device().submit(call.stream_handle(), &copy, Origin::caller())?)
             })
         }?;
@@ -115,9 +118,17 @@ fn raw_handles(fx: &Fixture) -> Outcome {
     // SAFETY: the closure queues nothing.
     Ok(unsafe {
         s.foreign("look", &tensors.each_ref().map(|tensor| (tensor, Access::Read)), move |call| {
-            assert_eq!([0, 1].map(|buffer| call.address(buffer).ok()), addresses);
-            assert_eq!([call.raw_stream().is_ok(), call.raw_memory(0).is_ok()], [has_handles; 2]);
-            assert_eq!(call.address(2).map_err(|error| error.kind()), Err(OutOfRange));
+            let buffers = [call.buffer(0)?, call.buffer(1)?];
+            assert_eq!(buffers.map(|buffer| buffer.kernel_address().ok()), addresses);
+            assert_eq!(
+                buffers.map(|buffer| (buffer.offset().get() % 8, buffer.size().get())),
+                [(4, 8), (0, 4)]
+            );
+            assert_eq!(
+                [call.raw_stream().is_ok(), buffers[0].raw_memory().is_ok()],
+                [has_handles; 2]
+            );
+            assert_eq!(call.buffer(2).err().map(|error| error.kind()), Some(OutOfRange));
             Ok(())
         })
     }?)

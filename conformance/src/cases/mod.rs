@@ -11,6 +11,7 @@ mod graph_replacement;
 mod graphed;
 mod graphs;
 mod host_pinned;
+mod interop;
 mod kernel_pointers;
 mod lifetimes;
 mod memory;
@@ -44,6 +45,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graph_replacement", graph_replacement::CASES),
     ("graph_memory", graph_memory::CASES),
     ("foreign_work", foreign_work::CASES),
+    ("interop", interop::CASES),
     ("graphed", graphed::CASES),
     ("parameter_sync", parameter_sync::CASES),
     ("random", random::CASES),

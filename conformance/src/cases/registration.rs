@@ -8,7 +8,7 @@ use gangway_core::ErrorKind::*;
 use gangway_core::fault::{Fault, FaultInjector};
 use gangway_core::layer::Call;
 use gangway_core::{Access, ByteSize, Capability, DType, Error, HostAddress, Result};
-use gangway_runtime::{Context, HostMemory, Loan, Place, Tensor};
+use gangway_runtime::{Context, HostLoan, HostMemory, Place, Tensor};
 use std::io::Write;
 use std::sync::mpsc;
 
@@ -128,9 +128,9 @@ struct Recycled {
 
 // SAFETY: it owns the elements alone, and they stay in place.
 unsafe impl HostMemory for Recycled {
-    fn lend(&mut self) -> Result<Loan> {
+    fn lend(&mut self) -> Result<HostLoan> {
         let address = HostAddress::new(self.values.as_mut_ptr());
-        Ok(Loan::new(address, [self.values.len()], DType::I32, Access::ReadWrite))
+        Ok(HostLoan::new(address, [self.values.len()], DType::I32, Access::ReadWrite))
     }
 }
 

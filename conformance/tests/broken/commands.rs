@@ -251,10 +251,10 @@ fn loading() -> Vec<Broken> {
             Describe(|info| info.capabilities = info.capabilities.without(Capability::Fill))
         }),
         Broken::new(
-            "raw_handles_are_claimed_and_absent",
-            "device::raw_streams_are_distinct",
+            "raw_graphs_are_claimed_and_absent",
+            "graph_capture::raw_graphs_are_distinct",
             Base::Discrete,
-            || Describe(|info| info.capabilities = info.capabilities.with(Capability::RawHandles)),
+            || Describe(|info| info.capabilities = info.capabilities.with(Capability::RawGraphs)),
         ),
     ]
 }

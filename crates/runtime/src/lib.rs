@@ -20,6 +20,7 @@ mod context;
 mod driver;
 mod feed;
 mod graph;
+mod interop;
 mod memory;
 mod order;
 mod stream;
@@ -34,11 +35,16 @@ pub use graph::{
     Capture, CaptureMode, CaptureOptions, CaptureWarning, DotDetail, Execution, Graph,
     GraphBuilder, Graphed, Matches, PoolId, ScalarSlot, TensorSlot,
 };
+pub use interop::Loan;
+#[cfg(feature = "dlpack")]
+pub use interop::{Dlpack, DlpackAbi};
 pub use memory::{
-    CopyStats, GraphStats, HostMemory, LiveBlock, Loan, MemoryKind, MemoryStats, OutOfMemory,
+    CopyStats, GraphStats, HostLoan, HostMemory, LiveBlock, MemoryKind, MemoryStats, OutOfMemory,
     Registration, Rejected, Stats,
 };
-pub use stream::{Event, EventFuture, ForeignCall, ForeignResult, Kernel, Operand, Stream};
+pub use stream::{
+    Event, EventFuture, ForeignBuffer, ForeignCall, ForeignResult, Kernel, Operand, Stream,
+};
 pub use tensor::{Place, ReadGuard, Shape, Tensor, Value, WriteGuard};
 
 /// Returns an error of the given kind, with a formatted message.

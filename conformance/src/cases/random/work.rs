@@ -150,7 +150,10 @@ impl Run<'_> {
         // are equally long and apart. A replacement that made them overlap would be refused.
         unsafe {
             stream.foreign("copy", &[(to, Access::Write), (from, Access::Read)], move |call| {
-                let copy = Command::Copy { to: call.region(0)?, from: call.region(1)? };
+                let copy = Command::Copy {
+                    to: call.buffer(0)?.region()?,
+                    from: call.buffer(1)?.region()?,
+                };
                 Ok(backend.device().submit(call.stream_handle(), &copy, Origin::caller())?)
             })
         }

@@ -8,7 +8,7 @@ pub(crate) use restrictions::{Effect, Reason, Restriction};
 use crate::driver::{Driver, Owned};
 use crate::graph::ScratchPools;
 use crate::memory::{AddressBook, Counters, Pool};
-use crate::order::Order;
+use crate::order::{Order, Points};
 use crate::stream::Builtins;
 use crate::{LiveBlock, MemoryKind, Stats};
 use gangway_core::{
@@ -113,6 +113,7 @@ impl Context {
     /// Waits for all the work on all of this context's streams.
     pub fn synchronize(&self) -> Result<()> {
         self.check("synchronize", Effect::Blocks)?;
+        self.0.order.include_all_unseen();
         self.0.order.wait_all(&self.0.order.unfinished())?;
         self.collect_retired();
         Ok(())
@@ -166,7 +167,15 @@ impl Context {
     /// Drops `resource` once no work can be using it.
     pub(crate) fn retire(&self, resource: impl Send + 'static) {
         if !self.0.driver.is_forked() {
-            self.0.retired.add(&self.0.order, Box::new(resource));
+            self.0.retired.add(&self.0.order, self.0.order.unfinished(), Box::new(resource));
+        }
+    }
+
+    /// Like [`retire`](Self::retire), for what only `users` use.
+    pub(crate) fn retire_after(&self, mut users: Points, resource: impl Send + 'static) {
+        users.retain(|point| !self.0.order.is_complete(point));
+        if !users.is_empty() && !self.0.driver.is_forked() {
+            self.0.retired.add(&self.0.order, users, Box::new(resource));
         }
     }
 

@@ -1,29 +1,38 @@
-//! Kernels and graphs that were dropped while work might still use them.
+//! What was dropped while work might still use it: kernels, graphs, and other libraries' things.
 
 use crate::order::{Order, Points};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 
 #[derive(Default)]
-pub(crate) struct Retired(Mutex<VecDeque<(Points, Box<dyn Send>)>>);
+pub(crate) struct Retired {
+    waiting: Mutex<VecDeque<(Points, Box<dyn Send>)>>,
+    /// Held by the one thread that is dropping things.
+    collecting: Mutex<()>,
+}
 
 impl Retired {
-    /// Drops `resource` once all the work submitted so far has finished.
-    pub(super) fn add(&self, order: &Order, resource: Box<dyn Send>) {
-        self.0.lock().push_back((order.unfinished(), resource));
+    /// Drops `resource` once `users` have finished.
+    pub(super) fn add(&self, order: &Order, users: Points, resource: Box<dyn Send>) {
+        self.waiting.lock().push_back((users, resource));
         self.collect(order);
     }
 
     /// Drops what can be dropped, strictly in order, so that a graph goes before its kernels.
     pub(super) fn collect(&self, order: &Order) {
-        let Some(mut retired) = self.0.try_lock() else { return };
-        while let Some((points, _)) = retired.front() {
-            // After a failed poll the resource just stays; a fault is reported by the next call.
-            points.iter().for_each(|point| _ = order.poll(point));
-            if !points.iter().all(|point| order.is_complete(point)) {
-                break;
-            }
-            retired.pop_front();
+        let Some(_collecting) = self.collecting.try_lock() else { return };
+        // An owner's destructor is the user's code, and may retire more.
+        while let Some(resource) = self.next_unused(order) {
+            drop(resource);
         }
+    }
+
+    fn next_unused(&self, order: &Order) -> Option<Box<dyn Send>> {
+        let is_unused = |(users, _): &mut (Points, _)| {
+            // After a failed poll the resource just stays; a fault is reported by the next call.
+            users.iter().for_each(|point| _ = order.poll(point));
+            users.iter().all(|point| order.is_complete(point))
+        };
+        self.waiting.lock().pop_front_if(is_unused).map(|(_, resource)| resource)
     }
 }

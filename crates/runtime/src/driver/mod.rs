@@ -1,9 +1,11 @@
 //! The one door to the backend, which closes after a device fault or a fork.
 
+mod adoption;
 mod fill;
 mod fork;
 mod owned;
 
+pub(crate) use adoption::Adoption;
 pub(crate) use fill::doublings;
 pub(crate) use owned::{Owned, OwnedEvent};
 

@@ -3,7 +3,7 @@
 use super::claim::Claim;
 use super::storage::Body;
 use super::{Lease, Storage};
-use crate::{Context, Place, Shape, Tensor, refuse};
+use crate::{Context, Place, Rejected, Shape, Tensor, refuse};
 use gangway_core::{Access, ByteSize, DType, Element, HostAddress, MemoryHandle, Result};
 use memmap2::{Mmap, MmapMut};
 use parking_lot::Mutex;
@@ -21,11 +21,11 @@ use std::sync::Arc;
 /// them if they are writable.
 pub unsafe trait HostMemory: Send + 'static {
     /// Describes the memory. The value does not move while the loan is in use.
-    fn lend(&mut self) -> Result<Loan>;
+    fn lend(&mut self) -> Result<HostLoan>;
 }
 
 /// What a [`HostMemory`] lends.
-pub struct Loan {
+pub struct HostLoan {
     pub(super) address: HostAddress,
     pub(super) shape: Shape,
     pub(super) dtype: DType,
@@ -33,8 +33,8 @@ pub struct Loan {
     lender: Option<Lender>,
 }
 
-impl Loan {
-    /// Elements at `address`. `access` is [`Access::Read`] if they must not be written.
+impl HostLoan {
+    /// Elements at `address`. They can always be read, and `access` says whether written too.
     pub fn new(
         address: HostAddress,
         shape: impl Into<Shape>,
@@ -54,9 +54,9 @@ impl Loan {
     }
 }
 
-impl fmt::Debug for Loan {
+impl fmt::Debug for HostLoan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Loan({}{} at {:?}, {:?})", self.dtype, self.shape, self.address, self.access)
+        write!(f, "HostLoan({}{} at {:?}, {:?})", self.dtype, self.shape, self.address, self.access)
     }
 }
 
@@ -65,8 +65,8 @@ macro_rules! host_memory {
         // SAFETY: it derefs to initialised elements that stay in place, which it either owns alone
         // or lends read-only, as every other owner has them.
         unsafe impl<$($generics)*> HostMemory for $memory {
-            fn lend(&mut self) -> Result<Loan> {
-                Loan::$loan(self)
+            fn lend(&mut self) -> Result<HostLoan> {
+                HostLoan::$loan(self)
             }
         }
     )*};
@@ -84,7 +84,7 @@ host_memory! {
 /// A pageable tensor lends its own bytes. Other handles on them are refused access meanwhile.
 // SAFETY: the loan keeps the storage alive, and every host access checks the lent ranges.
 unsafe impl HostMemory for Tensor {
-    fn lend(&mut self) -> Result<Loan> {
+    fn lend(&mut self) -> Result<HostLoan> {
         let wrapped = match (&self.storage.body, self.place()) {
             (Body::Wrapped(wrapped), Place::Pageable) => wrapped,
             (_, Place::Device) => refuse!(WrongPlace, "a device tensor is not host memory"),
@@ -98,7 +98,10 @@ unsafe impl HostMemory for Tensor {
         lent.push(bytes.clone());
         let address = wrapped.address.offset(bytes.start);
         let lender = Some(Lender { storage: self.storage.clone(), bytes });
-        Ok(Loan { lender, ..Loan::new(address, self.shape(), self.dtype(), wrapped.access) })
+        Ok(HostLoan {
+            lender,
+            ..HostLoan::new(address, self.shape(), self.dtype(), wrapped.access)
+        })
     }
 }
 
@@ -174,11 +177,11 @@ pub(super) enum Wrapping<'a> {
 pub(super) fn wrap<M: HostMemory>(
     memory: M,
     wrapping: Wrapping<'_>,
-) -> Result<Tensor, (gangway_core::Error, M)> {
+) -> Result<Tensor, Rejected<M>> {
     let mut memory = Box::new(memory);
     let (mut wrapped, shape, dtype, len) = match prepare(&mut *memory, wrapping) {
         Ok(parts) => parts,
-        Err(error) => return Err((error, *memory)),
+        Err(error) => return Err(Rejected { error, value: *memory }),
     };
     *wrapped.owner.get_mut() = Some(memory);
     let context = match wrapping {
@@ -193,7 +196,7 @@ fn prepare(
     memory: &mut impl HostMemory,
     wrapping: Wrapping<'_>,
 ) -> Result<(Wrapped, Shape, DType, usize)> {
-    let Loan { address, shape, dtype, access: allowed, lender } = memory.lend()?;
+    let HostLoan { address, shape, dtype, access: allowed, lender } = memory.lend()?;
     let len = shape.byte_len(dtype)?;
     if len > 0 && !address.get().is_multiple_of(dtype.alignment()) {
         refuse!(Misaligned, "address {:#x} is not aligned for {dtype}", address.get());
@@ -222,7 +225,11 @@ fn prepare(
 impl Tensor {
     /// A pageable tensor that owns `memory`, with no copy. A file mapping can be uploaded this way.
     pub fn from_host(memory: impl HostMemory) -> Result<Self> {
-        wrap(memory, Wrapping::Pageable).map_err(|(error, _)| error)
+        Ok(Self::try_from_host(memory)?)
+    }
+
+    pub(crate) fn try_from_host<M: HostMemory>(memory: M) -> Result<Self, Rejected<M>> {
+        wrap(memory, Wrapping::Pageable)
     }
 
     /// A pageable tensor that owns `values`, with no copy.

@@ -43,6 +43,7 @@ impl<'a> Lease<'a> {
             let gate = order.map(|order| order.gate());
             let mut usage = storage.usage();
             usage.check_contents(access)?;
+            usage.check_loans(access, None)?;
             if access.writes() && usage.capturing_uses > 0 {
                 refuse!(Capturing, "a capture in progress uses this tensor, and has run nothing");
             }

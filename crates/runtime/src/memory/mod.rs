@@ -14,7 +14,7 @@ mod segment;
 mod stats;
 mod storage;
 
-pub use host::{HostMemory, Loan};
+pub use host::{HostLoan, HostMemory};
 pub use register::{Registration, Rejected};
 pub use stats::{CopyStats, GraphStats, LiveBlock, MemoryKind, MemoryStats, OutOfMemory, Stats};
 

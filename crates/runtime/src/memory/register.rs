@@ -67,13 +67,11 @@ impl Context {
         memory: M,
         wrapping: Result<Wrapping<'_>>,
     ) -> Result<Registration<M>, Rejected<M>> {
-        let wrapped = match self.check("register", Effect::Other).and(wrapping) {
-            Ok(wrapping) => wrap(memory, wrapping),
-            Err(error) => Err((error, memory)),
-        };
-        match wrapped {
-            Ok(tensor) => Ok(Registration { tensor, memory: PhantomData }),
-            Err((error, value)) => Err(Rejected { error, value }),
+        match self.check("register", Effect::Other).and(wrapping) {
+            Ok(wrapping) => {
+                Ok(Registration { tensor: wrap(memory, wrapping)?, memory: PhantomData })
+            }
+            Err(error) => Err(Rejected { error, value: memory }),
         }
     }
 }

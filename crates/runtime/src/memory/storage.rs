@@ -5,6 +5,7 @@ use super::lease::Mapping;
 use super::pool::Block;
 use super::{Flavour, Reuse};
 use crate::brief_lock::{BriefGuard, BriefLock};
+use crate::interop::AdoptedMemory;
 use crate::order::{Point, Points, Usage};
 use crate::{Context, MemoryKind, Place, refuse};
 use gangway_core::{Access, Capability, DeviceAddress, HostAddress, Origin, Region, Result};
@@ -33,6 +34,8 @@ pub(super) enum Body {
     Deferred(Box<Deferred>),
     /// The user's own memory, which is registered if there is a context.
     Wrapped(Box<Wrapped>),
+    /// Another library's device memory. It is taken out when the storage is dropped.
+    Adopted(Option<Box<AdoptedMemory>>),
 }
 
 pub(super) struct Deferred {
@@ -107,6 +110,11 @@ impl Storage {
         Self::new(Some(context), len, Body::Deferred(deferred), usage)
     }
 
+    pub(crate) fn adopted(context: &Context, memory: AdoptedMemory) -> Arc<Self> {
+        let len = memory.region().len;
+        Self::new(Some(context), len, Body::Adopted(Some(Box::new(memory))), Usage::default())
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> StorageId {
         StorageId(std::ptr::from_ref(self).addr())
@@ -120,7 +128,8 @@ impl Storage {
     #[inline]
     pub(crate) fn place(&self) -> Place {
         match (&self.body, &self.context) {
-            (Body::Pooled { flavour: Flavour::Device, .. } | Body::Deferred(_), _) => Place::Device,
+            (Body::Pooled { flavour: Flavour::Device, .. }, _)
+            | (Body::Deferred(_) | Body::Adopted(_), _) => Place::Device,
             (Body::Pooled { .. }, _) => Place::Pinned,
             (Body::Wrapped(_), Some(_)) => Place::Mapped,
             (Body::Wrapped(_), None) => Place::Pageable,
@@ -137,7 +146,7 @@ impl Storage {
         match self.body {
             Body::Pooled { flavour, .. } => Some(flavour),
             Body::Deferred(_) => Some(Flavour::Device),
-            Body::Wrapped(_) => None,
+            Body::Wrapped(_) | Body::Adopted(_) => None,
         }
     }
 
@@ -154,18 +163,21 @@ impl Storage {
         match &self.body {
             Body::Pooled { block, .. } => block.as_ref(),
             Body::Deferred(deferred) => deferred.block.get(),
-            Body::Wrapped(_) => None,
+            Body::Wrapped(_) | Body::Adopted(_) => None,
         }
     }
 
     #[inline]
     pub(crate) fn check_writable(&self, access: Access) -> Result<()> {
-        match &self.body {
-            Body::Wrapped(wrapped) if access.writes() && !wrapped.access.writes() => {
-                refuse!(ReadOnly, "the tensor is read-only memory, and cannot be written")
-            }
-            _ => Ok(()),
+        let allowed = match &self.body {
+            Body::Wrapped(wrapped) => wrapped.access,
+            Body::Adopted(Some(memory)) => memory.access,
+            _ => return Ok(()),
+        };
+        if access.writes() && !allowed.writes() {
+            refuse!(ReadOnly, "the tensor is read-only memory, and cannot be written");
         }
+        Ok(())
     }
 
     /// The greatest power of two that a kernel's pointer to `offset` is sure to be a multiple of.
@@ -173,6 +185,7 @@ impl Storage {
     pub(crate) fn alignment_at(&self, offset: usize) -> usize {
         let bits = match (&self.body, &self.context) {
             (Body::Wrapped(wrapped), _) => wrapped.address.offset(offset).get() | 4096,
+            (Body::Adopted(Some(memory)), _) => memory.address.offset(offset).get() as usize | 4096,
             (_, Some(context)) => offset | context.info().limits.alignment.get(),
             (_, None) => offset | 8,
         };
@@ -200,6 +213,7 @@ impl Storage {
     pub(super) fn placed_region(&self) -> Option<Region> {
         match &self.body {
             Body::Wrapped(wrapped) => Some(Region::new(wrapped.registered()?, self.len)),
+            Body::Adopted(memory) => Some(memory.as_ref()?.region()),
             _ => Some(self.block()?.region),
         }
     }
@@ -290,6 +304,10 @@ impl Drop for Storage {
                 (self.withdraw(), self.block(), &self.context)
             {
                 context.pool(flavour.kind()).free(&context.0.order, block, pending);
+            }
+        } else if let Body::Adopted(memory) = &mut self.body {
+            if let (Some(memory), Some(pending)) = (memory.take(), self.withdraw()) {
+                memory.give_back(pending);
             }
         } else if let (false, Body::Wrapped(wrapped)) = (self.unregister(), &mut self.body) {
             wrapped.leak();

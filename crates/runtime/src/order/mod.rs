@@ -7,11 +7,13 @@
 //! two queues, and only a queue is held across a backend call.
 
 mod point;
+mod sharing;
 mod sleepers;
 mod timeline;
 mod usage;
 
 pub(crate) use point::{Point, Points, StreamIndex};
+pub(crate) use sharing::AdoptedStream;
 pub(crate) use usage::Usage;
 
 use crate::driver::{Driver, Owned};
@@ -20,6 +22,7 @@ use gangway_core::{Access, EventStatus, EventWait, Result, StreamHandle};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
+
 use timeline::{Mark, Queue, Timeline};
 
 /// How many unfinished marks a stream gathers before the old ones are asked about.
@@ -33,9 +36,11 @@ pub(crate) type Use<'a> = (&'a Storage, Access);
 
 pub(crate) struct Order {
     driver: Arc<Driver>,
-    /// Backend streams last as long as the context, so a point never outlives its stream.
+    /// They last as long as the context, so a point never outlives its timeline.
     timelines: boxcar::Vec<Timeline>,
     spare: Mutex<VecDeque<StreamIndex>>,
+    /// Timelines whose adopted streams have been given back.
+    vacant: Arc<Mutex<Vec<StreamIndex>>>,
     /// Makes checking and noting all the uses of one piece of work a single step.
     gate: Mutex<()>,
     lease_ended: Condvar,
@@ -53,6 +58,7 @@ impl Order {
             driver,
             timelines: boxcar::Vec::new(),
             spare: Mutex::default(),
+            vacant: Arc::default(),
             gate: Mutex::new(()),
             lease_ended: Condvar::new(),
             sleepers: Default::default(),
@@ -95,12 +101,15 @@ impl Order {
         // SAFETY: the stream is fresh, and the context waits for it before dropping this.
         let stream =
             unsafe { Owned::new(&self.driver, |backend| backend.device().create_stream()) }?;
-        let index = self.timelines.push_with(|i| Timeline::new(StreamIndex(i as u32), stream));
+        let index =
+            self.timelines.push_with(|i| Timeline::new(StreamIndex(i as u32), Some(stream)));
         Ok(StreamIndex(index as u32))
     }
 
     pub(crate) fn close_stream(&self, stream: StreamIndex) {
         if !self.driver.is_forked() {
+            self.include_unseen(stream);
+            self.stop_sharing(stream);
             self.spare.lock().push_back(stream);
         }
     }
@@ -153,7 +162,7 @@ impl Order {
         let timeline = self.timeline(stream);
         let (mut queue, gate) = loop {
             let (queue, gate) = (timeline.lock(), self.gate.lock());
-            let Some(obstacle) = self.first_obstacle(&queue, uses.clone())? else {
+            let Some(obstacle) = self.first_obstacle(stream, &queue, uses.clone())? else {
                 break (queue, gate);
             };
             drop((queue, gate));
@@ -162,7 +171,7 @@ impl Order {
                 Obstacle::Lease((storage, access)) => storage.wait_for_lease(access)?,
             }
         };
-        let point = queue.advance();
+        let point = timeline.advance();
         let mut touches_host = false;
         for (storage, access) in uses {
             storage.usage().add(access, point);
@@ -184,12 +193,14 @@ impl Order {
     #[inline]
     fn first_obstacle<'a>(
         &self,
+        stream: StreamIndex,
         queue: &Queue<'_>,
         uses: impl Iterator<Item = Use<'a>>,
     ) -> Result<Option<Obstacle<'a>>> {
         for (storage, access) in uses {
             let usage = storage.usage();
             usage.check_contents(access)?;
+            usage.check_loans(access, Some(stream))?;
             if usage.is_leased_against(access) {
                 return Ok(Some(Obstacle::Lease((storage, access))));
             }
@@ -238,7 +249,7 @@ impl Order {
             // A mark leaves the list when it completes, so what was found may be a later one.
             _ if self.is_complete(point) => Ok(None),
             Some(mark) => Ok(Some(mark)),
-            None => timeline.lock().record(&self.driver, EventWait::Fast).map(Some),
+            None => timeline.lock().cover(&self.driver, point),
         }
     }
 
@@ -269,7 +280,7 @@ impl Order {
             if timeline.mark_from(point.ticket).is_none()
                 && let Some(mut queue) = timeline.try_lock()
             {
-                queue.record(&self.driver, EventWait::Fast)?;
+                queue.cover(&self.driver, point)?;
             }
             self.poll_marks(timeline)?;
         }

@@ -6,7 +6,7 @@ use gangway_core::{EventWait, Result, StreamHandle};
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 /// A recorded event.
 pub(crate) struct Mark {
@@ -32,23 +32,42 @@ pub(super) struct Timeline {
     completed: AtomicU64,
     /// Marks that are not known to be complete, oldest first.
     marks: Mutex<VecDeque<Arc<Mark>>>,
-    stream: Owned<StreamHandle>,
+    handle: AtomicUsize,
+    /// Another library has the stream too, so there may be work on it that has no ticket.
+    pub(super) is_shared: AtomicBool,
+    /// `None` for a timeline that serves adopted streams, one after another.
+    _own: Option<Owned<StreamHandle>>,
 }
 
 impl Timeline {
-    pub(super) fn new(index: StreamIndex, stream: Owned<StreamHandle>) -> Self {
+    pub(super) fn new(index: StreamIndex, own: Option<Owned<StreamHandle>>) -> Self {
         Self {
             index,
             queue: Mutex::default(),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             marks: Mutex::default(),
-            stream,
+            handle: AtomicUsize::new(own.as_ref().map_or(0, |own| own.get().word())),
+            is_shared: AtomicBool::new(false),
+            _own: own,
         }
     }
 
+    #[inline]
     pub(super) fn handle(&self) -> StreamHandle {
-        self.stream.get()
+        StreamHandle::from_word(self.handle.load(Ordering::Acquire))
+    }
+
+    /// Gives an idle timeline with no stream of its own to an adopted one.
+    pub(super) fn serve(&self, adopted: StreamHandle) {
+        self.handle.store(adopted.word(), Ordering::Release);
+        self.is_shared.store(true, Ordering::Release);
+    }
+
+    /// A new point, which covers all that is on the stream and what its queue's holder adds next.
+    #[inline]
+    pub(super) fn advance(&self) -> Point {
+        Point { stream: self.index, ticket: self.submitted.fetch_add(1, Ordering::AcqRel) + 1 }
     }
 
     /// The last work submitted.
@@ -102,19 +121,28 @@ impl Queue<'_> {
         point.stream == self.timeline.index || self.waited.covers(point)
     }
 
-    /// The point of the work that is about to be added.
-    #[inline]
-    pub(super) fn advance(&mut self) -> Point {
-        let ticket = self.timeline.submitted.load(Ordering::Relaxed) + 1;
-        self.timeline.submitted.store(ticket, Ordering::Release);
-        Point { stream: self.timeline.index, ticket }
+    /// A mark that covers `point`, recorded only if it needs one. `None` if it is complete.
+    ///
+    /// Deciding under the lock keeps calls off an adopted stream once it has its last mark.
+    pub(super) fn cover(
+        &mut self,
+        driver: &Arc<Driver>,
+        point: Point,
+    ) -> Result<Option<Arc<Mark>>> {
+        match self.timeline.mark_from(point.ticket) {
+            _ if self.timeline.completed() >= point.ticket => Ok(None),
+            None => self.record(driver, EventWait::Fast).map(Some),
+            found => Ok(found),
+        }
     }
 
     pub(super) fn record(&mut self, driver: &Arc<Driver>, wait: EventWait) -> Result<Arc<Mark>> {
         let (stream, event) = (self.timeline.handle(), OwnedEvent::new(driver, wait)?);
+        // First, so that the event follows whatever has an earlier ticket.
+        let point = self.timeline.advance();
         // SAFETY: this thread has the stream, and the event is fresh or complete, and ours alone.
         driver.call(|backend| unsafe { backend.device().record_event(stream, event.get()) })?;
-        let mark = Arc::new(Mark { point: self.advance(), event, after: self.waited.clone() });
+        let mark = Arc::new(Mark { point, event, after: self.waited.clone() });
         self.timeline.marks.lock().push_back(mark.clone());
         Ok(mark)
     }
@@ -123,7 +151,7 @@ impl Queue<'_> {
         let (stream, event) = (self.timeline.handle(), mark.event.get());
         // SAFETY: this thread has the stream, and a mark's event stays recorded while it lives.
         driver.call(|backend| unsafe { backend.device().wait_event(stream, event) })?;
-        self.advance();
+        self.timeline.advance();
         Arc::make_mut(&mut self.waited).extend(mark.after.iter().chain([mark.point]));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Who is using one storage: queued work, the host, and captures in progress.
 
-use super::{Point, Points};
+use super::{Point, Points, StreamIndex};
 use crate::refuse;
 use gangway_core::{Access, Result};
 
@@ -12,6 +12,8 @@ pub(crate) struct Usage {
     /// Leases: guards on host memory, or staged transfers on device memory.
     leased_reads: usize,
     leased_write: bool,
+    /// Other libraries' rights to queue work on it, each on one stream.
+    pub(super) loans: Vec<(StreamIndex, Access)>,
     /// It was made in a capture, and nothing has written it yet.
     pub(crate) unwritten: bool,
     /// The driver would not take it back from the host, so the device would see stale bytes.
@@ -54,6 +56,26 @@ impl Usage {
         } else {
             self.reads.add(point);
         }
+    }
+
+    /// Notes a write that may be unordered with the work that was noted before.
+    pub(super) fn add_unordered(&mut self, point: Point) {
+        self.writes.extend(self.reads.iter());
+        self.add_beside(Access::Write, point);
+    }
+
+    /// Fails if an `access` on `stream`, or by the host, could race with a borrower's work.
+    #[inline]
+    pub(crate) fn check_loans(&self, access: Access, stream: Option<StreamIndex>) -> Result<()> {
+        let conflicts =
+            |&(on, lent): &(_, Access)| Some(on) != stream && (access.writes() || lent.writes());
+        if self.loans.iter().any(conflicts) {
+            refuse!(
+                InUse,
+                "this tensor's storage is lent out: use the loan's stream, or end the loan"
+            );
+        }
+        Ok(())
     }
 
     #[inline]

@@ -5,8 +5,8 @@ use crate::context::{Reason, Restriction};
 use crate::driver::{Owned, graphs};
 use crate::{Context, Place, Tensor, refuse};
 use gangway_core::{
-    Access, Arg, DeviceAddress, Error, ErrorKind, ForeignHandle, Origin, RawHandle, Region, Result,
-    StreamHandle,
+    Access, Arg, ByteSize, DeviceAddress, Error, ErrorKind, ForeignHandle, Origin, RawHandle,
+    Region, Result, StreamHandle,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -97,7 +97,7 @@ impl Foreign {
     }
 }
 
-/// The stream and the buffers of one call of foreign work. Buffers are numbered as declared.
+/// The stream and the buffers of one call of foreign work.
 pub struct ForeignCall<'a> {
     context: &'a Context,
     stream: StreamHandle,
@@ -112,34 +112,62 @@ impl ForeignCall<'_> {
         self.context.0.driver.call(|backend| unsafe { backend.device().raw_stream(self.stream) })
     }
 
-    /// Where a kernel finds a buffer. An empty one is at [`DeviceAddress::NULL`].
-    pub fn address(&self, buffer: usize) -> Result<DeviceAddress> {
-        match self.args.get(buffer) {
-            Some(Arg::EmptyBuffer) => Ok(DeviceAddress::NULL),
-            _ => self.context.kernel_address(self.region(buffer)?, self.places[buffer]),
-        }
-    }
-
-    /// The driver's object for a buffer's allocation, such as a `cl_mem`. The buffer starts at the
-    /// offset of its [`region`](Self::region).
-    pub fn raw_memory(&self, buffer: usize) -> Result<RawHandle> {
-        let memory = self.region(buffer)?.memory;
-        // SAFETY: the memory is live during the call.
-        self.context.0.driver.call(|backend| unsafe { backend.allocator().raw_memory(memory) })
-    }
-
     /// The backend's name for the stream.
     pub fn stream_handle(&self) -> StreamHandle {
         self.stream
     }
 
-    /// The backend's name for a buffer that is not empty.
-    pub fn region(&self, buffer: usize) -> Result<Region> {
-        match self.args.get(buffer) {
-            Some(Arg::Buffer { region, .. }) => Ok(*region),
-            Some(_) => refuse!(WrongShape, "buffer {buffer} is empty, and has no memory"),
-            None => refuse!(OutOfRange, "there is no buffer {buffer} of {}", self.args.len()),
-        }
+    /// The tensor that was declared at `index`, as it is bound now.
+    pub fn buffer(&self, index: usize) -> Result<ForeignBuffer<'_>> {
+        let region = match self.args.get(index) {
+            Some(Arg::Buffer { region, .. }) => Some(*region),
+            Some(_) => None,
+            None => refuse!(OutOfRange, "there is no buffer {index} of {}", self.args.len()),
+        };
+        Ok(ForeignBuffer { context: self.context, region, place: self.places[index] })
+    }
+}
+
+/// A tensor's memory, as another library takes it.
+#[derive(Clone, Copy, Debug)]
+pub struct ForeignBuffer<'a> {
+    pub(crate) context: &'a Context,
+    /// Alive for as long as this is. `None` if the tensor is empty.
+    pub(crate) region: Option<Region>,
+    pub(crate) place: Place,
+}
+
+impl ForeignBuffer<'_> {
+    /// Where a kernel finds it. An empty one is at [`DeviceAddress::NULL`].
+    pub fn kernel_address(self) -> Result<DeviceAddress> {
+        self.region.map_or(Ok(DeviceAddress::NULL), |region| {
+            self.context.kernel_address(region, self.place)
+        })
+    }
+
+    /// How long it is.
+    pub fn size(self) -> ByteSize {
+        ByteSize::new(self.region.map_or(0, |region| region.len))
+    }
+
+    /// The driver's object for the allocation that holds it, such as a `cl_mem`.
+    pub fn raw_memory(self) -> Result<RawHandle> {
+        let memory = self.region()?.memory;
+        // SAFETY: the memory is live.
+        self.context.0.driver.call(|backend| unsafe { backend.allocator().raw_memory(memory) })
+    }
+
+    /// How far into [that allocation](Self::raw_memory) it starts.
+    pub fn offset(self) -> ByteSize {
+        ByteSize::new(self.region.map_or(0, |region| region.offset))
+    }
+
+    /// The backend's name for it, unless it is empty.
+    pub fn region(self) -> Result<Region> {
+        let Some(region) = self.region else {
+            refuse!(WrongShape, "the buffer is empty, and has no memory");
+        };
+        Ok(region)
     }
 }
 

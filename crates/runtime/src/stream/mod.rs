@@ -8,7 +8,7 @@ mod foreign;
 mod kernel;
 
 pub use event::{Event, EventFuture};
-pub use foreign::{ForeignCall, ForeignResult};
+pub use foreign::{ForeignBuffer, ForeignCall, ForeignResult};
 pub use kernel::{Kernel, Operand};
 
 pub(crate) use action::{Action, Args, Input};
@@ -17,7 +17,7 @@ pub(crate) use kernel::Builtins;
 use crate::context::Effect;
 use crate::graph::Recorder;
 use crate::memory::{Flavour, Reuse, Storage};
-use crate::order::StreamIndex;
+use crate::order::{AdoptedStream, StreamIndex};
 use crate::{Context, Shape, Tensor};
 use gangway_core::{DType, Origin, Result, StreamHandle};
 use parking_lot::Mutex;
@@ -35,18 +35,32 @@ pub struct Stream(Arc<Inner>);
 struct Inner {
     index: StreamIndex,
     recorder: Mutex<Option<Arc<Recorder>>>,
+    /// Set if it is another library's stream.
+    adopted: Option<AdoptedStream>,
     context: Context,
 }
 
 impl Context {
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
-        let index = self.0.order.open_stream()?;
-        Ok(Stream(Arc::new(Inner { index, recorder: Mutex::default(), context: self.clone() })))
+        Ok(Stream::new(self, self.0.order.open_stream()?, None))
     }
 }
 
 impl Stream {
+    pub(crate) fn new(
+        context: &Context,
+        index: StreamIndex,
+        adopted: Option<AdoptedStream>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            index,
+            recorder: Mutex::default(),
+            adopted,
+            context: context.clone(),
+        }))
+    }
+
     /// The context that it belongs to.
     #[inline]
     pub fn context(&self) -> &Context {
@@ -67,6 +81,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let context = self.context();
         context.check("synchronize", Effect::Blocks)?;
+        context.0.order.include_unseen(self.0.index);
         context.0.order.wait(context.0.order.end(self.0.index))?;
         context.collect_retired();
         Ok(())
@@ -123,7 +138,10 @@ impl Stream {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.context.0.order.close_stream(self.index);
+        match self.adopted.take() {
+            Some(adopted) => self.context.give_back_stream(adopted),
+            None => self.context.0.order.close_stream(self.index),
+        }
     }
 }
 

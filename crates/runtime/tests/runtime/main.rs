@@ -1,6 +1,7 @@
 //! What the conformance suite cannot ask of every backend: held streams, mocks and long runs.
 
 mod asynchronous;
+mod dlpack;
 mod driver_calls;
 mod graph_limits;
 mod held_streams;
@@ -29,5 +30,5 @@ const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
     send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph, Capture<'_>)>();
     send_and_sync::<(Registration<Vec<u8>>, Readback<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
-    send_and_sync::<(Prefetcher<Tensor>, Graphed<Tensor, Tensor>)>();
+    send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<Tensor, Tensor>)>();
 };

@@ -1,0 +1,52 @@
+"""Passes tensors between PyTorch and Gangway through DLPack. It needs an NVIDIA GPU.
+
+    cargo build --release --example pytorch --features dlpack
+    python examples/pytorch/check.py target/release/examples/libpytorch.so
+"""
+
+import ctypes
+import sys
+from ctypes import c_char_p, c_int, c_void_p, py_object
+
+import torch
+
+FRESH, USED = b"dltensor_versioned", b"used_dltensor_versioned"
+
+
+def python_api(name, result, *parameters):
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+pointer_of = python_api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+rename = python_api("PyCapsule_SetName", c_int, py_object, c_char_p)
+capsule_of = python_api("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
+native = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_void_p)(("double_and_add_one", ctypes.CDLL(sys.argv[1])))
+
+
+def double_and_add_one(x):
+    # Gangway adopts the current stream, and -1 tells PyTorch that no other has to wait.
+    capsule = x.__dlpack__(stream=-1 if x.is_cuda else None, max_version=(1, 0))
+    pointer = pointer_of(capsule, FRESH)
+    rename(capsule, USED)
+    result = native(pointer, torch.cuda.current_stream().cuda_stream)
+    return torch.from_dlpack(capsule_of(result, FRESH, None)) if result else None
+
+
+def check(name, x):
+    y = double_and_add_one(x)
+    assert y.is_cuda and torch.equal(y, x.cuda() * 2 + 1), name
+    print(f"{name}: equal")
+
+
+for stream in [torch.cuda.default_stream(), torch.cuda.Stream()]:
+    with torch.cuda.stream(stream):
+        for dtype in [torch.float32, torch.bfloat16, torch.float16, torch.int64]:
+            x = torch.zeros(4096, 1, 4096, dtype=dtype, device="cuda")
+            for _ in range(100):  # Still running when Gangway gets the tensor.
+                x += 1
+            check(f"{dtype}, from row 3", x[3:])
+        check("a scalar", torch.tensor(3.0, device="cuda"))
+        check("no elements", torch.zeros(2, 0, device="cuda"))
+        check("on the host", torch.arange(6.0))
+
+assert double_and_add_one(torch.zeros(2, 3, device="cuda").T) is None, "a transposed tensor is refused"
