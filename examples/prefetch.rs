@@ -2,6 +2,7 @@
 
 use clap::Parser;
 use gangway::{Context, DType, DeviceName, Error, ErrorKind, Result, Stream, Tensor};
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 /// Times feeding alone, computing alone, and the two together.
@@ -17,8 +18,8 @@ struct Options {
     #[arg(long, default_value_t = 8 << 20)]
     elements: usize,
     /// How many threads fill batches.
-    #[arg(long, default_value_t = 8)]
-    workers: usize,
+    #[arg(long, default_value = "8")]
+    workers: NonZeroUsize,
 }
 
 /// Gives each batch to `step`, on the device. Batch `n` is all `n`.

@@ -98,9 +98,9 @@ fn signature(spec: &KernelSpec) -> String {
     let params = spec.params().iter().map(|param| {
         let (name, dtype) = (param.name(), param.dtype().name().to_lowercase());
         match param.kind() {
-            ParamKind::Scalar => format!("{dtype} {name}"),
             ParamKind::Buffer(access) if access.writes() => format!("{dtype}* {name}"),
             ParamKind::Buffer(_) => format!("const {dtype}* {name}"),
+            _ => format!("{dtype} {name}"),
         }
     });
     format!("`{}({})`", spec.name(), params.collect::<Vec<_>>().join(", "))

@@ -62,27 +62,28 @@ impl Target {
         Self { audit: Some(Arc::new(audit)), ..self }
     }
 
-    /// Runs the cases whose id contains `filter`, calling `progress` after each. A filter that is
-    /// a whole id selects that case alone, and one that selects nothing is an error.
+    /// Runs the cases whose id contains one of `filters`, or all if there are none, calling
+    /// `progress` after each. A filter that is a whole id selects that case alone, and one that
+    /// selects nothing is an error.
     ///
     /// A worker is this program started again with the same arguments. It must reach this call,
     /// and does not return from it. A program that checks several targets, or that does something
     /// beforehand which must not be repeated, calls [`serve_if_worker`] first.
-    pub fn check(
-        &self,
-        filter: Option<&str>,
-        mut progress: impl FnMut(&CaseReport),
-    ) -> Result<Report> {
+    pub fn check(&self, filters: &[&str], mut progress: impl FnMut(&CaseReport)) -> Result<Report> {
         serve_if_worker(std::slice::from_ref(self));
         let mut supervisor = Supervisor::new(self.clone())?;
-        let filter = filter.unwrap_or_default();
-        let mut selected: Vec<_> = case::all().filter(|(id, _)| id.contains(filter)).collect();
-        if selected.iter().any(|(id, _)| id == filter) {
-            selected.retain(|(id, _)| id == filter);
-        }
-        if selected.is_empty() {
+        let mut selected: Vec<_> = case::all().collect();
+        let ids: Vec<_> = selected.iter().map(|(id, _)| id.clone()).collect();
+        if let Some(filter) =
+            filters.iter().find(|&filter| !ids.iter().any(|id| id.contains(filter)))
+        {
             return Err(Error::new(ErrorKind::NotFound, format!("no case's id has {filter:?}")));
         }
+        let selects = |filter: &str, id: &str| match ids.iter().any(|whole| whole == filter) {
+            true => id == filter,
+            false => id.contains(filter),
+        };
+        selected.retain(|(id, _)| filters.is_empty() || filters.iter().any(|it| selects(it, id)));
         let run = selected.iter().map(|(id, case)| supervisor.run(id, case));
         let mut cases: Vec<_> = run.inspect(&mut progress).collect();
         cases.extend(supervisor.finish().inspect(progress));

@@ -220,7 +220,7 @@ const TESTS: &[(&str, fn())] = &[
         }
     }),
     ("bad_input_is_an_error", || {
-        let error = target("sound").check(Some("no such case"), |_| ()).unwrap_err();
+        let error = target("sound").check(&["no such case"], |_| ()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::NotFound, "{error}");
         let mut run = command("test", "sound", QUICK);
         let output = run.env("GANGWAY_CONFORMANCE_TIMEOUT", "soon").output().unwrap();
@@ -242,7 +242,7 @@ fn main() -> ExitCode {
     if env::var("HARNESS_MODE").is_ok_and(|mode| mode == "test") {
         return gangway_conformance::run_all([target(&name)]);
     }
-    let report = target(&name).check(env::args().nth(1).as_deref(), |_| ());
+    let report = target(&name).check(env::args().nth(1).as_deref().as_slice(), |_| ());
     println!("{}", report.unwrap().to_json());
     ExitCode::SUCCESS
 }

@@ -156,6 +156,7 @@ unsafe impl Driver for Cuda {
     }
 
     fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {
-        kernel.image(ImageFormat::Ptx, &include_bytes!("transfer_kernels.ptx")[..])
+        // SAFETY: the file is whole PTX.
+        unsafe { kernel.image(ImageFormat::Ptx, &include_bytes!("transfer_kernels.ptx")[..]) }
     }
 }

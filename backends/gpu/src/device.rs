@@ -142,8 +142,8 @@ unsafe impl<D: Driver> Device for Gpu<D> {
     fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
         let driver = self.enter()?;
         let flags = match wait {
-            EventWait::Fast => D::FLAGS.event,
             EventWait::Sleep => D::FLAGS.event | D::FLAGS.sleeping_event,
+            _ => D::FLAGS.event,
         };
         // SAFETY: the call needs only a current device.
         unsafe { make!(driver, create_event(flags)) }.map(EventHandle::from_ptr)
@@ -183,7 +183,7 @@ unsafe impl<D: Driver> Device for Gpu<D> {
     }
 
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
-        // SAFETY: the caller vouches for the spec's images.
+        // SAFETY: whoever gave the spec its images vouched for them.
         let kernel = unsafe { Kernel::load(&self.enter()?, spec) }?;
         Ok(KernelHandle::from_ptr(Box::into_raw(Box::new(kernel))))
     }

@@ -90,7 +90,12 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         Ok(GraphHandle::from_ptr(Box::into_raw(Box::new(built?))))
     }
 
-    unsafe fn launch(&self, graph: GraphHandle, stream: StreamHandle, _: Origin) -> Result<()> {
+    unsafe fn launch_graph(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        _: Origin,
+    ) -> Result<()> {
         let driver = self.enter()?;
         // SAFETY: the caller vouches for both handles and for every node.
         unsafe { call!(driver, launch_graph(Graph::of(graph).executable, stream.as_ptr())) }

@@ -46,7 +46,7 @@ unsafe impl<D: Driver> HostPinned for Gpu<D> {
             let start = make!(driver, allocate_host(request.size.get(), flags));
             let start = start.map_err(allocation_error)?;
             let memory = map(&driver, start, D::CALLS.free_host)?;
-            Ok(HostAllocation { memory, address: HostAddress::new(start) })
+            Ok(HostAllocation::new(memory, HostAddress::new(start)))
         }
     }
 

@@ -11,6 +11,8 @@
 //! Streams, events and captured foreign work are the driver's own objects. Memory, kernels and
 //! graphs are pointers to small records, so submitting work looks nothing up and takes no lock.
 
+#![doc(hidden)]
+
 mod allocator;
 mod calls;
 mod compiler;

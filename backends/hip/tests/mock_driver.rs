@@ -116,7 +116,8 @@ fn a_code_object_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
     let source = add_one().portable(Bench::ADD_ONE).source_for(Dialect::Hip).unwrap();
     let prebuilt = |target| {
         let image = hiprtc.compile("add_one", &source, &format!("--offload-arch={target}"), "Code");
-        image.map(|image| add_one().image(ImageFormat::CodeObject, image))
+        // SAFETY: the image is the compiler's own output.
+        image.map(|image| unsafe { add_one().image(ImageFormat::CodeObject, image) })
     };
     bench.assert_adds_one(&prebuilt("gfx90a")?)?;
     assert_fails(bench.load(&prebuilt("gfx1100")?), ErrorKind::KernelBuild, "no kernel image");

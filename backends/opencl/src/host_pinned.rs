@@ -127,7 +127,7 @@ unsafe impl HostPinned for OpenCl {
                 None => self.pin_own_pages(size),
             }?;
             let kind = nvidia.map_or(Kind::Pinned(address), |_| Kind::NvidiaPinned(address));
-            Ok(HostAllocation { memory: Memory { buffer, size, kind }.into_handle(), address })
+            Ok(HostAllocation::new(Memory { buffer, size, kind }.into_handle(), address))
         })
     }
 

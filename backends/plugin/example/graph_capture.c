@@ -99,7 +99,7 @@ static gw_status raw_graph(gw_device *device, gw_graph *graph, void **raw, gw_er
 const gw_graph_capture_table graph_capture_table = {
     .struct_size = sizeof graph_capture_table,
     .instantiate = instantiate,
-    .launch = launch,
+    .launch_graph = launch,
     .destroy_graph = destroy_graph,
     .patch = patch,
     .begin_foreign = begin_foreign,

@@ -148,7 +148,7 @@ typedef struct gw_device_info {
   gw_device_class device_class;   /* [GW_CLASS_ACCELERATOR] */
   gw_dialect dialect;             /* [GW_DIALECT_NONE] */
   gw_capabilities capabilities;   /* [none] */
-  uint64_t total_memory;          /* bytes of device memory [0] */
+  uint64_t total_memory;          /* bytes of device memory; it has to be set [0] */
   uint64_t max_allocation;        /* the largest device or pinned allocation [no limit] */
   uint64_t alignment;             /* of every such allocation: a power of two, 8 or more [256] */
   uint32_t max_block_threads;     /* the most threads in one block [1024] */
@@ -444,8 +444,8 @@ typedef struct gw_graph_capture_table {
   gw_status (*instantiate)(gw_device *device, const gw_recording *recording, gw_graph **graph,
                            gw_error *error);
   /* Queues one run of every node as it is now, as one piece of work on the stream. */
-  gw_status (*launch)(gw_device *device, gw_graph *graph, gw_stream *stream,
-                      const gw_origin *origin, gw_error *error);
+  gw_status (*launch_graph)(gw_device *device, gw_graph *graph, gw_stream *stream,
+                            const gw_origin *origin, gw_error *error);
   /* Releases a graph whose launches have finished. The memory that it names may be gone already. */
   gw_status (*destroy_graph)(gw_device *device, gw_graph *graph, gw_error *error);
 

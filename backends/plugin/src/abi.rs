@@ -243,7 +243,7 @@ structs! {
     struct gw_graph_capture_table {
         struct_size: usize,
         instantiate: entry!(fn(*mut gw_device, *const gw_recording, *mut *mut gw_graph)),
-        launch: entry!(fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_origin)),
+        launch_graph: entry!(fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_origin)),
         destroy_graph: entry!(fn(*mut gw_device, *mut gw_graph)),
         patch: entry!(fn(*mut gw_device, *mut gw_graph, u32, *const gw_command)),
         begin_foreign: entry!(fn(*mut gw_device, *mut gw_stream)),

@@ -76,8 +76,8 @@ unsafe impl Device for PluginDevice {
 
     fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
         let wait = match wait {
-            EventWait::Fast => GW_WAIT_FAST,
             EventWait::Sleep => GW_WAIT_SLEEP,
+            _ => GW_WAIT_FAST,
         };
         let mut event = null_mut();
         // SAFETY: the device is open.

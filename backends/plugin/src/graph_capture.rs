@@ -38,7 +38,7 @@ unsafe impl GraphCapture for PluginDevice {
         Ok(GraphHandle::from_ptr(graph))
     }
 
-    unsafe fn launch(
+    unsafe fn launch_graph(
         &self,
         graph: GraphHandle,
         stream: StreamHandle,
@@ -46,7 +46,9 @@ unsafe impl GraphCapture for PluginDevice {
     ) -> Result<()> {
         let (graph, stream) = (graph.as_ptr(), stream.as_ptr());
         // SAFETY: both are the plugin's, and the caller vouches for the nodes' memory.
-        unsafe { call!(self.plugin.graph_capture, launch(self.raw, graph, stream, &origin.into())) }
+        unsafe {
+            call!(self.plugin.graph_capture, launch_graph(self.raw, graph, stream, &origin.into()))
+        }
     }
 
     unsafe fn patch(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> Result<()> {

@@ -29,7 +29,7 @@ unsafe impl HostPinned for PluginDevice {
         // SAFETY: the device is open, and the size is within bounds.
         unsafe { call!(table, allocate_host(self.raw, &request, &mut memory, &mut address)) }?;
         let (memory, address) = (MemoryHandle::from_ptr(memory), HostAddress::new(address));
-        Ok(HostAllocation { memory, address })
+        Ok(HostAllocation::new(memory, address))
     }
 
     unsafe fn free_host(&self, memory: MemoryHandle) -> Result<()> {

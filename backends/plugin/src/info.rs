@@ -103,6 +103,9 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
     if raw.alignment < 8 || !raw.alignment.is_power_of_two() {
         return Err(Refusal::BadAlignment(raw.alignment));
     }
+    if raw.total_memory == 0 {
+        return Err(Refusal::NoMemory);
+    }
     let name = raw.name.iter().take_while(|&&letter| letter != 0);
     let name: Vec<u8> = name.map(|letter| letter.to_ne_bytes()[0]).collect();
     let class = match raw.device_class {

@@ -31,7 +31,7 @@ pub(crate) unsafe fn load(device: &PluginDevice, spec: &KernelSpec) -> Result<Ke
         image_size: image.map_or(0, <[u8]>::len),
     };
     let mut kernel = null_mut();
-    // SAFETY: the caller vouches for the image, and every string and array outlives the call.
+    // SAFETY: whoever gave the image vouched for it, and every string and array outlives the call.
     unsafe { call!(device.plugin.device, load_kernel(device.raw, &spec, &mut kernel)) }?;
     Ok(KernelHandle::from_ptr(kernel))
 }
@@ -48,6 +48,7 @@ fn lower_param((param, name): (&Param, &CString)) -> Result<gw_param> {
         access: match param.kind() {
             ParamKind::Scalar => GW_ACCESS_NONE,
             ParamKind::Buffer(access) => access_code(access),
+            other => return Err(Error::unsupported(format_args!("a parameter that is {other:?}"))),
         },
         alignment: param.alignment().get(),
     })

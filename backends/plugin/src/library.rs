@@ -90,7 +90,7 @@ impl Plugin {
                 gw_graph_capture_table::default()
             } else {
                 table!(root.graph_capture, gw_graph_capture_table {
-                    instantiate, launch, destroy_graph; patch
+                    instantiate, launch_graph, destroy_graph; patch
                 })
             };
             Ok(Self { root, device, allocator, host_pinned, graph_capture })

@@ -29,7 +29,7 @@ fn main() -> std::process::ExitCode {
             if let Err(reason) = support::Compiler::find() {
                 return Ok(Completion::ignored_with(reason));
             }
-            let report = target.check(Some(filter), |_| {})?;
+            let report = target.check(&[filter], |_| {})?;
             assert_eq!(report.count(Verdict::Passed), report.cases.len(), "{report}");
             Ok(Completion::Completed)
         })

@@ -91,7 +91,7 @@ unsafe impl GraphCapture for Machine {
         })
     }
 
-    unsafe fn launch(
+    unsafe fn launch_graph(
         &self,
         graph: GraphHandle,
         stream: StreamHandle,

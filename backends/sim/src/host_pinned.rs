@@ -86,7 +86,7 @@ unsafe impl HostPinned for Machine {
         self.call(|state| {
             let memory = state.allocate(request, Sort::Pinned(caching), self.is_coherent())?;
             let address = state.allocations.get(memory.word())?.memory.host_view;
-            Ok(HostAllocation { memory, address })
+            Ok(HostAllocation::new(memory, address))
         })
     }
 

@@ -57,9 +57,9 @@ impl Simulator {
         Ok(Hold { simulator: self.clone(), holder: Some(holder) })
     }
 
-    /// The faults so far. The first stops the device, so there is at most one.
-    pub fn findings(&self) -> Vec<Finding> {
-        self.machine.state.lock().fault.iter().cloned().collect()
+    /// The fault that stopped the device, if one has.
+    pub fn fault(&self) -> Option<Finding> {
+        self.machine.state.lock().fault.clone()
     }
 
     /// What is legal but unlikely to be meant, once for each source line. Each also goes to

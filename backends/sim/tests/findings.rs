@@ -25,7 +25,7 @@ fn open(profile: Profile) -> (Simulator, Context, Stream) {
 
 #[track_caller]
 fn assert_report(sim: &Simulator, error: Error, kind: FindingKind, lines: &[&str]) {
-    let [finding] = &sim.findings()[..] else { panic!("no finding, but {error}") };
+    let Some(finding) = &sim.fault() else { panic!("no finding, but {error}") };
     assert_eq!((finding.kind(), error.detail::<Finding>()), (kind, Some(finding)), "{error}");
     let report = finding.to_string();
     let seen: Vec<_> = report.lines().map(str::trim).collect();
@@ -247,5 +247,5 @@ fn warnings_leave_the_device_working() {
     );
     assert_eq!(slow.to_string(), expected);
     assert_eq!(unwritten.kind(), FindingKind::NeverWritten);
-    assert_eq!(sim.findings(), []);
+    assert_eq!(sim.fault(), None);
 }

@@ -59,7 +59,7 @@ fn an_upload_in_flight() -> Result<()> {
     let stream = Context::new(sim.backend())?.stream()?;
     let hold = sim.hold(stream.handle())?;
     let x = stream.upload([2], &[1, 2])?;
-    assert_eq!(stream.record()?.query()?, EventStatus::Pending);
+    assert_eq!(stream.record_event()?.query()?, EventStatus::Pending);
     drop(hold);
     assert_eq!(x.to_vec::<i32>()?, [1, 2]);
     Ok(())

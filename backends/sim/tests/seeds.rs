@@ -8,7 +8,7 @@ use std::process::Command;
 fn impatient(sim: &Simulator) -> Result<()> {
     let stream = Context::new(sim.backend())?.stream()?;
     let _x = stream.upload([1], &[1_u8])?;
-    let copied = stream.record()?;
+    let copied = stream.record_event()?;
     let over = (0..5).any(|_| copied.query().is_ok_and(|status| status == EventStatus::Complete));
     assert!(over, "the copy is still running");
     Ok(())

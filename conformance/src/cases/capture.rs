@@ -136,7 +136,7 @@ fn mode_choice(fx: &Fixture) -> Outcome {
 
 fn blocking_calls(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
-    let (x, y, event) = (filled(&s, 1, 1)?, filled(&s, 1, 0)?, s.record()?);
+    let (x, y, event) = (filled(&s, 1, 1)?, filled(&s, 1, 0)?, s.record_event()?);
     let check = |is_refused: bool| -> Outcome {
         for (name, call) in [
             ("synchronize", s.synchronize()),
@@ -227,7 +227,7 @@ fn drops(fx: &Fixture) -> Outcome {
     let (mut old, made) = s.graph().capture(|s| copy_of(s, &filled(s, 9, 1)?))?;
     super::support::delay(&s)?;
     old.replay()?;
-    let doomed = (old, made, ctx.pinned([9], DType::U8)?, s.record()?, ctx.stream()?);
+    let doomed = (old, made, ctx.pinned([9], DType::U8)?, s.record_event()?, ctx.stream()?);
     let (mut graph, y) = s.graph().mode(Global).capture(|s| {
         let x = filled(s, 9, 2)?;
         drop(doomed);
@@ -261,17 +261,17 @@ fn fork_and_join(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
     let (side, x, mut graph) = (ctx.stream()?, filled(&s, 1, 0)?, s.graph().build());
     let capture = graph.begin()?;
-    let (shared, forked) = (copy_of(&s, &x)?, s.record()?);
-    side.wait(&forked)?;
+    let (shared, forked) = (copy_of(&s, &x)?, s.record_event()?);
+    side.wait_event(&forked)?;
     let parts = [copy_of(&side, &shared)?, filled(&s, 1, 7)?];
-    s.wait(&side.record()?)?;
+    s.wait_event(&side.record_event()?)?;
     let joined = s.concat(&parts)?;
     capture.end()?;
     if side.is_capturing() {
         return Err(Stop::failed("the forked stream is still being captured"));
     }
     refused(forked.synchronize(), Capturing)?;
-    refused(side.wait(&forked), WrongState)?;
+    refused(side.wait_event(&forked), WrongState)?;
     side.fill(&x, 5)?;
     replays_to(&mut graph, &joined, &[5, 7])
 }

@@ -11,6 +11,7 @@ use gangway_core::layer::Call;
 use gangway_core::{ByteSize, DType, Error, Result};
 use gangway_runtime::{Context, MemoryKind, Place, Tensor, nested};
 use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -77,7 +78,7 @@ fn round_trip(s: &gangway_runtime::Stream, len: usize) -> Outcome {
     let mut values = expected.clone();
     let tensor = s.upload([len], &values)?;
     values.fill(-1);
-    tensor.download_into(&mut values)?;
+    tensor.copy_to_slice(&mut values)?;
     assert!(values == expected, "{len} elements came back changed");
     Ok(())
 }
@@ -112,7 +113,7 @@ fn moves_nothing_else(fx: &Fixture) -> Outcome {
     let staying = [
         pinned()?.needing_gradient(),
         pinned()?.mapped()?,
-        Tensor::zeroed([1], DType::U8)?,
+        Tensor::zeros([1], DType::U8)?,
         filled(&s, 1, 0)?,
     ];
     let mut args = (staying.clone(), pinned()?, "text", 7);
@@ -175,12 +176,16 @@ fn prefetch_order(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
     let (all, started) = (ctx.empty([60, 1], DType::I32)?, Arc::new(AtomicUsize::new(0)));
     let counter = started.clone();
-    let batches = ctx.prefetch().workers(3).depth(4).start(0..60, move |ctx, number| {
-        counter.fetch_add(1, Ordering::SeqCst);
-        // Uneven work makes the workers finish out of order.
-        std::thread::sleep(std::time::Duration::from_micros(number as u64 % 3 * 300));
-        batch(ctx, number)
-    })?;
+    let batches = ctx
+        .prefetch()
+        .workers(const { NonZeroUsize::new(3).unwrap() })
+        .depth(const { NonZeroUsize::new(4).unwrap() })
+        .start(0..60, move |ctx, number| {
+            counter.fetch_add(1, Ordering::SeqCst);
+            // Uneven work makes the workers finish out of order.
+            std::thread::sleep(std::time::Duration::from_micros(number as u64 % 3 * 300));
+            batch(ctx, number)
+        })?;
     for (row, batch) in batches.enumerate() {
         let batch = batch?;
         assert_eq!(batch.place(), Place::Device);
@@ -234,7 +239,7 @@ fn prefetch_failure(fx: &Fixture) -> Outcome {
         holds_only(&second?, 1)?;
         assert!(refused(third, kind)?.to_string().contains("no such sample"));
     }
-    refused(ctx.prefetch().workers(0).start(0..1, batch), InvalidArgument)?;
+
     holds_no_memory(&ctx)
 }
 
@@ -243,7 +248,8 @@ fn prefetch_dropped(fx: &Fixture) -> Outcome {
     // The source blocks once it is empty, for as long as the sender lives.
     let (sender, source) = mpsc::channel();
     (0..3).for_each(|number| _ = sender.send(number));
-    let mut blocked = ctx.prefetch().depth(8).start(source, batch)?;
+    let mut blocked =
+        ctx.prefetch().depth(const { NonZeroUsize::new(8).unwrap() }).start(source, batch)?;
     let mut endless = ctx.prefetch().start(0.., batch)?;
     for batches in [&mut blocked, &mut endless] {
         (0..).zip(batches.take(2)).try_for_each(|(number, batch)| holds_only(&batch?, number))?;
@@ -256,14 +262,15 @@ fn awaiting(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
     delay(&s)?;
     let x = filled(&s, 3, 1)?;
-    let (event, readback) = (s.record()?, s.read_back::<i32>(&x)?);
+    let (event, download) = (s.record_event()?, s.download::<i32>(&x)?);
     s.fill(&x, 2)?;
     let values = block_on(async {
         event.await?;
-        readback.await
+        download.await
     })?;
-    assert_eq!((values, s.read_back::<i32>(&x)?.wait()?), (vec![1; 3], vec![2; 3]));
-    let batches: Vec<_> = block_on_stream(ctx.prefetch().start(0..5, batch)?).collect();
+    assert_eq!((values, s.download::<i32>(&x)?.wait()?), (vec![1; 3], vec![2; 3]));
+    let batches: Vec<_> =
+        block_on_stream(ctx.prefetch().start(0..5, batch)?.into_async()).collect();
     assert_eq!(batches.len(), 5);
     (0..).zip(batches).try_for_each(|(number, batch)| holds_only(&batch?, number))
 }
@@ -274,8 +281,8 @@ fn futures_dropped(fx: &Fixture) -> Outcome {
     let x = filled(&s, 1024, 1)?;
     {
         let mut task = task::Context::from_waker(Waker::noop());
-        _ = pin!(s.record()?.into_future()).poll(&mut task);
-        _ = pin!(s.read_back::<i32>(&x)?.into_future()).poll(&mut task);
+        _ = pin!(s.record_event()?.into_future()).poll(&mut task);
+        _ = pin!(s.download::<i32>(&x)?.into_future()).poll(&mut task);
     }
     let canary = batch(&ctx, 5)?;
     s.synchronize()?;

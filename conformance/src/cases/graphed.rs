@@ -35,7 +35,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("failure", "A failed call caches nothing, and the next one works.", failure),
 ];
 
-fn relay(s: &Stream) -> Graphed<Tensor, Tensor> {
+fn relay(s: &Stream) -> Graphed<'static, Tensor, Tensor> {
     s.graphed(|s, x| copy_of(s, &copy_of(s, x)?))
 }
 

@@ -160,8 +160,8 @@ fn native(fx: &Fixture) -> Outcome {
         refused(kept.raw_executable(), Unsupported)?;
     }
     assert_eq!(s.graph().execution(Execution::Native).capture(fill).is_ok(), is_native);
-    let (mut replayed, ()) = s.graph().execution(Execution::Replayed).capture(fill)?;
-    assert_eq!(replayed.execution()?, Execution::Replayed);
+    let (mut replayed, ()) = s.graph().execution(Execution::Emulated).capture(fill)?;
+    assert_eq!(replayed.execution()?, Execution::Emulated);
     replays_to(&mut replayed, &x, &[1])
 }
 

@@ -73,15 +73,15 @@ fn adopted_stream_is_one_queue(fx: &Fixture) -> Outcome {
     let pair = Pair::open(fx)?;
     let s = pair.adopt_stream()?;
     let ways: [&dyn Fn() -> Result<()>; 3] =
-        [&|| s.synchronize(), &|| pair.ctx.synchronize(), &|| s.record()?.synchronize()];
+        [&|| s.synchronize(), &|| pair.ctx.synchronize(), &|| s.record_event()?.synchronize()];
     for way in ways {
         delay(&pair.theirs)?;
-        let their_work = pair.theirs.record()?;
+        let their_work = pair.theirs.record_event()?;
         way()?;
         assert_eq!(their_work.query()?, EventStatus::Complete);
     }
     delay(&s)?;
-    let our_work = s.record()?;
+    let our_work = s.record_event()?;
     pair.theirs.synchronize()?;
     assert_eq!(our_work.query()?, EventStatus::Complete);
     Ok(())
@@ -92,7 +92,7 @@ fn adopted_stream_is_given_back(fx: &Fixture) -> Outcome {
     for value in 0..3 {
         let s = adopt_stream(&pair.ctx, &pair.theirs, token.clone())?;
         delay(&s)?;
-        let (x, done) = (filled(&s, 9, value)?, s.record()?);
+        let (x, done) = (filled(&s, 9, value)?, s.record_event()?);
         drop(s);
         assert!(Arc::strong_count(&token) == 2 || done.query()? == EventStatus::Complete);
         holds_only(&x, value)?;
@@ -115,7 +115,7 @@ fn adopted_memory_is_ordered(fx: &Fixture) -> Outcome {
 
     delay(&side)?;
     side.fill(&x, 2)?;
-    let written = side.record()?;
+    let written = side.record_event()?;
     drop(x);
     assert!(Arc::strong_count(&token) == 2 || written.query()? == EventStatus::Complete);
     holds_only(&copy_of(&pair.theirs, &theirs)?, 2)?;

@@ -93,7 +93,7 @@ fn view_address(fx: &Fixture) -> Outcome {
 
 fn no_address(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
-    refused(Tensor::zeroed([1], DType::U8)?.kernel_address(), WrongPlace)?;
+    refused(Tensor::zeros([1], DType::U8)?.kernel_address(), WrongPlace)?;
     let (pinned, device) = (ctx.pinned_from([1], &[4])?, filled(&s, 1, 3)?);
     refused(device.host_address(), WrongPlace)?;
     if !ctx.supports(Capability::DeviceAddresses) {
@@ -121,7 +121,7 @@ fn zero_copy(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
     let (kernel, x) = (ctx.load_kernel(&step())?, filled(&s, 1, 5)?);
     assert_eq!(x.zero_copy(), ZeroCopy::Yes);
-    assert_eq!(Tensor::zeroed([1], DType::U8)?.zero_copy(), ZeroCopy::No);
+    assert_eq!(Tensor::zeros([1], DType::U8)?.zero_copy(), ZeroCopy::No);
     let total = ctx.pinned_from([1], &[1])?;
     run_step(&s, &kernel, &total, &x, 0)?;
     s.synchronize()?;

@@ -32,7 +32,7 @@ fn busy_handles(backend: Backend) -> Result<Handles> {
     let pinned = ctx.pinned_from([100], &[1; 100])?;
     let (mut graph, x) = s.graph().capture(|s| copy_of(s, &s.to_device(&pinned)?))?;
     graph.replay()?;
-    let event = s.record()?;
+    let event = s.record_event()?;
     Ok(vec![Box::new(ctx), Box::new(s), Box::new((x, pinned)), Box::new(graph), Box::new(event)])
 }
 
@@ -68,7 +68,7 @@ fn device_fault(fx: &Fixture) -> Outcome {
     let (x, pinned) = (filled(&s, 10, 1)?, ctx.pinned([10], DType::I32)?);
     let (mut graph, ()) = s.graph().capture(|s| s.copy(&pinned, &x))?;
     graph.replay()?;
-    let event = s.record()?;
+    let event = s.record_event()?;
     faults.lose_device();
     let fault = refused(s.synchronize(), DeviceFault)?.to_string();
     let later = [

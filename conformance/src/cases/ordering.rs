@@ -62,7 +62,7 @@ fn host_read_waits(fx: &Fixture) -> Outcome {
     let pinned = ctx.pinned_from([100], &[0; 100])?;
     delay(&s)?;
     s.copy(&pinned, &filled(&s, 100, 6)?)?;
-    let done = s.record()?;
+    let done = s.record_event()?;
     assert_eq!(*pinned.read::<i32>()?, [6; 100]);
     done.synchronize()?;
     assert_eq!(done.query()?, EventStatus::Complete);
@@ -157,13 +157,13 @@ fn events(fx: &Fixture) -> Outcome {
     let counts = || [Call::RecordEvent, Call::WaitEvent].map(|call| calls.calls(call));
     (0..10).try_for_each(|value| a.fill(&x, value))?;
     assert_eq!(counts(), [0, 0], "work on one stream took events");
-    b.wait(&a.record()?)?;
+    b.wait_event(&a.record_event()?)?;
     b.copy(&y, &x)?;
     assert_eq!(counts(), [1, 1], "the runtime repeated the user's wait");
     holds_only(&y, 9)?;
 
     let (_, elsewhere) = fx.open()?;
-    refused(elsewhere.wait(&a.record()?), WrongPlace).map(drop)
+    refused(elsewhere.wait_event(&a.record_event()?), WrongPlace).map(drop)
 }
 
 fn threads(fx: &Fixture) -> Outcome {

@@ -128,7 +128,7 @@ fn copy_keeps_pinned(fx: &Fixture) -> Outcome {
 
 fn allocates_once(fx: &Fixture) -> Outcome {
     let (ctx, _) = fx.open()?;
-    let model = Tensor::zeroed([2, 3], DType::F16)?;
+    let model = Tensor::zeros([2, 3], DType::F16)?;
     let made = [
         ctx.pinned([2, 3], DType::F16)?,
         ctx.empty_like(Place::Pinned, &model)?,

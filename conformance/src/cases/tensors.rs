@@ -120,7 +120,7 @@ fn every_type(fx: &Fixture) -> Outcome {
             F8E5M2 => &[0x3c],
             F8E4M3Fnuz | F8E5M2Fnuz => &[0x40],
             F8E8M0 => &[127],
-            _ => &1_u64.to_le_bytes()[..dtype.alignment()],
+            _ => &1_u64.to_le_bytes()[..dtype.alignment().get()],
         };
         for place in PLACES {
             let tensor = ctx.empty_in(place, [20], dtype)?;
@@ -190,7 +190,7 @@ fn bad_input(fx: &Fixture) -> Outcome {
     refused(ctx.pinned([usize::MAX / 4], DType::F64), SizeOverflow)?;
     refused(ctx.empty([1 << 60], DType::U8), OutOfMemory)?;
     refused(ctx.pinned([1 << 60], DType::U8), OutOfMemory)?;
-    refused(Tensor::zeroed([1 << 60], DType::U8), OutOfMemory)?;
+    refused(Tensor::zeros([1 << 60], DType::U8), OutOfMemory)?;
     refused(ctx.empty([3], DType::F4), WrongShape)?;
     refused(x.reshape([3]), WrongShape)?;
     refused(x.rows(2..5), OutOfRange)?;

@@ -44,7 +44,7 @@ impl Rig {
     #[track_caller]
     pub(crate) fn launch(&self, graph: GraphHandle, stream: StreamHandle) -> Result<()> {
         // SAFETY: the case keeps the caller's contract.
-        unsafe { self.graphs()?.launch(graph, stream, Origin::caller()) }
+        unsafe { self.graphs()?.launch_graph(graph, stream, Origin::caller()) }
     }
 
     /// Changes a node of `plan` and of its `graph`. Where the backend declines, as it may, the

@@ -62,7 +62,7 @@ fn step_once(total: u32, x: u32, k: u32) -> u32 {
 fn address_of() -> KernelSpec {
     let params = [Param::write("out", DType::U64), Param::read("x", DType::U8)];
     KernelSpec::new("gw_test_address_of", params).portable("out[0] = (gw_u64)x;").host(|call| {
-        call.buffer::<u64>("out")?.set(0, call.address("x")?.get());
+        call.buffer::<u64>("out")?.set(0, call.kernel_address("x")?.get());
         Ok(())
     })
 }

@@ -179,14 +179,14 @@ unsafe impl Layer for SideQueue {
         inner.device().submit(self.route(stream, Some(command)), command, origin)
     }
 
-    unsafe fn launch(
+    unsafe fn launch_graph(
         &self,
         inner: &Backend,
         graph: GraphHandle,
         stream: StreamHandle,
         origin: Origin,
     ) -> Result<()> {
-        crate::graphs::of(inner).launch(graph, self.route(stream, None), origin)
+        crate::graphs::of(inner).launch_graph(graph, self.route(stream, None), origin)
     }
 
     unsafe fn record_event(

@@ -109,7 +109,7 @@ unsafe impl Layer for Patch {
 unsafe fn run_once(inner: &Backend, recording: &Recording<'_>) -> Result<GraphHandle> {
     let (device, graph) = (inner.device(), of(inner).instantiate(recording)?);
     let (stream, event) = (device.create_stream()?, device.create_event(EventWait::Fast)?);
-    of(inner).launch(graph, stream, Origin::caller())?;
+    of(inner).launch_graph(graph, stream, Origin::caller())?;
     device.record_event(stream, event)?;
     device.synchronize_event(event).map(|()| graph)
 }
@@ -141,7 +141,7 @@ unsafe impl Layer for EagerCapture {
 struct LateLaunch(Mutex<Vec<(GraphHandle, StreamHandle, Origin)>>);
 
 unsafe impl Layer for LateLaunch {
-    unsafe fn launch(
+    unsafe fn launch_graph(
         &self,
         _: &Backend,
         graph: GraphHandle,
@@ -159,7 +159,7 @@ unsafe impl Layer for LateLaunch {
         event: EventHandle,
     ) -> Result<()> {
         for (graph, stream, origin) in self.0.lock().extract_if(.., |launch| launch.1 == stream) {
-            of(inner).launch(graph, stream, origin)?;
+            of(inner).launch_graph(graph, stream, origin)?;
         }
         inner.device().record_event(stream, event)
     }

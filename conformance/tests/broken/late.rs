@@ -157,7 +157,7 @@ unsafe impl Layer for Late {
     }
 
     /// Of the nodes that are ready, the one recorded last goes first.
-    unsafe fn launch(
+    unsafe fn launch_graph(
         &self,
         _: &Backend,
         graph: GraphHandle,

@@ -43,7 +43,7 @@ impl Broken {
     }
 
     fn prove_caught(&self, show_reason: bool) -> Result<(), Failed> {
-        let run = |target: &Target| target.check(Some(self.case), |_| ());
+        let run = |target: &Target| target.check(&[self.case], |_| ());
         let sound = run(&self.sound)?;
         // A false claim is a fault too, and without it the case is skipped.
         if sound.has_failures() {

@@ -240,7 +240,7 @@ unsafe impl Layer for Shadow {
         let real = inner.host().allocate_host(request, caching)?;
         let address = HostAddress::new(vec![0_u8; request.size.get()].leak().as_mut_ptr());
         self.views.lock().insert(real.memory, [real.address, address]);
-        Ok(HostAllocation { address, ..real })
+        Ok(HostAllocation::new(real.memory, address))
     }
 
     unsafe fn begin_host_access(

@@ -2,7 +2,8 @@
 
 use crate::DeviceOption;
 use crate::output::{fail, in_file, print, print_json};
-use gangway::{ByteSize, Error, ErrorKind, Printable, Result};
+use gangway::params::Printable;
+use gangway::{ByteSize, Error, ErrorKind, Result};
 use gangway_workloads::{Row, Setup, figure, measure};
 use serde::Serialize;
 use std::fmt;

@@ -13,8 +13,8 @@ use std::process::ExitCode;
 pub(crate) struct Conform {
     #[command(flatten)]
     device: DeviceOption,
-    /// Run only the cases whose id contains this, such as `pinned_fill::`
-    filter: Option<String>,
+    /// Run only the cases whose id contains one of these, such as `pinned_fill::`
+    filters: Vec<String>,
     /// Print JSON alone on standard output
     #[arg(long)]
     json: bool,
@@ -39,7 +39,8 @@ impl Conform {
             junit.map(|path| File::create(path).map(|file| (file, path)).map_err(in_file(path)));
         let junit = junit.transpose()?;
 
-        let report = target.check(self.filter.as_deref(), |case| {
+        let filters: Vec<_> = self.filters.iter().map(String::as_str).collect();
+        let report = target.check(&filters, |case| {
             if !self.json {
                 // Printing the summary reports what goes wrong here.
                 _ = print(case);

@@ -1,7 +1,8 @@
 //! `gangway devices`.
 
 use crate::output::{print, print_json};
-use gangway::{BackendStatus, ByteSize, Capability, DeviceInfo, DeviceName, Printable, Result};
+use gangway::params::Printable;
+use gangway::{BackendStatus, ByteSize, Capability, DeviceInfo, DeviceName, Result};
 use serde::Serialize;
 use std::fmt;
 
@@ -59,7 +60,7 @@ impl From<DeviceInfo> for Device {
     fn from(info: DeviceInfo) -> Self {
         Self {
             device: info.to_string(),
-            class: format!("{:?}", info.class).to_lowercase(),
+            class: info.class.name().into(),
             memory_bytes: info.total_memory.get(),
             capabilities: info.capabilities.iter().map(Capability::name).collect(),
             name: info.name,

@@ -2,9 +2,8 @@
 
 use crate::DeviceOption;
 use crate::output::{print, print_json};
-use gangway::{
-    ByteSize, Checkpoint, Context, DType, Loader, Parameters, Printable, Result, Tensor,
-};
+use gangway::params::Printable;
+use gangway::{ByteSize, Checkpoint, Context, DType, Loader, Parameters, Result, Tensor};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -89,7 +88,7 @@ fn sha256(tensor: &Tensor, buffer: &mut Vec<u8>, bar: &ProgressBar) -> Result<St
             *buffer = vec![0; len];
         }
         let piece = &mut buffer[..len];
-        tensor.view_bytes(ByteSize::new(start), [len], DType::U8)?.download_into(piece)?;
+        tensor.view_bytes(ByteSize::new(start), [len], DType::U8)?.copy_to_slice(piece)?;
         hasher.update(piece);
         bar.inc(len as u64);
     }

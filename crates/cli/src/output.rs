@@ -1,6 +1,7 @@
 //! Writing results to standard output, and errors to standard error.
 
-use gangway::{Error, Printable, Result};
+use gangway::params::Printable;
+use gangway::{Error, Result};
 use serde::Serialize;
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};

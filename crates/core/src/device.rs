@@ -7,6 +7,7 @@ use crate::{
 
 /// How a thread should wait in [`Device::synchronize_event`]. A backend with one way ignores it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum EventWait {
     /// Wake as early as can be, even by spinning.
     Fast,
@@ -116,7 +117,7 @@ pub unsafe trait Device: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The spec is [valid](KernelSpec::validate), and each of its images is well formed.
+    /// The spec is [valid](KernelSpec::validate).
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
         Err(Error::unsupported(format_args!("kernels, so it cannot run `{}`", spec.name())))
     }

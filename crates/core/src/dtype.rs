@@ -1,6 +1,6 @@
 //! Element types.
 
-use crate::{Error, ErrorKind};
+use crate::{ByteSize, Error, ErrorKind};
 use half::{bf16, f16};
 use std::fmt;
 
@@ -61,8 +61,8 @@ dtypes! {
 
 impl DType {
     /// The bytes that one element is aligned to: its width, rounded up to a byte.
-    pub const fn alignment(self) -> usize {
-        self.bits().div_ceil(8)
+    pub const fn alignment(self) -> ByteSize {
+        ByteSize::new(self.bits().div_ceil(8))
     }
 }
 

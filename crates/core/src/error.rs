@@ -111,6 +111,7 @@ impl Error {
     }
 
     /// Runs the caller's `code`, turning a panic into an [`ErrorKind::Callback`] that names `what`.
+    #[doc(hidden)]
     pub fn catch_panic<T>(what: impl fmt::Display, code: impl FnOnce() -> Result<T>) -> Result<T> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|payload| {
             let text = payload.downcast_ref::<String>().map(String::as_str);

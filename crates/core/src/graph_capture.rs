@@ -81,8 +81,12 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// # Safety
     ///
     /// The contract of [`Device::submit`](crate::Device::submit) holds for every node.
-    unsafe fn launch(&self, graph: GraphHandle, stream: StreamHandle, origin: Origin)
-    -> Result<()>;
+    unsafe fn launch_graph(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()>;
 
     /// Changes one node for later launches, without waiting for queued ones. After any error the
     /// graph is only destroyed; [`Unsupported`](crate::ErrorKind::Unsupported) says that the driver

@@ -29,11 +29,19 @@ pub enum ZeroCopy {
 
 /// Fresh pinned memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct HostAllocation {
     /// Its name in commands.
     pub memory: MemoryHandle,
     /// Where the host finds it, at every access for as long as it lives.
     pub address: HostAddress,
+}
+
+impl HostAllocation {
+    /// Gathers the two.
+    pub const fn new(memory: MemoryHandle, address: HostAddress) -> Self {
+        Self { memory, address }
+    }
 }
 
 /// Pinned and registered host memory.

@@ -100,7 +100,7 @@ impl DeviceInfo {
     }
 }
 
-/// Writes the device as `backend:ordinal`.
+/// Writes `backend:ordinal`, as a label. It lacks a plugin's path and a simulator's profile.
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.backend, self.ordinal)

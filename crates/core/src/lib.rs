@@ -68,6 +68,8 @@ pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
 pub use scalar::Scalar;
 
 /// [`mockall`] mocks of the four traits. Join them with [`Backend::from_parts`].
+///
+/// Their methods are mockall's, and follow its releases.
 #[cfg(feature = "mock")]
 pub mod mock {
     pub use crate::allocator::MockAllocator;

@@ -35,7 +35,7 @@ impl Scalar {
 
     /// The value's bytes, aligned for its type.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.dtype.alignment()]
+        &self.bytes[..self.dtype.alignment().get()]
     }
 
     /// The value, if it is a `T`.

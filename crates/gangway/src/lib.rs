@@ -26,6 +26,8 @@
 //!
 //! One for each backend: `sim` (the default), `cuda`, `hip`, `opencl` and `plugin`. None needs an
 //! SDK to build. Drivers load at run time, and [`backends`] says which are missing and why.
+//!
+//! `dlpack` adds tensor exchange with PyTorch and others.
 
 mod backends;
 mod name;
@@ -33,17 +35,35 @@ mod name;
 pub use backends::{BackendKind, BackendStatus, backends};
 pub use name::DeviceName;
 
-pub use gangway_core::kernel::{self, KernelSpec, LaunchConfig, Param};
+pub use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 pub use gangway_core::{
     Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
     DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
     HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
 };
-pub use gangway_params::*;
-pub use gangway_runtime::*;
+pub use gangway_params::{Checkpoint, Loader, Parameters, StoredTensor};
+pub use gangway_runtime::{
+    AsyncPrefetcher, Capture, CaptureMode, CaptureOptions, CaptureWarning, Context, ContextOptions,
+    CopyStats, DotDetail, Download, Event, EventFuture, Execution, ForeignBuffer, ForeignCall,
+    ForeignResult, Graph, GraphBuilder, GraphStats, Graphed, HostLoan, HostMemory, Kernel,
+    LiveBlock, Loan, Matches, MemoryKind, MemoryStats, Moved, Nested, Operand, OutOfMemory, Place,
+    PoolId, Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected, ScalarSlot,
+    Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor, WriteGuard, args, memmap2, nested,
+};
+#[cfg(feature = "dlpack")]
+pub use gangway_runtime::{Dlpack, DlpackAbi};
+
+/// What it takes to write a kernel.
+pub mod kernel {
+    pub use gangway_core::kernel::{
+        Dialect, HostBuffer, HostCall, ImageFormat, KernelSpec, LaunchConfig, Param, ParamKind,
+    };
+}
 
 /// What backends are written against, with layers and fault injection over any of them.
 pub use gangway_core as backend;
+/// Checkpoints' defects and sources, and parameter sync over a scope and a program.
+pub use gangway_params as params;
 /// The simulator's own controls: seeds, profiles, holds and findings.
 #[cfg(feature = "sim")]
 pub use gangway_sim as sim;

@@ -14,15 +14,18 @@ use wildmatch::WildMatch;
 
 /// A safetensors checkpoint whose headers have been read and checked. Its data has not been read.
 ///
-/// ```no_run
-/// # use gangway_params::Checkpoint;
-/// # fn demo(ctx: &gangway_runtime::Context) -> gangway_core::Result<()> {
-/// let weights = Checkpoint::open("resnet18")?.load(ctx)?;
-/// let bias = weights.get("fc.bias")?;
+/// ```
+/// # use gangway::Checkpoint;
+/// # let (ctx, folder) = (gangway::open("sim")?, tempfile::tempdir()?);
+/// # let header = r#"{"fc.bias":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}"#.as_bytes();
+/// # let file = [&(header.len() as u64).to_le_bytes(), header, &[1, 2, 3, 4]].concat();
+/// # std::fs::write(folder.path().join("model.safetensors"), file)?;
+/// let weights = Checkpoint::open(&folder)?.load(&ctx)?;
+/// assert_eq!(weights.get("fc.bias")?.to_vec::<u8>()?, [1, 2, 3, 4]);
 ///
-/// let share = Checkpoint::open("resnet18")?.select(["fc.*"])?.rows("fc.weight", 0..500)?;
-/// assert_eq!(share.load(ctx)?.get("fc.weight")?.shape().dims()[0], 500);
-/// # Ok(()) }
+/// let share = Checkpoint::open(&folder)?.select(["fc.*"])?.rows("fc.bias", 2..)?;
+/// assert_eq!(share.load(&ctx)?.get("fc.bias")?.to_vec::<u8>()?, [3, 4]);
+/// # Ok::<(), gangway::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Checkpoint {

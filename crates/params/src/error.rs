@@ -1,7 +1,7 @@
 //! The typed details of this crate's errors. [`Error::detail`] gives them back.
 
-use crate::Printable;
 use crate::printable::{clipped, listed, quoted};
+use crate::{Limit, Printable};
 use gangway_core::{ByteSize, Error, ErrorKind};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -96,14 +96,9 @@ pub enum Defect {
         /// The tensor.
         name: String,
     },
-    /// One of the [`limits`](crate::limits) was passed.
-    #[error("it passes the limit of {most} {of}")]
-    OverLimit {
-        /// What is counted.
-        of: &'static str,
-        /// The limit.
-        most: u64,
-    },
+    /// One of the [limits](crate::Limit) was passed.
+    #[error("it passes the limit of {0}")]
+    OverLimit(Limit),
     /// The file shrank or was written after it was opened.
     #[error(
         "the file shrank or was written after it was opened: it had {before} bytes and has {now}"
@@ -121,7 +116,7 @@ impl Defect {
     pub(crate) fn at(self, path: &Path) -> Error {
         let kind = match self {
             Self::NotFound => ErrorKind::NotFound,
-            Self::OverLimit { .. } => ErrorKind::LimitExceeded,
+            Self::OverLimit(_) => ErrorKind::LimitExceeded,
             _ => ErrorKind::BadCheckpoint,
         };
         Error::with_detail(kind, CheckpointError { path: path.to_owned(), defect: self })
@@ -166,8 +161,7 @@ impl fmt::Display for OtherFormat {
 )]
 #[non_exhaustive]
 pub struct TooLarge {
-    /// The device, as `backend:ordinal`.
-    pub device: String,
+    pub(crate) device: String,
     /// What the parameters need.
     pub needed: ByteSize,
     /// What the device has left.

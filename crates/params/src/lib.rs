@@ -13,17 +13,17 @@
 //! - **Refuse first.** Every header is checked when a checkpoint is opened, and all device memory
 //!   is allocated before the first byte of data is read.
 //! - **One engine.** Files, host tensors and a user's sources all go through the runtime's
-//!   [`Staging`](gangway_runtime::Staging), so host memory stays within its budget.
+//!   staging ring, so host memory stays within its budget.
 //! - **All or nothing.** New tensors take the place of old ones only when all have arrived.
 //! - **Files are read, not mapped.** A mapped file that shrinks kills the process.
-//! - **A file's text is not trusted.** Messages show it through [`Printable`].
+//! - **A file's text is not trusted.** Messages escape its control characters.
 
 mod background;
 mod catalog;
 mod checkpoint;
 mod error;
 mod format;
-pub mod limits;
+mod limit;
 mod loader;
 mod parameters;
 mod plan;
@@ -38,8 +38,10 @@ mod transfer;
 pub use async_trait::async_trait;
 pub use checkpoint::Checkpoint;
 pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
+pub use limit::Limit;
 pub use loader::Loader;
 pub use parameters::Parameters;
+#[doc(hidden)]
 pub use printable::Printable;
 pub use source::Source;
 pub use stored::StoredTensor;

@@ -14,19 +14,22 @@ type OnProgress<'a> = dyn FnMut(Progress) -> ControlFlow<()> + Send + 'a;
 
 /// Loads checkpoints with a chosen staging budget and progress callback.
 ///
-/// ```no_run
-/// # use gangway_core::ByteSize;
-/// # use gangway_params::{Checkpoint, Loader};
+/// ```
+/// # use gangway::{ByteSize, Checkpoint, Loader};
 /// # use std::ops::ControlFlow;
-/// # fn demo(ctx: &gangway_runtime::Context) -> gangway_core::Result<()> {
+/// # let (ctx, folder) = (gangway::open("sim")?, tempfile::tempdir()?);
+/// # let header = r#"{"fc.bias":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}"#.as_bytes();
+/// # let file = [&(header.len() as u64).to_le_bytes(), header, &[1, 2, 3, 4]].concat();
+/// # std::fs::write(folder.path().join("model.safetensors"), file)?;
 /// let weights = Loader::new()
 ///     .budget(ByteSize::mib(16))
 ///     .progress(|so_far| {
 ///         eprintln!("{} of {}", so_far.done, so_far.total);
 ///         ControlFlow::Continue(())
 ///     })
-///     .load(&Checkpoint::open("model.safetensors")?, ctx)?;
-/// # Ok(()) }
+///     .load(&Checkpoint::open(&folder)?, &ctx)?;
+/// assert_eq!(weights.len(), 1);
+/// # Ok::<(), gangway::Error>(())
 /// ```
 pub struct Loader<'a> {
     pub(crate) budget: ByteSize,

@@ -4,7 +4,8 @@ use crate::source::Shard;
 use crate::transfer::Transfer;
 use crate::{Loader, StoredTensor, TooLarge};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
-use gangway_runtime::{Context, MemoryKind, Place, Shape, Spans, Tensor};
+use gangway_runtime::internal::Spans;
+use gangway_runtime::{Context, MemoryKind, Place, Shape, Tensor};
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -4,7 +4,8 @@ use crate::printable::{listed, quoted};
 use crate::transfer::Transfer;
 use crate::{Checkpoint, StoredTensor};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
-use gangway_runtime::{Place, Spans, Tensor};
+use gangway_runtime::internal::Spans;
+use gangway_runtime::{Place, Tensor};
 use std::collections::HashSet;
 use std::ops::Range;
 

@@ -125,7 +125,7 @@ impl Shard {
         Ok((header::parse(&json, range.end, self.size).map_err(at)?, range.end))
     }
 
-    /// Reads a range whose length is within one of the [`limits`](crate::limits).
+    /// Reads a range whose length is within one of the [limits](crate::Limit).
     pub(crate) async fn read_range(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         self.read(range.start, &mut bytes).await?;

@@ -45,7 +45,7 @@ impl StoredTensor {
 
     /// Reads it into pageable host memory.
     pub fn to_host(&self) -> Result<Tensor> {
-        let tensor = Tensor::zeroed(self.shape(), self.dtype)?;
+        let tensor = Tensor::zeros(self.shape(), self.dtype)?;
         pollster::block_on(self.shard.read(self.bytes.start, &mut tensor.write_bytes()?))?;
         self.shard.check_unchanged()?;
         Ok(tensor)

@@ -3,7 +3,8 @@
 use crate::Loader;
 use crate::source::Shard;
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
-use gangway_runtime::{Context, Place, SourceIndex, Staging, Tensor, Upload};
+use gangway_runtime::internal::{SourceIndex, Staging, Upload};
+use gangway_runtime::{Context, Place, Tensor};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -105,7 +106,7 @@ impl<'a> Transfer<'a> {
                 Some(bytes) => part.copy_from_slice(&bytes[skipped..][..part.len()]),
                 None => span
                     .view_bytes(ByteSize::new(skipped), [part.len()], DType::U8)?
-                    .download_into(part)?,
+                    .copy_to_slice(part)?,
             }
             if slot.is_empty() {
                 break;

@@ -12,8 +12,8 @@
 //!   work that conflicts with a live guard is refused.
 //! - **Graphs are recorded here**, not by the driver. A [`Graph`] knows which words are pointers,
 //!   owns what it uses, and takes its edges from the bytes that each node touches.
-//! - **Running the user's own device code is `unsafe`.** Everything else is safe, under panics and
-//!   [`mem::forget`](std::mem::forget) too.
+//! - **The user's own device code, and other libraries' raw handles, are `unsafe`.** Everything else
+//!   is safe, under panics and [`mem::forget`](std::mem::forget) too.
 
 mod brief_lock;
 mod context;
@@ -28,8 +28,7 @@ mod tensor;
 
 pub use context::{Context, ContextOptions};
 pub use feed::{
-    Moved, Nested, Prefetch, Prefetcher, Progress, Readback, SourceIndex, Spans, Staging, Upload,
-    Visitor,
+    AsyncPrefetcher, Download, Moved, Nested, Prefetcher, PrefetcherBuilder, Progress, Visitor,
 };
 pub use graph::{
     Capture, CaptureMode, CaptureOptions, CaptureWarning, DotDetail, Execution, Graph,
@@ -38,6 +37,8 @@ pub use graph::{
 pub use interop::Loan;
 #[cfg(feature = "dlpack")]
 pub use interop::{Dlpack, DlpackAbi};
+/// The version whose mappings are [`HostMemory`].
+pub use memmap2;
 pub use memory::{
     CopyStats, GraphStats, HostLoan, HostMemory, LiveBlock, MemoryKind, MemoryStats, OutOfMemory,
     Registration, Rejected, Stats,
@@ -46,6 +47,12 @@ pub use stream::{
     Event, EventFuture, ForeignBuffer, ForeignCall, ForeignResult, Kernel, Operand, Stream,
 };
 pub use tensor::{Place, ReadGuard, Shape, Tensor, Value, WriteGuard};
+
+/// The staging engine, for `gangway-params` alone. It can change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::feed::{SourceIndex, Spans, Staging, Upload};
+}
 
 /// Returns an error of the given kind, with a formatted message.
 macro_rules! refuse {

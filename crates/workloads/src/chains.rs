@@ -26,7 +26,6 @@ impl Step {
             Param::scalar("n", DType::U32),
         ];
         let spec = KernelSpec::new(STEP_NAME, params)
-            .image(ImageFormat::Ptx, STEP_PTX.as_bytes())
             .portable("GW_FOR_EACH(i, n) total[i] = total[i] * 3u + x[i];")
             .host(|call| {
                 let (total, x) = (call.buffer::<u32>("total")?, call.buffer::<u32>("x")?);
@@ -36,7 +35,7 @@ impl Step {
                 Ok(())
             });
         // SAFETY: the image is whole PTX.
-        unsafe { ctx.load_prebuilt(&spec) }.map(Self)
+        ctx.load_kernel(&unsafe { spec.image(ImageFormat::Ptx, STEP_PTX.as_bytes()) }).map(Self)
     }
 
     /// Runs it over two tensors of one length.

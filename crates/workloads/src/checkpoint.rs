@@ -1,7 +1,8 @@
 //! A sharded checkpoint of random weights, shaped like the layers of a language model.
 
 use crate::{Setup, Workload, expect_same, page_cache};
-use gangway::{ByteSize, Checkpoint, DType, Error, Parameters, Printable, Result};
+use gangway::params::Printable;
+use gangway::{ByteSize, Checkpoint, DType, Error, Parameters, Result};
 use serde_json::{Map, json};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -91,7 +92,7 @@ impl RandomCheckpoint {
             let len = tensor.size().get() / 8;
             buffer.resize(len.max(buffer.len()), 0);
             let words = &mut buffer[..len];
-            tensor.view_bytes(ByteSize::ZERO, [len], DType::U64)?.download_into(words)?;
+            tensor.view_bytes(ByteSize::ZERO, [len], DType::U64)?.copy_to_slice(words)?;
             expect_same(&[checksum(words, 0)], &[expected])
                 .map_err(|error| error.context(format_args!("the checksum of {name}")))
         })

@@ -47,7 +47,7 @@ pub(crate) fn staged(setup: &Setup, direction: Direction) -> Result<Workload<'_>
             let from = stream.upload([data.len()], data)?;
             Workload::new(
                 vec![0_u8; data.len()],
-                move |to, repeats| timed(repeats, |_| from.download_into(to), || Ok(())),
+                move |to, repeats| timed(repeats, |_| from.copy_to_slice(to), || Ok(())),
                 |to| expect_same(to, data),
             )
         }

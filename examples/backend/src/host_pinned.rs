@@ -11,7 +11,8 @@ use gangway_core::{
 unsafe impl HostPinned for Example {
     fn allocate_host(&self, request: &AllocationRequest, _: HostCaching) -> Result<HostAllocation> {
         let memory = Memory::allocate(request.size)?;
-        Ok(HostAllocation { address: memory.start, memory: MemoryHandle::from_ptr(boxed(memory)) })
+        let address = memory.start;
+        Ok(HostAllocation::new(MemoryHandle::from_ptr(boxed(memory)), address))
     }
 
     unsafe fn free_host(&self, memory: MemoryHandle) -> Result<()> {

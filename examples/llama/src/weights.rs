@@ -1,7 +1,8 @@
 //! From a checkpoint to tensors on the device.
 
 use crate::{Config, require};
-use gangway::{Checkpoint, Context, ParameterSync, Result, Scope, Selection, Tensor};
+use gangway::params::{ParameterSync, Scope, Selection};
+use gangway::{Checkpoint, Context, Result, Tensor};
 use std::path::Path;
 
 const EMBEDDING: &str = "model.embed_tokens.weight";

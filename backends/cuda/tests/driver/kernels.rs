@@ -10,7 +10,16 @@ use gangway_gpu::{Compiler, Library, install_roots, transfer_kernels};
 const PTX: &str = include_str!("add_one.ptx");
 
 pub(crate) fn prebuilt() -> KernelSpec {
-    add_one().image(ImageFormat::Ptx, PTX.as_bytes())
+    with_image(add_one(), ImageFormat::Ptx, PTX.as_bytes())
+}
+
+fn with_image(
+    spec: KernelSpec,
+    format: ImageFormat,
+    image: impl Into<std::sync::Arc<[u8]>>,
+) -> KernelSpec {
+    // SAFETY: the tests' images are text, which the driver parses, or a compiler's output.
+    unsafe { spec.image(format, image) }
 }
 
 pub(crate) fn only_source_needs_nvrtc(_: &Bench) -> Result<()> {
@@ -40,15 +49,15 @@ pub(crate) fn a_cubin_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
     let cubin = |sm| nvrtc.compile("add_one", &source, &format!("-arch=sm_{sm}"), "CUBIN");
     let (ours, other) = (cubin(major * 10 + minor)?, cubin(if major == 8 { 90 } else { 80 })?);
 
-    bench.assert_adds_one(&add_one().image(ImageFormat::Cubin, ours))?;
-    bench.assert_adds_one(&prebuilt().image(ImageFormat::Cubin, other.clone()))?;
-    let alone = bench.load(&add_one().image(ImageFormat::Cubin, other));
+    bench.assert_adds_one(&with_image(add_one(), ImageFormat::Cubin, ours))?;
+    bench.assert_adds_one(&with_image(prebuilt(), ImageFormat::Cubin, other.clone()))?;
+    let alone = bench.load(&with_image(add_one(), ImageFormat::Cubin, other));
     assert_fails(alone, ErrorKind::KernelBuild, "no kernel image");
     Ok(())
 }
 
 pub(crate) fn bad_kernels_are_explained(bench: &Bench) -> Result<()> {
-    let ptx = |text: String| add_one().image(ImageFormat::Ptx, text.into_bytes());
+    let ptx = |text: String| with_image(add_one(), ImageFormat::Ptx, text.into_bytes());
     for (spec, cause) in [
         (ptx(PTX.replace("add.u32 value", "add.u32 undeclared")), "undeclared"),
         (ptx(PTX.replace("add_one", "another_name")), "not found"),

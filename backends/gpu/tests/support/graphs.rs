@@ -28,7 +28,7 @@ impl Bench {
 
     pub(crate) fn replay(&self, graph: GraphHandle) -> Result<()> {
         // SAFETY: see above.
-        unsafe { self.graphs().launch(graph, self.stream, Origin::caller()) }
+        unsafe { self.graphs().launch_graph(graph, self.stream, Origin::caller()) }
     }
 
     /// Captures what `work` queues on a stream of its own.

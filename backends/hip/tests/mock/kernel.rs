@@ -42,7 +42,7 @@ impl Kernel {
     /// A kernel is told only where a buffer starts, so it may go on to the end of the allocation.
     fn unpack(&self, packed: &mut Packed, param: &Param) -> (HostArg, DeviceAddress) {
         if param.kind() == ParamKind::Scalar {
-            let bits = packed.next(param.dtype().alignment()) as u64;
+            let bits = packed.next(param.dtype().alignment().get()) as u64;
             return (HostArg::Scalar(Scalar::from_bits(param.dtype(), bits)), DeviceAddress::NULL);
         }
         let given = packed.next(8);

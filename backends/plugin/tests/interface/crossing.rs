@@ -128,10 +128,14 @@ pub(crate) fn a_recording_arrives_whole(bench: &Bench) {
 pub(crate) fn a_kernel_arrives_whole(bench: &Bench) {
     let backend = open(bench.probe("info.dialect = GW_DIALECT_OPENCL")).unwrap();
     let out = Param::write("out", DType::BF16).aligned(ByteSize::new(16));
-    let bare = KernelSpec::new("k", [out, Param::scalar("n", DType::U64)])
-        .source(Dialect::Cuda, "cuda")
-        .image(ImageFormat::Ptx, *b"ptx");
-    let full = bare.clone().source(Dialect::OpenCl, "opencl").image(ImageFormat::Vendor, *b"npu");
+    let bare =
+        KernelSpec::new("k", [out, Param::scalar("n", DType::U64)]).source(Dialect::Cuda, "cuda");
+    // SAFETY: the probe only prints an image.
+    let bare = unsafe { bare.image(ImageFormat::Ptx, *b"ptx") };
+    // SAFETY: the same.
+    let full = unsafe {
+        bare.clone().source(Dialect::OpenCl, "opencl").image(ImageFormat::Vendor, *b"npu")
+    };
     // SAFETY: it is the probe.
     let load = |spec| unsafe { backend.device().load_kernel(spec) };
     assert_eq!(echo(load(&bare)), "k (out 11 2 16) (n 8 0 8)");

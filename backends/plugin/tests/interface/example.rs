@@ -9,7 +9,7 @@ const COUNT: usize = 1 << 16;
 
 /// Every 16-bit value, or else wider ones whose low bits often make a tie in rounding.
 fn elements(dtype: DType, random: &mut fastrand::Rng) -> Vec<u8> {
-    let width = dtype.alignment();
+    let width = dtype.alignment().get();
     let mut tops: Vec<u64> = (0..COUNT as u64).collect();
     random.shuffle(&mut tops);
     let element = |top: u64| {
@@ -61,12 +61,12 @@ fn run_in_c(backend: &Backend, spec: &KernelSpec, values: &mut [Vec<u8>]) -> Res
         let mut args = Vec::new();
         for (param, bytes) in spec.params().iter().zip(values) {
             args.push(match param.kind() {
-                ParamKind::Scalar => Arg::Scalar(scalar(param, bytes)),
                 ParamKind::Buffer(access) => {
                     let (address, len) = (HostAddress::new(bytes.as_mut_ptr()), bytes.len());
                     let memory = host.register(address, ByteSize::new(len), Access::ReadWrite)?;
                     Arg::Buffer { region: Region::new(memory, len), access }
                 }
+                _ => Arg::Scalar(scalar(param, bytes)),
             });
         }
         let kernel = device.load_kernel(spec)?;
@@ -114,7 +114,7 @@ pub(crate) fn only_the_coherent_device_is_zero_copy(bench: &Bench) {
     let ask = |ordinal| unsafe {
         let backend = gangway_plugin::open(&path, Ordinal(ordinal)).unwrap();
         let host = backend.host();
-        let HostAllocation { memory, address } =
+        let HostAllocation { memory, address, .. } =
             host.allocate_host(&request, HostCaching::Cached).unwrap();
         let is_in_place = host.kernel_address(memory).unwrap().get() == address.get() as u64;
         let answer = host.zero_copy(memory);

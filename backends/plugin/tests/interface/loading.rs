@@ -38,6 +38,7 @@ const FAULTS: &[(&str, &str, ErrorKind, &str)] = &[
     ("graphs_without_fills", "info.capabilities = GW_CAP_NATIVE_GRAPHS", InvalidArgument,
         "device 0: it claims the capability `native_graphs` without `fill`"),
     ("an_odd_alignment", "info.alignment = 24", InvalidArgument, "its alignment is 24"),
+    ("no_memory", "info.total_memory = 0", InvalidArgument, "no `total_memory`"),
     ("a_small_alignment", "info.alignment = 4", InvalidArgument, "its alignment is 4"),
 ];
 

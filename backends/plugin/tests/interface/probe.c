@@ -169,6 +169,7 @@ static void change(void) { CHANGE; }
 
 static gw_status describe_device(uint32_t ordinal, gw_device_info *described, gw_error *error) {
   info = *described;
+  info.total_memory = 1 << 30;
   info.capabilities = GW_CAP_FILL | GW_CAP_KERNELS | GW_CAP_NATIVE_GRAPHS | GW_CAP_WRITE_COMBINED |
                       GW_CAP_HOST_REGISTRATION;
   change();

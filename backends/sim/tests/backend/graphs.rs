@@ -22,7 +22,7 @@ impl Rig {
     }
 
     fn replay(&self, graph: GraphHandle, stream: StreamHandle) -> Result<()> {
-        call!(self.graphs().launch(graph, stream, Origin::caller()))
+        call!(self.graphs().launch_graph(graph, stream, Origin::caller()))
     }
 
     fn patch(&self, graph: GraphHandle, node: u32, command: Command<'_>) -> Result<()> {
@@ -111,5 +111,5 @@ fn foreign_work_is_recorded_and_a_forbidden_call_ruins_it() {
     call!(rig.graphs().begin_foreign(rig.b)).unwrap();
     assert_eq!(rig.sync(rig.b).unwrap_err().kind(), ErrorKind::Capturing);
     assert_eq!(call!(rig.graphs().end_foreign(rig.b)).unwrap_err().kind(), ErrorKind::Driver);
-    assert_eq!(rig.sim.findings(), []);
+    assert_eq!(rig.sim.fault(), None);
 }

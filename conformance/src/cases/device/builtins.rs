@@ -35,7 +35,7 @@ fn check(rig: &Rig, spec: &KernelSpec, kernel: KernelHandle) -> Outcome {
     let (a, second_operands) = operands(spec);
     let upload = |values| rig.holding(Sort::Device, &encode(dtype, values));
     // Every launch writes its own part of one buffer, with one untouched element at the end.
-    let (width, count) = (out_type.alignment(), a.len() * second_operands.len());
+    let (width, count) = (out_type.alignment().get(), a.len() * second_operands.len());
     let mut expected = vec![0xee; (count + 1) * width];
     let (stream, a_region, out) =
         (rig.stream()?, upload(&a)?, rig.holding(Sort::Device, &expected)?);
@@ -71,7 +71,7 @@ fn check(rig: &Rig, spec: &KernelSpec, kernel: KernelHandle) -> Outcome {
 fn operands(spec: &KernelSpec) -> (Vec<u64>, Vec<Operand>) {
     let dtype = spec.params()[1].dtype();
     let edges = edges(dtype);
-    let arbitrary = |seed| decode(dtype, &noise(seed, 200 * dtype.alignment()));
+    let arbitrary = |seed| decode(dtype, &noise(seed, 200 * dtype.alignment().get()));
     match spec.params() {
         [_, _, b, _] if b.kind() == ParamKind::Scalar => {
             (edges.clone(), edges.into_iter().map(Operand::Scalar).collect())
@@ -117,12 +117,12 @@ fn edges(dtype: DType) -> Vec<u64> {
 fn encode(dtype: DType, values: &[u64]) -> Vec<u8> {
     values
         .iter()
-        .flat_map(|value| value.to_le_bytes().into_iter().take(dtype.alignment()))
+        .flat_map(|value| value.to_le_bytes().into_iter().take(dtype.alignment().get()))
         .collect()
 }
 
 fn decode(dtype: DType, bytes: &[u8]) -> Vec<u64> {
-    match dtype.alignment() {
+    match dtype.alignment().get() {
         2 => words::<u16>(bytes).into_iter().map(u64::from).collect(),
         4 => words::<u32>(bytes).into_iter().map(u64::from).collect(),
         _ => words(bytes),

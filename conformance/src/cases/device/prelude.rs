@@ -56,12 +56,16 @@ pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
 pub(super) fn prelude_shared_and_barrier(fx: &Fixture) -> Outcome {
     let params = [Param::write("out", DType::U32), Param::read("x", DType::U32)];
     let spec = KernelSpec::new("gw_test_reverse_blocks", params)
-        .helpers("GW_FUNCTION gw_u32 mirror(gw_u32 i, gw_u32 n) { return n - 1 - i; }")
+        .helpers(
+            "GW_FUNCTION gw_u32 mirrored(GW_LOCAL gw_u32* tile, gw_u32 i, gw_u32 n) {
+               return GW_INFINITY > 3.4e38f ? tile[n - 1 - i] : 0;
+             }",
+        )
         .portable(
             "GW_SHARED gw_u32 tile[128];
              tile[GW_THREAD_ID(0)] = x[GW_GLOBAL_ID(0)];
              GW_BARRIER();
-             out[GW_GLOBAL_ID(0)] = tile[mirror(GW_THREAD_ID(0), GW_BLOCK_SIZE(0))];",
+             out[GW_GLOBAL_ID(0)] = mirrored(tile, GW_THREAD_ID(0), GW_BLOCK_SIZE(0));",
         )
         .host(|call| {
             let (out, x) = (call.buffer::<u32>("out")?, call.buffer::<u32>("x")?);

@@ -137,7 +137,7 @@ pub(super) fn repetitive_parameters_stay_off(fx: &Fixture) -> Outcome {
         let sync = || ParameterSync::new(selection).repetitive(["fused", "gone_already"]);
         for (mut sync, kept) in [
             (sync(), false),
-            (sync().keep_host_weights(), true),
+            (sync().keep_repetitive(), true),
             (sync().dynamic_shapes(all_shapes()), true),
             (sync().dynamic_shapes(DynamicShapes::tuned()), true),
             (sync().dynamic_shapes(without(|shapes| shapes.min.clear())), false),

@@ -37,9 +37,9 @@ impl Run<'_> {
             }
             Eager::ReadBack => {
                 if let Some([a, _]) = self.operands(operands, |_| true)? {
-                    trace!(self, "s{s}.read_back({a})");
+                    trace!(self, "s{s}.download({a})");
                     let expected = self.memory.read(a.view).to_vec();
-                    self.readbacks.push((stream.read_back(&a.tensor)?, a.view, expected));
+                    self.downloads.push((stream.download(&a.tensor)?, a.view, expected));
                 }
             }
             Eager::MovePinned => {
@@ -52,13 +52,13 @@ impl Run<'_> {
                 }
             }
             Eager::Record => {
-                trace!(self, "e{} = s{s}.record()", self.events.len());
-                self.events.push(stream.record()?);
+                trace!(self, "e{} = s{s}.record_event()", self.events.len());
+                self.events.push(stream.record_event()?);
             }
             Eager::Wait(event) => {
                 if let Some(e) = event.index(self.events.len()) {
-                    trace!(self, "s{s}.wait(e{e})");
-                    stream.wait(&self.events[e])?;
+                    trace!(self, "s{s}.wait_event(e{e})");
+                    stream.wait_event(&self.events[e])?;
                 }
             }
             Eager::Query(event) => {

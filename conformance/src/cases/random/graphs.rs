@@ -26,7 +26,7 @@ impl Run<'_> {
             settings += " in the shared pool";
         }
         if capture.replayed_by_runtime {
-            builder = builder.execution(Execution::Replayed);
+            builder = builder.execution(Execution::Emulated);
             settings += ", replayed by the runtime";
         }
         trace!(self, "g{name} = a capture of s{s}{settings}:");
@@ -38,7 +38,7 @@ impl Run<'_> {
         for queued in &capture.body {
             let other = &self.streams[queued.stream];
             if !other.is_capturing() {
-                other.wait(&in_progress.stream().record()?)?;
+                other.wait_event(&in_progress.stream().record_event()?)?;
             }
             self.queue(queued)?;
         }

@@ -4,7 +4,7 @@ use super::graphs::Captured;
 use super::model::{Effect, Formula, INITIAL_SCALARS, Memory, View};
 use super::program::{Operands, SCALAR_SLOTS, STREAMS, Step};
 use gangway_core::{Backend, Error, ErrorKind, Result};
-use gangway_runtime::{Context, Event, Place, Readback, ScalarSlot, Stream, Tensor};
+use gangway_runtime::{Context, Download, Event, Place, ScalarSlot, Stream, Tensor};
 use std::fmt;
 
 /// Adds a line to the program's text.
@@ -53,7 +53,7 @@ pub(super) struct Run<'a> {
     pub(super) graphs: Vec<Captured>,
     pub(super) captures: usize,
     /// Each with what it has to give.
-    pub(super) readbacks: Vec<(Readback<i32>, View, Vec<i32>)>,
+    pub(super) downloads: Vec<(Download<i32>, View, Vec<i32>)>,
     last_value: i32,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             events: Vec::new(),
             graphs: Vec::new(),
             captures: 0,
-            readbacks: Vec::new(),
+            downloads: Vec::new(),
             last_value: 100,
         })
     }
@@ -94,8 +94,8 @@ impl<'a> Run<'a> {
         for Handle { tensor, view } in &self.handles {
             compare(*view, &tensor.to_vec()?, self.memory.read(*view))?;
         }
-        for (readback, view, expected) in std::mem::take(&mut self.readbacks) {
-            compare(view, &readback.wait()?, &expected)?;
+        for (download, view, expected) in std::mem::take(&mut self.downloads) {
+            compare(view, &download.wait()?, &expected)?;
         }
         let context = self.context;
         drop(self);

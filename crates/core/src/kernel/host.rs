@@ -8,6 +8,7 @@ use std::ops::Range;
 
 /// One argument for a Rust body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HostArg {
     /// A value.
     Scalar(Scalar),
@@ -62,11 +63,12 @@ impl KernelSpec {
     /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
     /// written. In a buffer that one of `unwritten` covers, reading such a byte is a fault too, and
     /// writing it takes it out of the set. `addresses` has, for each argument, what
-    /// [`HostCall::address`] says of it.
+    /// [`HostCall::kernel_address`] says of it.
     ///
     /// # Safety
     ///
     /// As for [`run_on_host`](Self::run_on_host).
+    #[doc(hidden)]
     pub unsafe fn run_on_host_tracked(
         &self,
         config: LaunchConfig,
@@ -137,7 +139,7 @@ impl HostCall<'_> {
 
     /// The pointer that a C body would get for the buffer parameter `name`. On a device that
     /// computes in the host's address space, it is where the body finds the elements.
-    pub fn address(&self, name: &str) -> Result<DeviceAddress> {
+    pub fn kernel_address(&self, name: &str) -> Result<DeviceAddress> {
         match self.arg(name)? {
             (_, _, HostArg::Buffer { len: 0, .. }) => Ok(DeviceAddress::NULL),
             (position, _, HostArg::Buffer { address, .. }) => {

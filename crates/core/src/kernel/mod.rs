@@ -33,4 +33,5 @@ pub use config::LaunchConfig;
 pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};
 pub use param::{Param, ParamKind};
 pub use spec::{Dialect, ImageFormat, KernelSpec};
+#[doc(hidden)]
 pub use unwritten::UnwrittenBytes;

@@ -4,6 +4,7 @@ use crate::{Access, ByteSize, DType};
 
 /// How a parameter is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ParamKind {
     /// By value.
     Scalar,
@@ -22,7 +23,7 @@ pub struct Param {
 
 impl Param {
     fn new(name: impl Into<String>, kind: ParamKind, dtype: DType) -> Self {
-        Self { name: name.into(), kind, dtype, alignment: ByteSize::new(dtype.alignment()) }
+        Self { name: name.into(), kind, dtype, alignment: dtype.alignment() }
     }
 
     /// A value.

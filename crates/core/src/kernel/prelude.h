@@ -15,6 +15,7 @@ typedef long gw_i64;
 #define GW_KERNEL __kernel
 #define GW_FUNCTION static inline
 #define GW_GLOBAL __global
+#define GW_LOCAL __local
 #define GW_SHARED __local
 #define GW_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define GW_THREAD_ID(d) ((gw_u32)get_local_id(d))
@@ -27,8 +28,9 @@ typedef long gw_i64;
 typedef unsigned long long gw_u64;
 typedef long long gw_i64;
 #define GW_KERNEL extern "C" __global__
-#define GW_FUNCTION static __device__ inline
+#define GW_FUNCTION __device__ inline
 #define GW_GLOBAL
+#define GW_LOCAL
 #define GW_SHARED __shared__
 #define GW_BARRIER() __syncthreads()
 #define GW_AXIS(v, d) ((gw_u32)((d) == 0 ? (gw_u32)v.x : (d) == 1 ? (gw_u32)v.y : (gw_u32)v.z))
@@ -40,6 +42,7 @@ typedef long long gw_i64;
 #define gw_f32_from_bits(x) __uint_as_float(x)
 #endif
 
+#define GW_INFINITY gw_f32_from_bits(0x7f800000u)
 #define GW_GLOBAL_ID(d) ((gw_u64)GW_BLOCK_ID(d) * GW_BLOCK_SIZE(d) + GW_THREAD_ID(d))
 #define GW_GLOBAL_SIZE(d) ((gw_u64)GW_GRID_SIZE(d) * GW_BLOCK_SIZE(d))
 #define GW_FOR_EACH(i, n) for (gw_u64 i = GW_GLOBAL_ID(0); i < (gw_u64)(n); i += GW_GLOBAL_SIZE(0))

@@ -80,7 +80,8 @@ impl KernelSpec {
     /// | `GW_THREAD_ID(d)`, `GW_BLOCK_SIZE(d)` | this thread in its block |
     /// | `GW_BLOCK_ID(d)`, `GW_GRID_SIZE(d)` | this block in the grid |
     /// | `GW_SHARED`, `GW_BARRIER()` | declares an array that a block shares; waits for the block |
-    /// | `GW_GLOBAL`, `GW_FUNCTION` | qualifies a pointer into a buffer; a helper function |
+    /// | `GW_GLOBAL`, `GW_LOCAL` | qualifies a pointer into a buffer; one into a shared array |
+    /// | `GW_FUNCTION`, `GW_INFINITY` | qualifies a helper function; a float's infinity |
     /// | `gw_u8` to `gw_i64`, `gw_f16`, `gw_bf16` | the types, the last two as 16 bits |
     /// | `gw_f16_to_f32`, `gw_f32_to_f16`, and so for `bf16` | conversions, to nearest even |
     /// | `gw_f32_bits`, `gw_f32_from_bits` | a float's encoding |
@@ -105,8 +106,12 @@ impl KernelSpec {
     }
 
     /// Gives a compiled image that holds a kernel of this name. It needs no compiler at run time.
+    ///
+    /// # Safety
+    ///
+    /// The image is whole and well formed. Drivers take no length with one, and trust its header.
     #[must_use]
-    pub fn image(mut self, format: ImageFormat, image: impl Into<Arc<[u8]>>) -> Self {
+    pub unsafe fn image(mut self, format: ImageFormat, image: impl Into<Arc<[u8]>>) -> Self {
         self.images.retain(|(other, _)| *other != format);
         self.images.push((format, image.into()));
         self
@@ -143,11 +148,6 @@ impl KernelSpec {
     /// Whether it has a Rust body.
     pub fn has_host_body(&self) -> bool {
         self.host.is_some()
-    }
-
-    /// Whether it has a prebuilt image in any format.
-    pub fn has_image(&self) -> bool {
-        !self.images.is_empty()
     }
 
     /// The image in `format`, if one was given.

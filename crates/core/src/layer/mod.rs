@@ -185,7 +185,7 @@ methods! {
 
     GraphCapture by graphs {
         Instantiate: unsafe [instantiate](recording: &Recording<'_>) -> GraphHandle;
-        Launch: unsafe [launch](graph: GraphHandle, stream: StreamHandle, origin: Origin) -> ();
+        LaunchGraph: unsafe [launch_graph](graph: GraphHandle, stream: StreamHandle, origin: Origin) -> ();
         Patch: unsafe [patch](graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> ();
         DestroyGraph: unsafe [destroy_graph](graph: GraphHandle) -> ();
         BeginForeign: unsafe [begin_foreign](stream: StreamHandle) -> ();

@@ -4,9 +4,9 @@
 //! wants the whole file in memory, buffers every entry before it can be counted, lets a repeated
 //! name replace the first, and does not say which tensor is at fault.
 
-use super::{check_tensor_count, within};
+use super::check_tensor_count;
 use crate::printable::{clipped, quoted};
-use crate::{Defect, Printable, limits};
+use crate::{Defect, Limit, Printable};
 use gangway_core::DType;
 use safetensors::tensor::TensorInfo;
 use serde::de::{Deserializer as _, Error as _, MapAccess, Visitor};
@@ -75,7 +75,7 @@ fn bad_tensor(name: &str, problem: impl Into<String>) -> Defect {
 impl Entry {
     fn new(name: String, info: TensorInfo) -> Result<Self, Defect> {
         let TensorInfo { dtype, shape: dims, data_offsets: (start, end) } = info;
-        within(dims.len() as u64, limits::DIMENSIONS, "dimensions in a tensor")?;
+        Limit::Dimensions.check(dims.len() as u64)?;
         let bad = |problem: String| bad_tensor(&name, problem);
         let elements = dims.iter().try_fold(1_usize, |count, &dim| count.checked_mul(dim));
         let Some(bits) = elements.and_then(|count| count.checked_mul(dtype.bitsize())) else {

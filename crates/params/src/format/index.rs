@@ -1,8 +1,8 @@
 //! The index of a sharded checkpoint: `{"weight_map": {"tensor": "shard", ...}}`.
 
-use super::{check_tensor_count, signature, within};
+use super::{check_tensor_count, signature};
 use crate::printable::quoted;
-use crate::{Defect, OtherFormat, limits};
+use crate::{Defect, Limit, OtherFormat};
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::error::Category;
 use std::borrow::Cow;
@@ -15,7 +15,7 @@ pub(crate) type Shards = BTreeMap<PathBuf, Vec<String>>;
 
 /// Refuses an index too large to read.
 pub(crate) fn check_size(size: u64) -> Result<(), Defect> {
-    within(size, limits::INDEX_BYTES, "bytes in an index")
+    Limit::IndexBytes.check(size)
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Shards, Defect> {

@@ -1,7 +1,6 @@
 //! Telling what a file is from its first bytes.
 
-use super::within;
-use crate::{Defect, OtherFormat, limits};
+use crate::{Defect, Limit, OtherFormat};
 use std::ops::Range;
 
 /// How much of a file's start these functions want to see.
@@ -17,7 +16,7 @@ pub(crate) fn header_range(prefix: &[u8], size: u64) -> Result<Range<u64>, Defec
     let length = u64::from_le_bytes(*length);
     let opens_object = after.trim_ascii_start().first().is_none_or(|&byte| byte == b'{');
     // A header's length can spell another format's signature, so a plausible start comes first.
-    if !opens_object || length > limits::HEADER_BYTES {
+    if !opens_object || length > Limit::HeaderBytes.most() {
         match recognise(prefix) {
             // A length of 123 is a `{`, and has zeros where text has none.
             Some(Defect::OtherFormat(OtherFormat::Json)) if prefix[2..4] == [0, 0] => {}
@@ -27,7 +26,7 @@ pub(crate) fn header_range(prefix: &[u8], size: u64) -> Result<Range<u64>, Defec
     }
     // A length that the file really has room for is no accident.
     if opens_object || length < size {
-        within(length, limits::HEADER_BYTES, "bytes in a header")?;
+        Limit::HeaderBytes.check(length)?;
     }
     if !opens_object {
         return Err(Defect::OtherFormat(OtherFormat::Unknown));

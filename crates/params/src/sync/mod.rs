@@ -66,7 +66,7 @@ pub fn sync_parameters<'t>(
 pub struct ParameterSync<'a> {
     selection: Selection<'a>,
     repetitive: BTreeSet<String>,
-    keep_host_weights: bool,
+    keep_repetitive: bool,
     dynamic_shapes: DynamicShapes,
     keep_on_host: bool,
     loader: Loader<'a>,
@@ -78,7 +78,7 @@ impl<'a> ParameterSync<'a> {
         Self {
             selection,
             repetitive: BTreeSet::new(),
-            keep_host_weights: false,
+            keep_repetitive: false,
             dynamic_shapes: DynamicShapes::default(),
             keep_on_host: false,
             loader: Loader::new(),
@@ -95,8 +95,8 @@ impl<'a> ParameterSync<'a> {
 
     /// Leaves repetitive parameters in the scope.
     #[must_use]
-    pub fn keep_host_weights(self) -> Self {
-        Self { keep_host_weights: true, ..self }
+    pub fn keep_repetitive(self) -> Self {
+        Self { keep_repetitive: true, ..self }
     }
 
     /// Leaves repetitive parameters in the scope if the shapes are tuned, or if the smallest,
@@ -179,7 +179,7 @@ impl<'a> ParameterSync<'a> {
                 parameter => report.skipped.push(left_on_host(name, parameter)),
             }
         }
-        let keep = self.keep_host_weights || self.keep_on_host || self.dynamic_shapes.are_on();
+        let keep = self.keep_repetitive || self.keep_on_host || self.dynamic_shapes.are_on();
         for name in &self.repetitive {
             let Some(variable) = self.look_up(scope, name) else { continue };
             let entry = ReportEntry::new(name, variable.as_parameter());

@@ -2,7 +2,7 @@
 
 use crate::{Folder, file, holding, names_at, refusal};
 use gangway_core::{DType, ErrorKind};
-use gangway_params::{Checkpoint, Defect, OtherFormat, limits};
+use gangway_params::{Checkpoint, Defect, Limit, OtherFormat};
 use rstest::rstest;
 use std::fmt::Write;
 
@@ -122,27 +122,30 @@ fn a_long_name_makes_a_short_message() {
 fn assert_over_limit(contents: &[u8], limit: u64) {
     let (error, detail) = refusal(Folder::new().write("model.safetensors", contents));
     assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
-    assert!(matches!(detail.defect, Defect::OverLimit { most, .. } if most == limit), "{error}");
+    assert!(
+        matches!(detail.defect, Defect::OverLimit(passed) if passed.most() == limit),
+        "{error}"
+    );
 }
 
 #[rstest]
-fn a_long_header_is_refused_unread(#[values(limits::HEADER_BYTES + 1, u64::MAX)] length: u64) {
-    assert_over_limit(&[&length.to_le_bytes()[..], b"{}"].concat(), limits::HEADER_BYTES);
+fn a_long_header_is_refused_unread(#[values(Limit::HeaderBytes.most() + 1, u64::MAX)] length: u64) {
+    assert_over_limit(&[&length.to_le_bytes()[..], b"{}"].concat(), Limit::HeaderBytes.most());
 }
 
 #[test]
 fn too_many_dimensions_are_refused() {
-    let shape = format!("{:?}", [1; limits::DIMENSIONS as usize + 1]);
-    assert_over_limit(&file(&one_tensor("U8", &shape, "[0,1]"), 1), limits::DIMENSIONS);
+    let shape = format!("{:?}", [1; Limit::Dimensions.most() as usize + 1]);
+    assert_over_limit(&file(&one_tensor("U8", &shape, "[0,1]"), 1), Limit::Dimensions.most());
 }
 
 #[test]
 fn too_many_tensors_are_refused_before_the_rest_is_parsed() {
     let mut header = String::from("{");
-    for name in 0..=limits::TENSORS {
+    for name in 0..=Limit::Tensors.most() {
         write!(header, r#""{name:x}":["U8",[0],[0,0]],"#).unwrap();
     }
-    assert_over_limit(&file(&(header + "not JSON"), 0), limits::TENSORS);
+    assert_over_limit(&file(&(header + "not JSON"), 0), Limit::Tensors.most());
 }
 
 #[test]

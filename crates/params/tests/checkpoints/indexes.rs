@@ -2,7 +2,7 @@
 
 use crate::{Folder, holding, index, names_at, refusal};
 use gangway_core::ErrorKind;
-use gangway_params::{Checkpoint, Defect, limits};
+use gangway_params::{Checkpoint, Defect, Limit};
 use rstest::rstest;
 use std::fs;
 
@@ -117,13 +117,13 @@ fn a_damaged_index_is_explained(#[case] contents: &[u8], #[case] cause: &str) {
 fn a_huge_index_is_refused_unread() {
     let folder = Folder::new();
     let path = folder.path().join(INDEX);
-    fs::File::create(&path).unwrap().set_len(limits::INDEX_BYTES + 1).unwrap();
+    fs::File::create(&path).unwrap().set_len(Limit::IndexBytes.most() + 1).unwrap();
     assert_eq!(refusal(path).0.kind(), ErrorKind::LimitExceeded);
 }
 
 #[test]
 fn an_index_of_too_many_tensors_is_refused() {
-    let pairs = r#""a":"b","#.repeat(limits::TENSORS as usize + 1);
+    let pairs = r#""a":"b","#.repeat(Limit::Tensors.most() as usize + 1);
     let (error, _) =
         refusal(Folder::new().write(INDEX, format!(r#"{{"weight_map":{{{pairs}"":""}}}}"#)));
     assert_eq!(error.kind(), ErrorKind::LimitExceeded);

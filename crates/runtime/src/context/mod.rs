@@ -24,6 +24,18 @@ use std::sync::Arc;
 ///
 /// Everything made from a context keeps it alive, so handles can be dropped in any order and on
 /// any thread. Dropping the last one waits for the device.
+///
+/// ```
+/// use gangway::{ByteSize, DType};
+///
+/// let ctx = gangway::open("sim")?;
+/// let x = ctx.empty([256], DType::F32)?;
+/// assert_eq!(ctx.stats().device.live, ByteSize::kib(1));
+/// drop(x); // back to the pool
+/// ctx.trim()?; // back to the driver
+/// assert_eq!(ctx.stats().device.reserved, ByteSize::ZERO);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context(pub(crate) Arc<Shared>);
 

@@ -4,6 +4,7 @@ use super::Context;
 use crate::{CaptureMode, refuse, unique_id};
 use gangway_core::Result;
 use parking_lot::Mutex;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, ThreadId};
 
@@ -63,6 +64,8 @@ impl Restrictions {
 pub(crate) struct Restriction {
     context: Context,
     id: u64,
+    /// It stays on the thread that it restricts.
+    _not_send: PhantomData<std::sync::MutexGuard<'static, ()>>,
 }
 
 impl Restriction {
@@ -70,7 +73,7 @@ impl Restriction {
         let (restrictions, id) = (&context.0.restrictions, unique_id());
         restrictions.live.lock().push((id, thread::current().id(), reason));
         restrictions.count.fetch_add(1, Ordering::AcqRel);
-        Self { context: context.clone(), id }
+        Self { context: context.clone(), id, _not_send: PhantomData }
     }
 }
 

@@ -11,10 +11,10 @@ mod upload;
 
 pub use nested::{Nested, Visitor};
 pub use pinned_inputs::Moved;
-pub use prefetch::{Prefetch, Prefetcher};
+pub use prefetch::{AsyncPrefetcher, Prefetcher, PrefetcherBuilder};
 pub use ring::Staging;
 pub use spans::Spans;
-pub use transfer::Readback;
+pub use transfer::Download;
 pub use upload::{Progress, SourceIndex, Upload};
 
 pub(crate) use nested::{Signature, for_each_tensor, tensors_of};

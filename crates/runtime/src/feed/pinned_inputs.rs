@@ -28,6 +28,15 @@ impl Stream {
     ///
     /// Tensors in other places, tensors that [need a gradient](Tensor::needing_gradient) and other
     /// values are left alone. After an error, `args` is unchanged.
+    ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// let mut args = (ctx.pinned_from([1], &[1])?, vec![ctx.pinned_from([1], &[2])?], "a label");
+    /// assert_eq!(stream.move_pinned(&mut args)?.tensors, 2);
+    /// assert_eq!(args.1[0].place(), gangway::Place::Device);
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
     #[track_caller]
     pub fn move_pinned(&self, args: &mut (impl Nested + ?Sized)) -> Result<Moved> {
         let mut due = Vec::new();

@@ -2,41 +2,44 @@
 
 use super::{Nested, tensors_of};
 use crate::order::Points;
-use crate::{Context, Stream, Tensor, refuse};
+use crate::{Context, Stream, Tensor};
 use gangway_core::{Access, Error, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{self, Poll, Waker};
 use std::thread::{self, JoinHandle, ThreadId};
 
+const DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
 /// Settings for a [`Prefetcher`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Prefetch {
+pub struct PrefetcherBuilder {
     context: Context,
-    workers: usize,
-    depth: Option<usize>,
+    workers: NonZeroUsize,
+    depth: Option<NonZeroUsize>,
 }
 
 impl Context {
     /// Starts describing a [`Prefetcher`], with two workers.
-    pub fn prefetch(&self) -> Prefetch {
-        Prefetch { context: self.clone(), workers: 2, depth: None }
+    pub fn prefetch(&self) -> PrefetcherBuilder {
+        PrefetcherBuilder { context: self.clone(), workers: DEFAULT_WORKERS, depth: None }
     }
 }
 
-impl Prefetch {
+impl PrefetcherBuilder {
     /// How many threads fill batches.
-    pub fn workers(self, workers: usize) -> Self {
+    pub fn workers(self, workers: NonZeroUsize) -> Self {
         Self { workers, ..self }
     }
 
     /// How many batches exist at most, counting the consumer's and those that the device is still
     /// computing on. It is two more than the workers unless set.
-    pub fn depth(self, depth: usize) -> Self {
+    pub fn depth(self, depth: NonZeroUsize) -> Self {
         Self { depth: Some(depth), ..self }
     }
 
@@ -51,10 +54,7 @@ impl Prefetch {
         I: IntoIterator<IntoIter: Send + 'static>,
         B: Nested + Send + 'static,
     {
-        let depth = self.depth.unwrap_or(self.workers.saturating_add(2));
-        if self.workers == 0 || depth == 0 {
-            refuse!(InvalidArgument, "a prefetcher needs at least one worker, and a depth of one");
-        }
+        let depth = self.depth.unwrap_or(self.workers.saturating_add(2)).get();
         let state = State {
             unused_permits: depth,
             returned_permits: VecDeque::new(),
@@ -76,7 +76,7 @@ impl Prefetch {
             _maker: maker,
             context: self.context,
         };
-        for _ in 0..self.workers.min(depth) {
+        for _ in 0..self.workers.get().min(depth) {
             let (job, builder) =
                 (job.clone(), thread::Builder::new().name("gangway-prefetch".into()));
             prefetcher.workers.push(builder.spawn(move || job.work())?);
@@ -85,11 +85,22 @@ impl Prefetch {
     }
 }
 
-/// Batches on the device, in their source's order. It is an [`Iterator`] and a
-/// [`futures_core::Stream`].
+/// Batches on the device, in their source's order. It is an [`Iterator`], and
+/// [can be awaited](Self::into_async) instead.
 ///
 /// A worker's error or panic comes in its batch's place, and ends the sequence. Dropping it stops
 /// the workers, and waits for any call of `fill` in progress.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let total = stream.upload([1], &[0])?;
+/// for batch in ctx.prefetch().start(1..=4, |ctx, n| ctx.pinned_from([1], &[n]))? {
+///     stream.add_assign(&total, &batch?)?;
+/// }
+/// assert_eq!(total.to_vec::<i32>()?, [10]);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 pub struct Prefetcher<B> {
     shared: Arc<Shared<B>>,
     workers: Vec<JoinHandle<()>>,
@@ -266,11 +277,23 @@ impl<B: Nested> Iterator for Prefetcher<B> {
     }
 }
 
-impl<B: Nested> futures_core::Stream for Prefetcher<B> {
+impl<B> Prefetcher<B> {
+    /// The same batches, for any executor.
+    pub fn into_async(self) -> AsyncPrefetcher<B> {
+        AsyncPrefetcher(self)
+    }
+}
+
+/// A [`Prefetcher`] as a [`futures_core::Stream`]. One type could not be that and an iterator, as
+/// their methods have the same names.
+#[derive(Debug)]
+pub struct AsyncPrefetcher<B>(Prefetcher<B>);
+
+impl<B: Nested> futures_core::Stream for AsyncPrefetcher<B> {
     type Item = Result<B>;
 
     fn poll_next(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Result<B>>> {
-        self.get_mut().advance(|_, state| {
+        self.get_mut().0.advance(|_, state| {
             state.waker = Some(task.waker().clone());
             false
         })

@@ -78,7 +78,7 @@ impl Extent<'_> {
             let own = tensor.bytes();
             let held = if self.bytes.is_empty() { &own } else { &self.bytes };
             self.bytes = held.start.min(own.start)..held.end.max(own.end);
-            self.alignment = self.alignment.max(tensor.dtype().alignment());
+            self.alignment = self.alignment.max(tensor.dtype().alignment().get());
         }
     }
 

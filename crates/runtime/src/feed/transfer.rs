@@ -37,15 +37,15 @@ impl Stream {
     /// Starts copying a tensor to the host, and returns without waiting. The result holds the
     /// values as they are at this point of the stream.
     #[track_caller]
-    pub fn read_back<T: Element>(&self, tensor: &Tensor) -> Result<Readback<T>> {
+    pub fn download<T: Element>(&self, tensor: &Tensor) -> Result<Download<T>> {
         tensor.check_dtype::<T>()?;
-        tensor.check_may_block("read_back")?;
+        tensor.check_may_block("download")?;
         if self.is_capturing() {
-            crate::refuse!(Capturing, "`read_back` cannot be captured: copy into a pinned tensor");
+            crate::refuse!(Capturing, "`download` cannot be captured: copy into a pinned tensor");
         }
         let pinned = self.context().empty_like(Place::Pinned, tensor)?;
         self.copy(&pinned, tensor)?;
-        Ok(Readback { pinned, event: self.record()?, element: PhantomData })
+        Ok(Download { pinned, event: self.record_event()?, element: PhantomData })
     }
 
     /// Copies between tensors of one shape and type, apart and not empty, that are not both this
@@ -123,10 +123,10 @@ impl Tensor {
 
     /// Like [`to_vec`](Self::to_vec), into a slice of the same length.
     #[track_caller]
-    pub fn download_into<T: Element>(&self, out: &mut [T]) -> Result<()> {
+    pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
         self.check_dtype::<T>()?;
         self.shape().check_count(out.len())?;
-        self.check_may_block("download_into")?;
+        self.check_may_block("copy_to_slice")?;
         self.read_into(bytemuck::cast_slice_mut(out), Origin::caller())
     }
 
@@ -151,15 +151,25 @@ impl Tensor {
 
 /// A copy to the host that is under way. Await it, or [`wait`](Self::wait). It can be dropped at
 /// any time.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let x = stream.upload([2], &[1, 2])?;
+/// let before = stream.download::<i32>(&x)?;
+/// stream.zero(&x)?;
+/// assert_eq!(before.wait()?, [1, 2]);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the values are lost unless it is awaited or waited for"]
-pub struct Readback<T> {
+pub struct Download<T> {
     pinned: Tensor,
     event: Event,
     element: PhantomData<fn() -> T>,
 }
 
-impl<T: Element> Readback<T> {
+impl<T: Element> Download<T> {
     /// Blocks until the values are here.
     #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
@@ -167,7 +177,7 @@ impl<T: Element> Readback<T> {
     }
 }
 
-impl<T: Element> IntoFuture for Readback<T> {
+impl<T: Element> IntoFuture for Download<T> {
     type Output = Result<Vec<T>>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 

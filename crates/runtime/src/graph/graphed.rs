@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 const DEFAULT_CAPACITY: usize = 8;
 
-type Body<A, O> = dyn FnMut(&Stream, &A) -> Result<O> + Send + Sync;
+type Body<'f, A, O> = dyn FnMut(&Stream, &A) -> Result<O> + Send + Sync + 'f;
 
 /// A function over tensors that runs as a graph.
 ///
@@ -23,9 +23,22 @@ type Body<A, O> = dyn FnMut(&Stream, &A) -> Result<O> + Send + Sync;
 /// arguments and replay. A signature is the tensors' shapes, types and places, with the value of
 /// every other argument. The graphs share one pool of scratch, and each holds the tensors of its
 /// latest call.
-pub struct Graphed<A, O> {
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let weight = stream.upload([2], &[10, 100])?;
+/// let mut scale = stream.graphed(|s, x: &gangway::Tensor| s.mul(x, &weight));
+/// for n in 1..=3 {
+///     let y = scale.call(&mut ctx.pinned_from([2], &[n, n])?)?;
+///     assert_eq!(y.to_vec::<i32>()?, [10 * n, 100 * n]);
+/// }
+/// assert_eq!(ctx.stats().graphs.captures, 1);
+/// # Ok::<(), gangway::Error>(())
+/// ```
+pub struct Graphed<'f, A, O> {
     stream: Stream,
-    body: Box<Body<A, O>>,
+    body: Box<Body<'f, A, O>>,
     pool: PoolId,
     capacity: usize,
     /// The most recently used is last.
@@ -55,16 +68,16 @@ enum Output {
 
 impl Stream {
     /// Wraps `body` so that calling it replays a graph. It keeps the 8 graphs used last.
-    pub fn graphed<A: Nested + Clone, O: Nested + Clone>(
+    pub fn graphed<'f, A: Nested + Clone, O: Nested + Clone>(
         &self,
-        body: impl FnMut(&Stream, &A) -> Result<O> + Send + Sync + 'static,
-    ) -> Graphed<A, O> {
+        body: impl FnMut(&Stream, &A) -> Result<O> + Send + Sync + 'f,
+    ) -> Graphed<'f, A, O> {
         let (stream, body, pool) = (self.clone(), Box::new(body), PoolId::fresh());
         Graphed { stream, body, pool, capacity: DEFAULT_CAPACITY, entries: Vec::new() }
     }
 }
 
-impl<A: Nested + Clone, O: Nested + Clone> Graphed<A, O> {
+impl<A: Nested + Clone, O: Nested + Clone> Graphed<'_, A, O> {
     /// Keeps so many graphs at most.
     #[must_use]
     pub fn with_capacity(mut self, capacity: NonZeroUsize) -> Self {
@@ -129,7 +142,7 @@ impl<A: Nested + Clone, O: Nested + Clone> Graphed<A, O> {
         let slot = |(tensor, views)| TensorSlot::new(program, tensor, views);
         let arguments = tensors.iter().zip(views).map(slot).collect::<Result<_>>()?;
 
-        let nothing = Tensor::zeroed([0], DType::U8)?;
+        let nothing = Tensor::zeros([0], DType::U8)?;
         let (mut results, mut outputs) = (Vec::new(), Vec::new());
         let mut result_indices = FxHashMap::default();
         for_each_tensor(&mut template, |tensor| {
@@ -205,7 +218,7 @@ impl<O: Nested + Clone> Entry<O> {
     }
 }
 
-impl<A, O> fmt::Debug for Graphed<A, O> {
+impl<A, O> fmt::Debug for Graphed<'_, A, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Graphed").field("cached", &self.entries.len()).finish_non_exhaustive()
     }

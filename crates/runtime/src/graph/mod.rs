@@ -40,6 +40,16 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A graph keeps alive all that it uses. Tensors that the capture made and that outlive it have
 /// memory of their own; the rest are scratch in the graph's [pool](PoolId). Make one with
 /// [`Stream::graph`].
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let (x, total) = (stream.upload([1], &[5])?, stream.upload([1], &[0])?);
+/// let (mut graph, ()) = stream.graph().capture(|s| s.add_assign(&total, &s.mul(&x, 2)?))?;
+/// (0..3).try_for_each(|_| graph.replay())?;
+/// assert_eq!(total.to_vec::<i32>()?, [30]);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 pub struct Graph {
     stream: Stream,
     settings: Settings,
@@ -211,6 +221,13 @@ impl fmt::Debug for Graph {
 }
 
 /// A capture in progress. Dropping it abandons the capture, and leaves no partial graph.
+///
+/// Its [mode](CaptureMode) binds the thread that began it, so it cannot move to another:
+///
+/// ```compile_fail,E0277
+/// fn send<T: Send>() {}
+/// send::<gangway_runtime::Capture<'_>>();
+/// ```
 #[must_use = "dropping it abandons the capture"]
 pub struct Capture<'g> {
     graph: &'g mut Graph,

@@ -53,7 +53,7 @@ pub enum Execution {
     /// The driver, as one native graph, with independent nodes side by side.
     Native,
     /// The runtime, which queues them one by one in the order recorded.
-    Replayed,
+    Emulated,
 }
 
 /// Something about a capture that is allowed and probably not meant.

@@ -58,12 +58,12 @@ impl Program {
             }
             (Some(execution), _) => execution,
             (None, true) => Execution::Native,
-            (None, false) => Execution::Replayed,
+            (None, false) => Execution::Emulated,
         };
         let steps = schedule(
             &tape.nodes,
             &tape.bindings,
-            settings.serial || execution == Execution::Replayed,
+            settings.serial || execution == Execution::Emulated,
         );
         let alignment = context.info().limits.alignment.get();
         let scratch_len = scratch::lay_out(&mut tape.bindings, &steps, alignment)?;
@@ -251,7 +251,7 @@ impl Program {
                     match &self.native {
                         Some(native) => shared
                             .driver
-                            .call(|b| graphs(b)?.launch(native.graph.get(), stream, origin)),
+                            .call(|b| graphs(b)?.launch_graph(native.graph.get(), stream, origin)),
                         None => self.tape.nodes.iter().try_for_each(|node| {
                             node.action.queue(context, stream, &self.args(node), node.origin)
                         }),

@@ -31,6 +31,20 @@ impl Matches {
 /// A number that a graph can [change](Graph::set) between replays. Pass it wherever a number goes.
 ///
 /// Any other number is a constant of the graph. Eager work, and a fresh capture, use the initial value.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let (x, step) = (stream.upload([1], &[0])?, gangway::ScalarSlot::new(0));
+/// let (mut graph, ()) = stream.graph().replaceable().capture(|s| s.add_assign(&x, &step))?;
+/// for value in 1..=3 {
+///     graph.set(&step, value)?;
+///     graph.replay()?;
+/// }
+/// assert_eq!(x.to_vec::<i32>()?, [6]);
+/// assert!(graph.set(&step, &step).is_err());
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScalarSlot {
     id: u64,
@@ -173,6 +187,17 @@ impl Graph {
     /// `new` has the shape, type and place of `old`. An `old` that the graph does not use matches
     /// nothing. If ranges come to overlap, the graph is rebuilt with the edges that this needs, or
     /// the call is refused if one node would race with itself. After an error the graph is unchanged.
+    ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// let (x, next) = (stream.upload([1], &[1])?, stream.upload([1], &[2])?);
+    /// let (mut graph, y) = stream.graph().replaceable().capture(|s| s.mul(&x, &x))?;
+    /// assert_eq!(graph.replace(&[(&x, &next)])?.total(), 2);
+    /// graph.replay()?;
+    /// assert_eq!(y.to_vec::<i32>()?, [4]);
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
     pub fn replace(&mut self, pairs: &[(&Tensor, &Tensor)]) -> Result<Matches> {
         self.rebind(pairs, |program, (old, new), moves| {
             program.slot(old)?.bind(program, new, moves)

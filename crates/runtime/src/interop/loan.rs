@@ -23,8 +23,8 @@ impl Stream {
     /// first made to wait for the work that conflicts with `access`.
     ///
     /// ```
-    /// # use gangway_core::{Access, DType};
-    /// # let ctx = gangway_runtime::Context::new(gangway_sim::Simulator::new(gangway_sim::Options::new())?.backend())?;
+    /// # use gangway::{Access, DType};
+    /// # let ctx = gangway::open("sim")?;
     /// # let stream = ctx.stream()?;
     /// let x = stream.zeros([4], DType::F32)?;
     /// let loan = stream.lend(&x, Access::ReadWrite)?;
@@ -33,7 +33,7 @@ impl Stream {
     /// assert!(x.to_vec::<f32>().is_err());
     /// drop(loan);
     /// x.to_vec::<f32>()?; // waits for that work
-    /// # Ok::<(), gangway_core::Error>(())
+    /// # Ok::<(), gangway::Error>(())
     /// ```
     pub fn lend(&self, tensor: &Tensor, access: Access) -> Result<Loan> {
         let context = self.context();

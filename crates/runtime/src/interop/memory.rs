@@ -103,7 +103,7 @@ impl Stream {
             if address == DeviceAddress::NULL || address.offset(size.get()) < address {
                 refuse!(InvalidArgument, "{dtype}{shape} cannot be at {address}");
             }
-            if !address.get().is_multiple_of(dtype.alignment() as u64) {
+            if !address.get().is_multiple_of(dtype.alignment().get() as u64) {
                 refuse!(Misaligned, "{address} is not aligned for {dtype}");
             }
         }

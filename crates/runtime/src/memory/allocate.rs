@@ -51,7 +51,7 @@ impl Context {
         match place {
             Place::Device => self.empty(shape, dtype),
             Place::Pinned => self.pinned(shape, dtype),
-            Place::Pageable => Tensor::zeroed(shape, dtype),
+            Place::Pageable => Tensor::zeros(shape, dtype),
             Place::Mapped => refuse!(WrongPlace, "mapped memory is not allocated: register some"),
         }
     }

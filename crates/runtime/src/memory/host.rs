@@ -198,7 +198,7 @@ fn prepare(
 ) -> Result<(Wrapped, Shape, DType, usize)> {
     let HostLoan { address, shape, dtype, access: allowed, lender } = memory.lend()?;
     let len = shape.byte_len(dtype)?;
-    if len > 0 && !address.get().is_multiple_of(dtype.alignment()) {
+    if len > 0 && !address.get().is_multiple_of(dtype.alignment().get()) {
         refuse!(Misaligned, "address {:#x} is not aligned for {dtype}", address.get());
     }
     let (access, registration) = match wrapping {
@@ -247,13 +247,13 @@ impl Tensor {
         if len != bytes.len() {
             refuse!(WrongShape, "{dtype}{shape} takes {len} bytes, not {}", bytes.len());
         }
-        let tensor = Self::zeroed(shape, dtype)?;
+        let tensor = Self::zeros(shape, dtype)?;
         tensor.write_bytes()?.copy_from_slice(bytes);
         Ok(tensor)
     }
 
     /// A pageable tensor whose bytes are zero.
-    pub fn zeroed(shape: impl Into<Shape>, dtype: DType) -> Result<Self> {
+    pub fn zeros(shape: impl Into<Shape>, dtype: DType) -> Result<Self> {
         let shape = shape.into();
         let words = crate::tensor::zeroed_vec::<u64>(shape.byte_len(dtype)?.div_ceil(8))?;
         Self::from_host(words)?.view_bytes(ByteSize::ZERO, shape, dtype)

@@ -15,6 +15,15 @@ use std::sync::Arc;
 ///
 /// When the last handle on its [tensor](Self::tensor) is dropped, the work in flight is waited for,
 /// the memory is unregistered, and only then is it dropped.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let registered = ctx.register(vec![1, 2, 3])?;
+/// stream.add_assign(registered.tensor(), 10)?; // the kernel writes the `Vec` itself
+/// assert_eq!(registered.into_inner()?, [11, 12, 13]);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 pub struct Registration<M> {
     tensor: Tensor,
     memory: PhantomData<fn() -> M>,

@@ -36,7 +36,7 @@ pub(crate) type Args = SmallVec<[Arg; 8]>;
 impl<'a> Input<'a> {
     /// A tensor that needs only its elements' alignment.
     pub(crate) fn buffer(tensor: &'a Tensor, access: Access) -> Self {
-        Self::Buffer { tensor, access, alignment: tensor.dtype().alignment() }
+        Self::Buffer { tensor, access, alignment: tensor.dtype().alignment().get() }
     }
 
     #[inline]

@@ -11,10 +11,20 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{self, Poll};
 
-/// The work that a stream had been given when [`Stream::record`] was called.
+/// The work that a stream had been given when [`Stream::record_event`] was called.
 ///
 /// It can be awaited under any executor. The wait happens on a helper thread, and dropping the
 /// future frees nothing that is in flight.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// stream.zeros([1 << 20], gangway::DType::U8)?;
+/// let done = stream.record_event()?;
+/// done.synchronize()?; // or `done.await?`
+/// assert_eq!(done.query()?, gangway::EventStatus::Complete);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Event {
     context: Context,
@@ -29,9 +39,9 @@ enum Position {
 
 impl Stream {
     /// Marks the work given to this stream so far.
-    pub fn record(&self) -> Result<Event> {
+    pub fn record_event(&self) -> Result<Event> {
         let context = self.context();
-        context.check("record", Effect::Other)?;
+        context.check("record_event", Effect::Other)?;
         let position = match self.recorder() {
             Some(recorder) => Position::Captured(Arc::downgrade(&recorder)),
             None => Position::Queued(context.0.order.record(self.index())?),
@@ -43,9 +53,9 @@ impl Stream {
     ///
     /// Waiting for an event of a capture in progress forks that capture: this stream's work is
     /// recorded too, until the capture ends.
-    pub fn wait(&self, event: &Event) -> Result<()> {
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
         let context = self.context();
-        context.check("wait", Effect::Other)?;
+        context.check("wait_event", Effect::Other)?;
         if *context != event.context {
             refuse!(WrongPlace, "the event is of another context: synchronize on it instead");
         }

@@ -41,6 +41,22 @@ impl Stream {
     /// An error or a panic in `body` comes back as an [`ErrorKind::Callback`], and the stream still
     /// works. Calls on this context from inside `body` are refused.
     ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// # fn library_scale(_: *mut std::ffi::c_void, _: *mut f32, _: usize) {}
+    /// let x = stream.upload([2], &[1.0_f32, 2.0])?;
+    /// // SAFETY: the library queues one kernel on the given stream, over the declared tensor.
+    /// unsafe {
+    ///     stream.foreign("scale", &[(&x, gangway::Access::ReadWrite)], |call| {
+    ///         let x = call.buffer(0)?;
+    ///         library_scale(call.raw_stream()?.as_ptr(), x.kernel_address()?.as_ptr(), x.size().get());
+    ///         Ok(())
+    ///     })
+    /// }?;
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// The work goes to the given stream alone. Of Gangway's memory it touches just the declared

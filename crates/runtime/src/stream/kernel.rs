@@ -57,39 +57,20 @@ impl fmt::Debug for Kernel {
 pub(crate) struct Builtins(RwLock<FxHashMap<Builtin, Kernel>>);
 
 impl Context {
-    /// Compiles and loads a kernel from source, or takes its Rust body.
-    ///
-    /// A spec with a prebuilt image needs [`load_prebuilt`](Self::load_prebuilt).
+    /// Loads a kernel from whichever of its bodies suits the device, compiling it if need be.
     pub fn load_kernel(&self, spec: &KernelSpec) -> Result<Kernel> {
-        if spec.has_image() {
-            refuse!(InvalidArgument, "kernel `{}` has an image: use `load_prebuilt`", spec.name());
-        }
-        // SAFETY: there is no image.
-        unsafe { self.load_prebuilt(spec) }
+        self.load(spec.clone(), Some(self.clone()))
     }
 
-    /// Like [`load_kernel`](Self::load_kernel), for a spec that may have prebuilt images.
-    ///
-    /// # Safety
-    ///
-    /// Each image is whole and well formed. Drivers take no length with one, and trust its header.
-    pub unsafe fn load_prebuilt(&self, spec: &KernelSpec) -> Result<Kernel> {
-        // SAFETY: the caller's contract.
-        unsafe { self.load(spec.clone(), Some(self.clone())) }
-    }
-
-    /// # Safety
-    ///
-    /// As [`load_prebuilt`](Self::load_prebuilt).
-    unsafe fn load(&self, spec: KernelSpec, context: Option<Context>) -> Result<Kernel> {
+    fn load(&self, spec: KernelSpec, context: Option<Context>) -> Result<Kernel> {
         self.check("load_kernel", Effect::Other)?;
         spec.validate()?;
         if !self.supports(Capability::Kernels) {
             refuse!(Unsupported, "this backend has no kernels, and `{}` is needed", spec.name());
         }
         let _span = tracing::debug_span!("load_kernel", name = spec.name()).entered();
-        // SAFETY: the spec is valid and the caller vouches for its images. The handle is retired
-        // when it is dropped, or lasts until the context has gone idle.
+        // SAFETY: the spec is valid. The handle is retired when it is dropped, or lasts until the
+        // context has gone idle.
         let owned = unsafe { Owned::new(&self.0.driver, |b| b.device().load_kernel(&spec)) }?;
         Ok(Kernel(Arc::new(Loaded { handle: owned.get(), spec, owned: Some(owned), context })))
     }
@@ -102,8 +83,7 @@ impl Context {
         let Some(spec) = builtin.spec() else {
             refuse!(WrongType, "there is no built-in kernel {builtin:?}");
         };
-        // SAFETY: built-in kernels have no images.
-        let kernel = unsafe { self.load(spec, None) }?;
+        let kernel = self.load(spec, None)?;
         Ok(self.0.builtins.0.write().entry(builtin).or_insert(kernel).clone())
     }
 }
@@ -152,6 +132,25 @@ impl Stream {
     ///
     /// The number, types and alignments of the arguments are checked against the signature, and
     /// `config` against the device. A grid with no blocks runs nothing.
+    ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// use gangway::{DType, KernelSpec, LaunchConfig, Param, args};
+    ///
+    /// let params = [Param::write("out", DType::U32), Param::scalar("n", DType::U32)];
+    /// let spec = KernelSpec::new("count", params).portable("GW_FOR_EACH(i, n) out[i] = i;");
+    /// let count = ctx.load_kernel(&spec.host(|call| {
+    ///     let out = call.buffer::<u32>("out")?;
+    ///     (0..call.scalar::<u32>("n")?).for_each(|i| out.set(i as usize, i));
+    ///     Ok(())
+    /// }))?;
+    /// let out = stream.empty([3], DType::U32)?;
+    /// // SAFETY: each body writes the first `n` elements.
+    /// unsafe { stream.launch(&count, LaunchConfig::for_elements(3), args![&out, 3]) }?;
+    /// assert_eq!(out.to_vec::<u32>()?, [0, 1, 2]);
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
     ///
     /// # Safety
     ///
@@ -211,7 +210,7 @@ fn bind<'a>(context: &Context, param: &Param, arg: Operand<'a>) -> Result<Input<
             Ok(Input::Buffer { tensor, access, alignment })
         }
         (ParamKind::Scalar, _) => refuse!(WrongType, "it takes a number, not a tensor"),
-        (ParamKind::Buffer(_), _) => refuse!(WrongType, "it takes a tensor, not a number"),
+        _ => refuse!(WrongType, "it takes a tensor, not a number"),
     }
 }
 

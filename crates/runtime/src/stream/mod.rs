@@ -29,6 +29,16 @@ use std::sync::Arc;
 /// Calls return as soon as the work is queued. Work on different streams runs side by side, except
 /// where it touches the same storage: the runtime then orders it as it was submitted. While a
 /// [`Graph`](crate::Graph) is capturing the stream, work is recorded and not run.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// let (first, second) = (ctx.stream()?, ctx.stream()?);
+/// let x = first.upload([3], &[1, 2, 3])?;
+/// let y = second.mul(&x, 10)?; // waits for the upload
+/// first.zero(&x)?; // waits for the product
+/// assert_eq!(y.to_vec::<i32>()?, [10, 20, 30]);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream(Arc<Inner>);
 

@@ -48,6 +48,17 @@ impl fmt::Display for Place {
 }
 
 /// Contiguous elements in shared storage. A clone is another handle on the same bytes.
+///
+/// ```
+/// # let ctx = gangway::open("sim")?;
+/// # let stream = ctx.stream()?;
+/// let matrix = ctx.pinned_from([2, 2], &[1, 2, 3, 4])?;
+/// stream.zero(&matrix.rows(1..)?)?; // a view
+/// matrix.write::<i32>()?[0] = 9; // waits for the fill
+/// assert_eq!(*matrix.read::<i32>()?, [9, 2, 0, 0]);
+/// assert_eq!(stream.to_device(&matrix)?.place(), gangway::Place::Device);
+/// # Ok::<(), gangway::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) storage: Arc<Storage>,
@@ -192,7 +203,7 @@ impl Tensor {
             refuse!(OutOfRange, "{dtype}{shape} at byte {start} is not within {} bytes", self.len);
         }
         let offset = self.offset + start;
-        if len > 0 && self.storage.alignment_at(offset) < dtype.alignment() {
+        if len > 0 && self.storage.alignment_at(offset) < dtype.alignment().get() {
             refuse!(Misaligned, "byte {start} of {self:?} is not aligned for {dtype}");
         }
         Ok(self.view(offset, len, shape, dtype))

@@ -14,12 +14,12 @@ fn a_held_stream_blocks_neither_the_executor_nor_a_core() -> Result<()> {
     let ctx = Context::new(backend)?;
     let (held, free) = (ctx.stream()?, ctx.stream()?);
     let hold = sim.hold(held.handle())?;
-    let slow = held.read_back::<i32>(&held.upload([1], &[1])?)?;
+    let slow = held.download::<i32>(&held.upload([1], &[1])?)?;
     // One thread runs every task, so a future that blocked would stop them all.
     tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
         let slow = tokio::spawn(slow.into_future());
         tokio::task::yield_now().await;
-        assert_eq!(free.read_back::<i32>(&free.upload([1], &[2])?)?.await?, [2]);
+        assert_eq!(free.download::<i32>(&free.upload([1], &[2])?)?.await?, [2]);
         let queries = calls.calls(Call::QueryEvent);
         pause();
         tokio::task::yield_now().await;
@@ -36,8 +36,8 @@ fn tasks_that_are_aborted_in_flight_leave_nothing() -> Result<()> {
     let hold = sim.hold(stream.handle())?;
     let x = stream.zeros([256], DType::I32)?;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
-    let task = runtime.spawn(stream.read_back::<i32>(&x)?.into_future());
-    assert!(stream.record()?.into_future().now_or_never().is_none());
+    let task = runtime.spawn(stream.download::<i32>(&x)?.into_future());
+    assert!(stream.record_event()?.into_future().now_or_never().is_none());
     pause();
     task.abort();
     assert!(runtime.block_on(task).is_err_and(|error| error.is_cancelled()));
@@ -53,9 +53,9 @@ fn tasks_that_are_aborted_in_flight_leave_nothing() -> Result<()> {
 fn a_prefetcher_is_a_stream_that_moves_between_threads() -> Result<()> {
     let (_, ctx, stream) = simulated()?;
     let batches = ctx.prefetch().start(0..20, |ctx, n| ctx.pinned_from([1], &[n]))?;
-    let read = batches.and_then(move |batch| {
-        let readback = stream.read_back::<i32>(&batch);
-        async { Ok(readback?.await?[0]) }
+    let read = batches.into_async().and_then(move |batch| {
+        let download = stream.download::<i32>(&batch);
+        async { Ok(download?.await?[0]) }
     });
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build()?;
     let values = runtime.block_on(runtime.spawn(read.try_collect::<Vec<_>>())).unwrap()?;
@@ -84,7 +84,7 @@ fn no_helper_thread_is_left_in_the_backend_of_a_closed_context() -> Result<()> {
     let stream =
         Context::new(sim.backend().layered(Linger(std::thread::current().id())))?.stream()?;
     let hold = sim.hold(stream.handle())?;
-    assert!(stream.record()?.into_future().now_or_never().is_none());
+    assert!(stream.record_event()?.into_future().now_or_never().is_none());
     pause();
     drop((hold, stream));
     sim.finish()

@@ -2,7 +2,9 @@
 
 use crate::{pause, simulated};
 use gangway_core::{Access, ByteSize, DType, Result};
-use gangway_runtime::{SourceIndex, Staging, Stream, Upload};
+use gangway_runtime::Stream;
+use gangway_runtime::internal::{SourceIndex, Staging, Upload};
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::thread;
@@ -23,7 +25,7 @@ fn waits_for<T: Send>(release: impl FnOnce(), work: impl FnOnce() -> T + Send) -
 fn every_way_to_synchronize_waits() -> Result<()> {
     let (sim, ctx, stream) = simulated()?;
     let ways: [&(dyn Fn() -> Result<()> + Sync); 3] =
-        [&|| stream.synchronize(), &|| ctx.synchronize(), &|| stream.record()?.synchronize()];
+        [&|| stream.synchronize(), &|| ctx.synchronize(), &|| stream.record_event()?.synchronize()];
     ways.into_iter().try_for_each(|way| {
         let hold = sim.hold(stream.handle())?;
         stream.zeros([1], DType::U8)?;
@@ -64,10 +66,13 @@ fn a_prefetcher_does_not_outrun_the_device() -> Result<()> {
     let (sim, ctx, stream) = simulated()?;
     let (total, filled) = (stream.zeros([1], DType::I32)?, Arc::new(AtomicUsize::new(0)));
     let counter = filled.clone();
-    let mut batches = ctx.prefetch().depth(3).start(1..=10, move |ctx, n| {
-        counter.fetch_add(1, SeqCst);
-        ctx.pinned_from([1], &[n])
-    })?;
+    let mut batches = ctx.prefetch().depth(const { NonZeroUsize::new(3).unwrap() }).start(
+        1..=10,
+        move |ctx, n| {
+            counter.fetch_add(1, SeqCst);
+            ctx.pinned_from([1], &[n])
+        },
+    )?;
     let (hold, mut ahead) = (sim.hold(stream.handle())?, 0);
     let release = || {
         ahead = filled.load(SeqCst);
@@ -117,7 +122,7 @@ fn a_graph_keeps_a_foreign_closure_until_its_replays_have_finished() -> Result<(
 fn a_wait_for_an_event_holds_a_stream_that_shares_no_tensor() -> Result<()> {
     let (sim, ctx, stream) = simulated()?;
     let (hold, side) = (sim.hold(stream.handle())?, ctx.stream()?);
-    side.wait(&stream.record()?)?;
+    side.wait_event(&stream.record_event()?)?;
     waits_for(|| drop(hold), || side.synchronize())
 }
 

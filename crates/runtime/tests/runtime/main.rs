@@ -28,7 +28,7 @@ fn pause() {
 const _: () = {
     use gangway_runtime::*;
     const fn send_and_sync<T: Send + Sync>() {}
-    send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph, Capture<'_>)>();
-    send_and_sync::<(Registration<Vec<u8>>, Readback<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
-    send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<Tensor, Tensor>)>();
+    send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph)>();
+    send_and_sync::<(Registration<Vec<u8>>, Download<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
+    send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<'_, Tensor, Tensor>)>();
 };

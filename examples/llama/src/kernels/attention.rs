@@ -95,7 +95,7 @@ const ATTEND: &str = r"
     gw_u64 own = (gw_u64)head * head_dim, kv = (gw_u64)(head / (heads / kv_heads)) * head_dim;
     GW_GLOBAL float* score = scores + (gw_u64)head * capacity;
 
-    float most = LOWEST, total = 0;
+    float most = -GW_INFINITY, total = 0;
     for (gw_u64 t = me; t < length; t += BLOCK) {
       GW_GLOBAL const FloatPack* q = (GW_GLOBAL const FloatPack*)(query + own);
       GW_GLOBAL const WeightPack* k = (GW_GLOBAL const WeightPack*)(keys + t * stride + kv);

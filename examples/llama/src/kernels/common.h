@@ -1,7 +1,5 @@
 /* What the kernels share. BLOCK, PACK, Weight and widen are defined before it. */
 
-#define LOWEST gw_f32_from_bits(0xff800000u)
-
 /* Copying one of these compiles to 16-byte loads. */
 typedef struct __attribute__((aligned(16))) { Weight at[PACK]; } WeightPack;
 typedef struct __attribute__((aligned(16))) { float at[PACK]; } FloatPack;

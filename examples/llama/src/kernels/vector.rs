@@ -58,7 +58,7 @@ pub(super) fn argmax() -> KernelSpec {
         .portable(
             "GW_SHARED float values[BLOCK];
             GW_SHARED gw_u32 indices[BLOCK];
-            float own = LOWEST;
+            float own = -GW_INFINITY;
             gw_u32 index = 0;
             #pragma unroll 16
             for (gw_u64 i = GW_THREAD_ID(0); i < n; i += BLOCK)

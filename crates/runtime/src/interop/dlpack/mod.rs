@@ -26,9 +26,9 @@ pub enum DlpackAbi {
 /// It goes to and from other libraries as a pointer, so neither side depends on the other's crates.
 ///
 /// ```
-/// # use gangway_core::Access;
-/// # use gangway_runtime::{Dlpack, DlpackAbi};
-/// # let ctx = gangway_runtime::Context::new(gangway_sim::Simulator::new(gangway_sim::Options::new())?.backend())?;
+/// # use gangway::Access;
+/// # use gangway::{Dlpack, DlpackAbi};
+/// # let ctx = gangway::open("sim")?;
 /// # let stream = ctx.stream()?;
 /// let x = stream.upload([2], &[1, 2])?;
 /// let pointer = stream.export_dlpack(&x, Access::ReadWrite, DlpackAbi::Versioned)?.into_raw();
@@ -36,7 +36,7 @@ pub enum DlpackAbi {
 /// // SAFETY: the pointer is ours, and its tensor is ready on this stream.
 /// let y = unsafe { stream.import_dlpack(Dlpack::from_raw(pointer, DlpackAbi::Versioned)?) }?;
 /// assert_eq!(y.to_vec::<i32>()?, [1, 2]);
-/// # Ok::<(), gangway_core::Error>(())
+/// # Ok::<(), gangway::Error>(())
 /// ```
 pub struct Dlpack(Form);
 
