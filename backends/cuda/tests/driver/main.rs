@@ -5,7 +5,9 @@ mod kernels;
 mod support;
 
 use cudarc::driver::sys;
-use gangway_core::{Arg, Command, ErrorKind, Launch, Ordinal, Result};
+use gangway_core::{
+    Arg, ByteSize, Command, DeviceAddress, ErrorKind, Launch, Ordinal, RawHandle, Result,
+};
 use gangway_gpu::Library;
 use libtest_mimic::Trial;
 use std::process::ExitCode;
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
             a_ruined_capture_is_an_error,
             raw_handles_are_the_drivers,
             another_librarys_context_is_kept,
+            only_this_devices_things_are_adopted,
             a_wrong_ordinal_is_no_such_device,
             a_kernels_fault_is_sticky,
         ],
@@ -83,10 +86,40 @@ fn another_librarys_context_is_kept(bench: &Bench) -> Result<()> {
         graphs::patch_each_sort_of_node(bench, &kernels::prebuilt())?;
         sys::cuCtxGetCurrent(&raw mut current).result().unwrap();
         assert_eq!(current, theirs);
+        let mut stream = null_mut();
+        sys::cuStreamCreate(&raw mut stream, 0).result().unwrap();
+        let adopted = bench.backend.device().adopt_stream(RawHandle::new(stream));
+        assert_fails(adopted, ErrorKind::WrongPlace, "primary context");
         sys::cuCtxDestroy_v2(theirs).result().unwrap();
         sys::cuCtxSetCurrent(null_mut()).result().unwrap();
     }
     bench.assert_adds_one(&kernels::prebuilt())
+}
+
+fn only_this_devices_things_are_adopted(bench: &Bench) -> Result<()> {
+    let (backend, ordinary) = (&bench.backend, [0_u8; 8]);
+    let (device, pinned) = (bench.device(&[0; 8])?, bench.pinned(&[0; 8])?);
+    // SAFETY: the memory is alive, and the driver is only asked about the addresses.
+    unsafe {
+        let adopt = |address, size| backend.allocator().adopt_memory(address, size);
+        let (start, eight) = (backend.allocator().device_address(device.memory)?, ByteSize::new(8));
+        backend.allocator().disown_memory(adopt(start, eight)?)?;
+        assert_fails(adopt(start, ByteSize::gib(1)), ErrorKind::OutOfRange, "of its allocation");
+        let on_host = [
+            backend.host().kernel_address(pinned.memory)?,
+            DeviceAddress::new(ordinary.as_ptr().addr() as u64),
+        ];
+        for address in on_host {
+            assert_fails(adopt(address, eight), ErrorKind::WrongPlace, "not device memory");
+        }
+        let per_thread = RawHandle::new(std::ptr::without_provenance_mut::<()>(2));
+        assert_fails(
+            backend.device().adopt_stream(per_thread),
+            ErrorKind::InvalidArgument,
+            "per-thread",
+        );
+    }
+    Ok(())
 }
 
 fn a_wrong_ordinal_is_no_such_device(_: &Bench) -> Result<()> {

@@ -51,7 +51,7 @@ const REQUIRED: &[(&str, &str, &str)] = &[
         destroy_event record_event wait_event query_event synchronize_event"),
     ("allocator_table", "gw_allocator_table", "allocate free_memory"),
     ("host_table", "gw_host_pinned_table", "allocate_host free_host"),
-    ("graph_table", "gw_graph_capture_table", "instantiate launch destroy_graph"),
+    ("graph_table", "gw_graph_capture_table", "instantiate launch_graph destroy_graph"),
 ];
 
 fn assert_refused(path: &Path, kind: ErrorKind, says: &str) {
