@@ -32,10 +32,14 @@ impl Api {
         DriverError::new(call, status.0.into(), text.to_string_lossy())
     }
 
-    /// Checks a call that is made before a device is open. If one fails, CUDA is of no use.
+    /// Checks a call that is made before a device is open. If one fails, CUDA is of no use, unless
+    /// the device is only full.
     pub(crate) fn check(&self, call: &'static str, status: Status) -> Result<()> {
         match status {
             Status::SUCCESS => Ok(()),
+            Status::OUT_OF_MEMORY => {
+                Err(Error::with_detail(ErrorKind::OutOfMemory, self.explain(call, status)))
+            }
             _ => Err(Error::with_detail(ErrorKind::DriverUnavailable, self.explain(call, status))),
         }
     }

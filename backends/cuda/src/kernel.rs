@@ -44,7 +44,7 @@ impl Nvrtc {
         let roots = install_roots(&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda");
         // SAFETY: the library is NVRTC, whose second query writes as many as its first says.
         unsafe {
-            let library = match std::env::var_os("GANGWAY_NVRTC") {
+            let library = match std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty()) {
                 Some(path) => Library::find("NVRTC", &[path], &[]),
                 None => Library::find("NVRTC", &library_names(api.major_version), &roots),
             }?;

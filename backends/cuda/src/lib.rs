@@ -28,13 +28,15 @@ mod library;
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;
 
+static OPEN: OpenDevices = OpenDevices::new();
+
 /// The CUDA devices, of which there is at least one. Listing them creates no context.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
+    OPEN.check_process()?;
     library::Api::get()?.devices()
 }
 
 /// Opens a device. Its primary context is retained until the process ends.
 pub fn open(ordinal: Ordinal) -> Result<Backend> {
-    static OPEN: OpenDevices = OpenDevices::new();
     OPEN.open(ordinal, devices, device::Cuda::start)
 }

@@ -13,7 +13,7 @@ use gangway_core::{
     EventStatus, EventWait, KernelHandle, Ordinal, Origin, RawHandle, Result, StreamHandle,
 };
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// What every CUDA and HIP device can do.
 pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
@@ -38,12 +38,24 @@ const PER_THREAD_STREAM: usize = 2;
 /// exits races with the driver's own teardown. Nothing in them changes, so the backends that share
 /// one are still independent.
 #[derive(Debug, Default)]
-pub struct OpenDevices(Mutex<BTreeMap<Ordinal, Backend>>);
+pub struct OpenDevices {
+    open: Mutex<BTreeMap<Ordinal, Backend>>,
+    /// The one that first used the driver.
+    process: OnceLock<u32>,
+}
 
 impl OpenDevices {
     /// None yet.
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self { open: Mutex::new(BTreeMap::new()), process: OnceLock::new() }
+    }
+
+    /// Fails in a child of the process that first asked, since the child lacks the driver's threads.
+    pub fn check_process(&self) -> Result<()> {
+        if *self.process.get_or_init(std::process::id) == std::process::id() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Forked, "the driver was started before this process was forked"))
     }
 
     /// Opens a device. The first time, it is looked up in `devices` and its driver is started.
@@ -53,7 +65,8 @@ impl OpenDevices {
         devices: impl FnOnce() -> Result<Vec<DeviceInfo>>,
         start: impl FnOnce(&DeviceInfo) -> Result<D>,
     ) -> Result<Backend> {
-        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        self.check_process()?;
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(backend) = open.get(&ordinal) {
             return Ok(backend.clone());
         }

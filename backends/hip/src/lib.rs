@@ -29,13 +29,15 @@ mod sys;
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;
 
+static OPEN: OpenDevices = OpenDevices::new();
+
 /// The HIP devices, of which there is at least one.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
+    OPEN.check_process()?;
     library::Api::get()?.devices()
 }
 
 /// Opens a device. The first time, that compiles two small kernels with hiprtc.
 pub fn open(ordinal: Ordinal) -> Result<Backend> {
-    static OPEN: OpenDevices = OpenDevices::new();
     OPEN.open(ordinal, devices, device::Hip::start)
 }

@@ -35,8 +35,9 @@ impl Failure {
                 Error::with_detail(kind(known, doing), DriverError::new(call, status.into(), text))
             }
             Self::Refused(reason) => Error::new(ErrorKind::Driver, reason),
+            // Not a device fault, which would promise that no work is running.
             Self::Exiting => {
-                Error::new(ErrorKind::DeviceFault, "OpenCL is shut down: the process is exiting")
+                Error::new(ErrorKind::Driver, "OpenCL is shut down: the process is exiting")
             }
         }
     }

@@ -60,7 +60,8 @@ typedef struct gw_foreign gw_foreign; /* another library's work, as the driver c
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
-/* A call that fails has queued nothing and made nothing, and its outputs are ignored. */
+/* A call that fails has queued nothing and made nothing, and its outputs are ignored. A failed
+ * release is never tried again, except end_host_access. */
 typedef int32_t gw_status;
 #define GW_OK 0
 #define GW_ERROR_DRIVER 1        /* the call failed and the device still works; any unknown value */
@@ -246,7 +247,8 @@ typedef uint32_t gw_command_kind;
 #define GW_COMMAND_FILL 2u    /* a region whose address and size are multiples of pattern_size */
 #define GW_COMMAND_LAUNCH 3u  /* a grid that is not empty and keeps to the device's limits */
 #define GW_COMMAND_FOREIGN 4u /* only in a graph, which copies the work: the handle is released */
-/* Small copies in any order: nothing that one writes is touched by another. Never in a graph. */
+/* Copies in any order: nothing that one writes is touched by another. Never in a graph. They are
+ * small, except while the context has no other work, when they can be megabytes. */
 #define GW_COMMAND_COPY_MANY 5u
 
 typedef struct gw_copy {

@@ -34,6 +34,7 @@ fn main() -> ExitCode {
             another_librarys_context_is_kept,
             only_this_devices_things_are_adopted,
             a_wrong_ordinal_is_no_such_device,
+            a_forked_child_is_refused,
             a_kernels_fault_is_sticky,
         ],
         children: cases![kernels::without_nvrtc, fault],
@@ -125,6 +126,22 @@ fn only_this_devices_things_are_adopted(bench: &Bench) -> Result<()> {
 fn a_wrong_ordinal_is_no_such_device(_: &Bench) -> Result<()> {
     assert_fails(gangway_cuda::open(Ordinal(u32::MAX)), ErrorKind::NoSuchDevice, "only cuda:0");
     Ok(())
+}
+
+fn a_forked_child_is_refused(bench: &Bench) -> Result<()> {
+    let mut status = -1;
+    // SAFETY: the child only asks for a device, which takes no lock, and exits.
+    unsafe {
+        match libc::fork() {
+            0 => {
+                let kind = gangway_cuda::open(Ordinal(0)).map_err(|error| error.kind());
+                libc::_exit(i32::from(kind.err() != Some(ErrorKind::Forked)));
+            }
+            child => libc::waitpid(child, &raw mut status, 0),
+        }
+    };
+    assert_eq!(status, 0);
+    bench.assert_adds_one(&kernels::prebuilt())
 }
 
 fn a_kernels_fault_is_sticky(_: &Bench) -> Result<()> {
