@@ -1,5 +1,6 @@
 //! Everything between the user's host data and the device.
 
+mod chunks;
 mod download;
 mod nested;
 mod pinned_inputs;

@@ -116,7 +116,7 @@ pub(super) struct Ring {
 pub(super) struct Lane {
     pub(super) stream: Stream,
     pub(super) slots: Vec<Tensor>,
-    /// Whether uploads go as [`Command::CopyMany`].
+    /// Whether its copies go as [`Command::CopyMany`].
     batches: bool,
     origin: Origin,
 }
@@ -128,15 +128,24 @@ impl Ring {
         for context in contexts {
             let mut slots =
                 context.allocate_many(Flavour::PINNED, &lens, Reuse::Idle, origin)?.into_iter();
-            // A batch leaves no gap between slots, but it may take compute units from other work.
-            let batches =
-                context.supports(Capability::BatchedCopies) && context.0.order.is_idle()?;
+
             for own in &mut lanes {
                 let slots = slots.by_ref().take(size.slots).collect();
-                own.push(Lane { stream: context.stream()?, slots, batches, origin });
+                own.push(Lane { stream: context.stream()?, slots, batches: false, origin });
             }
         }
         Ok(Self { slot_len: size.slot_len, lanes })
+    }
+
+    /// A batch leaves no gap between slots, but it may take compute units from other work.
+    pub(super) fn batch_where_idle(&mut self) -> Result<()> {
+        for index in 0..self.lanes[0].len() {
+            let context = self.lanes[0][index].stream.context();
+            let batches =
+                context.supports(Capability::BatchedCopies) && context.0.order.is_idle()?;
+            self.lanes.iter_mut().for_each(|lanes| lanes[index].batches = batches);
+        }
+        Ok(())
     }
 
     /// Runs `work` on every thread, and waits for what it queued. `work` is told when another
@@ -211,7 +220,7 @@ impl Lane {
         shared.order.submit(self.stream.index(), uses, |stream| {
             // SAFETY: the slot was just declared, and the caller vouches for the tensors.
             let submit = |command| unsafe { shared.driver.submit(stream, &command, self.origin) };
-            match self.batches && !access.writes() {
+            match self.batches {
                 true => submit(Command::CopyMany(&pairs)),
                 false => {
                     pairs.iter().try_for_each(|&(to, from)| submit(Command::Copy { to, from }))

@@ -1,13 +1,13 @@
 //! The pipelined engine that fills device tensors from any source of bytes.
 
 use super::Staging;
+use super::chunks::{Chunk, Chunks};
 use super::ring::{Lane, Piece};
 use crate::context::Effect;
 use crate::memory::Lease;
 use crate::{Context, Place, Tensor, refuse};
 use gangway_core::{Access, ByteSize, Origin, Result};
 use parking_lot::Mutex;
-use std::ops::Range;
 
 /// Which of the caller's sources some bytes come from: one file of several, say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,8 +16,8 @@ pub struct SourceIndex(pub usize);
 /// A run of bytes in a source, and the device tensors that get them.
 #[derive(Clone, Debug)]
 pub struct Upload {
-    source: SourceIndex,
-    offset: u64,
+    pub(super) source: SourceIndex,
+    pub(super) offset: u64,
     targets: Vec<Tensor>,
 }
 
@@ -32,7 +32,7 @@ impl Upload {
         Self { source, offset, targets: targets.into_iter().collect() }
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.targets.first().map_or(0, |target| target.len)
     }
 }
@@ -86,7 +86,8 @@ impl Staging {
             return Ok(());
         }
         let _span = tracing::debug_span!("upload", bytes = total.get()).entered();
-        let ring = self.ring(&contexts, total.get(), origin)?;
+        let mut ring = self.ring(&contexts, total.get(), origin)?;
+        ring.batch_where_idle()?;
 
         // Taking leases in the order of their storages keeps two transfers from deadlocking.
         targets.dedup_by(|a, b| a.1.shares_storage(b.1));
@@ -95,11 +96,11 @@ impl Staging {
             .map(|&(context, target)| Ok((context, Lease::new(&target.storage, Access::Write)?)));
         let leases = leases.collect::<Result<Vec<_>>>()?;
 
-        let cursor = Mutex::new(Cursor { rest: uploads, consumed: 0, slot_len: ring.slot_len });
+        let chunks = Mutex::new(Chunks::new(uploads, ring.slot_len));
         let progress = Mutex::new((progress, Progress { done: ByteSize::ZERO, total }));
         ring.run(&leases, |lanes, has_failed| {
             for turn in (0..lanes[0].slots.len()).cycle().take_while(|_| !has_failed()) {
-                let Some(chunk) = cursor.lock().next() else { break };
+                let Some(chunk) = chunks.lock().next() else { break };
                 let mut bytes = lanes[0].slots[turn].borrow_mut(Access::Write, origin)?;
                 read(chunk.source, chunk.offset, &mut bytes[..chunk.len])?;
                 for lane in &lanes[1..] {
@@ -108,8 +109,8 @@ impl Staging {
                 }
                 drop(bytes);
                 for lane in lanes {
-                    // SAFETY: the targets are leased, apart and on the device, and the cursor
-                    // hands each of their bytes to one thread, in chunks that fit a slot.
+                    // SAFETY: the targets are leased, apart and on the device, and each of their
+                    // bytes goes to one thread, in a chunk that fits a slot.
                     unsafe { lane.copy(&lane.slots[turn], Access::Read, chunk.pieces(lane)) }?;
                 }
                 let (report, so_far) = &mut *progress.lock();
@@ -149,15 +150,6 @@ fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
     Ok(targets)
 }
 
-/// What one slot holds: a run of a source's bytes.
-struct Chunk<'a> {
-    source: SourceIndex,
-    offset: u64,
-    len: usize,
-    /// The uploads that it serves, in order, with the bytes of each.
-    parts: Vec<(&'a Upload, Range<usize>)>,
-}
-
 impl Chunk<'_> {
     fn pieces<'a>(&'a self, lane: &'a Lane) -> impl Iterator<Item = Piece<'a>> {
         self.parts.iter().flat_map(move |(upload, bytes)| {
@@ -165,37 +157,5 @@ impl Chunk<'_> {
             let here = upload.targets.iter().filter(|t| t.context() == Some(lane.stream.context()));
             here.map(move |tensor| Piece { tensor, bytes: bytes.clone(), in_slot })
         })
-    }
-}
-
-struct Cursor<'a> {
-    rest: &'a [Upload],
-    /// Of the first of the rest.
-    consumed: usize,
-    slot_len: usize,
-}
-
-impl<'a> Iterator for Cursor<'a> {
-    type Item = Chunk<'a>;
-
-    fn next(&mut self) -> Option<Chunk<'a>> {
-        let mut chunk: Option<Chunk<'a>> = None;
-        while let [upload, later @ ..] = self.rest {
-            if self.consumed == upload.len() {
-                (self.rest, self.consumed) = (later, 0);
-                continue;
-            }
-            let (source, offset) = (upload.source, upload.offset + self.consumed as u64);
-            let chunk = chunk.get_or_insert(Chunk { source, offset, len: 0, parts: Vec::new() });
-            let follows = (chunk.source, chunk.offset + chunk.len as u64) == (source, offset);
-            let len = (upload.len() - self.consumed).min(self.slot_len - chunk.len);
-            if !follows || len == 0 {
-                break;
-            }
-            chunk.parts.push((upload, self.consumed..self.consumed + len));
-            chunk.len += len;
-            self.consumed += len;
-        }
-        chunk
     }
 }

@@ -1,8 +1,9 @@
-//! Which commands a staged upload is made of.
+//! Which reads and commands a staged upload is made of.
 
 use gangway_core::layer::Layer;
 use gangway_core::{Backend, Command, DType, Origin, Result, StreamHandle};
 use gangway_runtime::Context;
+use gangway_runtime::internal::{SourceIndex, Staging, Upload};
 use gangway_sim::{Options, Simulator};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -22,6 +23,28 @@ unsafe impl Layer for CountBatches {
         // SAFETY: the two methods have one contract.
         unsafe { inner.device().submit(stream, command, origin) }
     }
+}
+
+#[test]
+fn a_large_upload_reads_every_byte_once_from_several_places_in_turn() -> Result<()> {
+    const LEN: usize = 33 << 20;
+    let (_, ctx, _) = crate::simulated()?;
+    let targets = (0..6).map(|_| ctx.empty([LEN], DType::U8)).collect::<Result<Vec<_>>>()?;
+    let upload = |(index, target)| Upload::new(SourceIndex(0), (index * LEN) as u64, [target]);
+    let uploads: Vec<_> = targets.iter().cloned().enumerate().map(upload).collect();
+    let reads = std::sync::Mutex::new(Vec::new());
+    let read = |_, offset: u64, slot: &mut [u8]| {
+        reads.lock().unwrap().push(offset >> 20);
+        slot.fill((offset >> 20) as u8);
+        Ok(())
+    };
+    Staging::new().threads(std::num::NonZeroUsize::MIN).upload(&uploads, read, |_| Ok(()))?;
+    let mut reads = reads.into_inner().unwrap();
+    assert_eq!(reads[..4], [0, 66, 132, 1]);
+    reads.sort_unstable();
+    assert_eq!(reads, Vec::from_iter(0..198));
+    assert_eq!(targets[5].rows(LEN - 1..)?.to_vec::<u8>()?, [197]);
+    Ok(())
 }
 
 #[test]
