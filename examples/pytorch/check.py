@@ -45,6 +45,7 @@ for stream in [torch.cuda.default_stream(), torch.cuda.Stream()]:
             for _ in range(100):  # Still running when Gangway gets the tensor.
                 x += 1
             check(f"{dtype}, from row 3", x[3:])
+        check("its own result", double_and_add_one(x))
         check("a scalar", torch.tensor(3.0, device="cuda"))
         check("no elements", torch.zeros(2, 0, device="cuda"))
         check("on the host", torch.arange(6.0))

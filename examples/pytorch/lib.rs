@@ -27,9 +27,10 @@ pub unsafe extern "C" fn double_and_add_one(
             let x = stream.import_dlpack(input)?;
             (stream, x)
         };
+        // An earlier result that comes back is still lent, so it is read on the loan's stream.
+        let doubled = stream.mul(&stream.to_device(&x)?, 2)?;
         // A stream of Gangway's own is ordered with PyTorch's at both ends, and nothing blocks.
-        let side = ctx.stream()?;
-        let y = side.add(&side.mul(&side.to_device(&x)?, 2)?, 1)?;
+        let y = ctx.stream()?.add(&doubled, 1)?;
         stream.export_dlpack(&y, Access::ReadWrite, DlpackAbi::Versioned)
     };
     compute().inspect_err(|error| eprintln!("error: {error}")).ok().map(Dlpack::into_raw)

@@ -63,7 +63,7 @@ pub(crate) const CASES: &[Case] = &[
     ),
     Case::new(
         "awaiting",
-        "Events, read-backs and batches can be awaited with no executor's help.",
+        "Events, downloads and batches can be awaited with no executor's help.",
         awaiting,
     ),
     Case::new(

@@ -7,12 +7,13 @@ use super::support::{
     copy_of, delay, filled, holds, holds_only, ints, refused, replays_to, with_stream,
 };
 use super::{Case, Fixture, Outcome};
-use gangway_core::Capability::{AdoptedMemory, AdoptedStreams, RawHandles};
+use gangway_core::Capability::{AdoptedMemory, AdoptedStreams, HostRegistration, RawHandles};
 use gangway_core::ErrorKind::*;
 use gangway_core::{
     Access, Backend, Capability, Command, DType, DeviceAddress, EventStatus, Origin, Result,
 };
 use gangway_runtime::{Context, Loan, Place, Stream, Tensor};
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 const ADOPTION: &[Capability] = &[AdoptedStreams, AdoptedMemory];
@@ -24,6 +25,11 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("adopted_memory_is_ordered", "Adopted memory is read after its owner wrote it, and the owner later sees our writes, from any stream.", adopted_memory_is_ordered).needs(ADOPTION),
     Case::new("adopted_memory_in_a_graph", "A graph can use adopted memory at any offset, and keeps its owner.", adopted_memory_in_a_graph).needs(ADOPTION),
     Case::new("same_bytes_one_storage", "Bytes that are adopted twice, or lent and adopted back, are one storage.", same_bytes_one_storage).needs(ADOPTION),
+    Case::new("adopted_again", "Bytes that are adopted again follow our earlier work on them, and each adopting stream gets them back in order.", adopted_again).needs(ADOPTION),
+    Case::new("read_loan_adopted_back", "Adopting a lent tensor back forgets none of its readers.", read_loan_adopted_back).needs(ADOPTION),
+    Case::new("given_back_in_foreign_work", "Adopted memory that is dropped inside foreign work is given back in order.", given_back_in_foreign_work).needs(ADOPTION),
+    Case::new("registration_dropped_in_foreign_work", "Foreign work can drop the last handle on registered memory that was lent.", registration_dropped_in_foreign_work).needs(&[HostRegistration]),
+    Case::new("same_stream_twice", "A raw stream that is adopted twice, or adopted back, is one stream.", same_stream_twice).needs(&[AdoptedStreams]),
     Case::new("refused_adoption", "A refused adoption names the cause and hands the owner back.", refused_adoption).needs(ADOPTION),
     Case::new("loan_is_ordered", "A borrower's work follows earlier work on the tensor, and later work follows it.", loan_is_ordered),
     Case::new("loan_keeps_the_memory", "Memory is not reused under a borrower's work, even once the loan and the tensor are dropped.", loan_keeps_the_memory),
@@ -162,6 +168,86 @@ fn same_bytes_one_storage(fx: &Fixture) -> Outcome {
     let back = back.map_err(gangway_core::Error::from)?;
     assert!(back.shares_storage(&ours));
     holds_only(&back, 3)
+}
+
+fn adopted_again(fx: &Fixture) -> Outcome {
+    let (pair, token) = (Pair::open(fx)?, Arc::new(()));
+    let (first, side) = (pair.adopt_stream()?, pair.ctx.stream()?);
+    let their_second = pair.theirs.context().stream()?;
+    let second = adopt_stream(&pair.ctx, &their_second, ())?;
+    let theirs = filled(&pair.theirs, 100, 0)?;
+    pair.theirs.synchronize()?;
+    delay(&side)?;
+    side.fill(&adopt(&first, &theirs, Access::Write, &token)?, 1)?;
+    let x = adopt(&second, &theirs, Access::ReadWrite, &token)?;
+    holds_only(&copy_of(&second, &x)?, 1)?;
+
+    let same = adopt(&first, &theirs, Access::ReadWrite, &token)?;
+    delay(&side)?;
+    side.fill(&x, 2)?;
+    drop((x, same));
+    holds_only(&copy_of(&pair.theirs, &theirs)?, 2)
+}
+
+fn read_loan_adopted_back(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let (side, x) = (ctx.stream()?, filled(&s, 100, 1)?);
+    delay(&side)?;
+    let (earlier, loan) = (copy_of(&side, &x)?, s.lend(&x, Access::Read)?);
+    // SAFETY: the loan holds the memory, and no one else uses it.
+    let back =
+        unsafe { s.adopt_memory(x.kernel_address()?, [100], DType::I32, Access::Read, loan) };
+    drop(back.map_err(gangway_core::Error::from)?);
+    s.fill(&x, 2)?;
+    holds_only(&earlier, 1)
+}
+
+/// Drops `value` inside foreign work on `s`.
+fn drop_inside(s: &Stream, value: impl Send + 'static) -> Result<()> {
+    let value = Mutex::new(Some(value));
+    // SAFETY: the closure queues nothing.
+    unsafe {
+        s.foreign("drops", &[], move |_| {
+            drop(value.lock().take());
+            Ok(())
+        })
+    }
+}
+
+fn given_back_in_foreign_work(fx: &Fixture) -> Outcome {
+    let (pair, token) = (Pair::open(fx)?, Arc::new(()));
+    let (s, side) = (pair.adopt_stream()?, pair.ctx.stream()?);
+    let theirs = filled(&pair.theirs, 100, 0)?;
+    let x = adopt(&s, &theirs, Access::Write, &token)?;
+    delay(&side)?;
+    side.fill(&x, 1)?;
+    drop_inside(&s, x)?;
+    holds_only(&copy_of(&pair.theirs, &theirs)?, 1)
+}
+
+fn registration_dropped_in_foreign_work(fx: &Fixture) -> Outcome {
+    let (backend, faults) = gangway_core::fault::FaultInjector::wrap(fx.backend()?);
+    let (ctx, s) = with_stream(Context::new(backend)?)?;
+    let registration = ctx.register(vec![1]).map_err(gangway_core::Error::from)?;
+    let loan = s.lend(registration.tensor(), Access::ReadWrite)?;
+    drop(registration);
+    drop_inside(&s, loan)?;
+    assert_eq!(faults.live().registrations, 0);
+    Ok(())
+}
+
+fn same_stream_twice(fx: &Fixture) -> Outcome {
+    let pair = Pair::open(fx)?;
+    let own = pair.ctx.stream()?;
+    for (one, other) in [
+        (pair.adopt_stream()?, pair.adopt_stream()?),
+        (own.clone(), adopt_stream(&pair.ctx, &own, ())?),
+    ] {
+        let x = filled(&one, 4, 1)?;
+        let _loan = one.lend(&x, Access::ReadWrite)?;
+        holds_only(&copy_of(&other, &x)?, 1)?;
+    }
+    Ok(())
 }
 
 fn refused_adoption(fx: &Fixture) -> Outcome {

@@ -16,7 +16,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("whole_scope_moves", "The whole-scope selection moves every local tensor, from any place or a file, with its name, shape, type and bytes.", selections::whole_scope_moves),
     Case::new("all_blocks_reach_parents", "The all-blocks selection moves every persistable variable of every block, in whichever scope holds it.", selections::all_blocks_reach_parents),
     Case::new("each_parameter_is_copied_once", "A parameter is copied once however often it is read, one on the target stays, one on another device moves, and a non-tensor is skipped.", selections::each_parameter_is_copied_once),
-    Case::new("repetitive_parameters_stay_off", "Repetitive parameters are never uploaded, and leave the scope unless host weights are kept or shapes are dynamic.", selections::repetitive_parameters_stay_off),
+    Case::new("repetitive_parameters_stay_off", "Repetitive parameters are never uploaded, and leave the scope unless they are to be kept or shapes are dynamic.", selections::repetitive_parameters_stay_off),
     Case::new("keep_on_host_follows_the_backend", "Keep-on-host skips the upload, and is an error on a backend that does not claim `host_parameters`.", selections::keep_on_host_follows_the_backend),
     Case::new("missing_parameter_is_named", "A parameter that the scope lacks is an error that names it, and nothing moves.", selections::missing_parameter_is_named),
     Case::new("nothing_to_move_succeeds", "A program with no parameters, or a host target, succeeds and moves nothing.", selections::nothing_to_move_succeeds),

@@ -26,6 +26,12 @@ pub(crate) const CASES: &[Case] = &[
     )
     .needs(REGISTERS),
     Case::new("failure", "A failed registration hands the memory back unchanged.", failure),
+    Case::new(
+        "failed_unregistering",
+        "If unregistering fails, it is not tried again and the memory is never freed.",
+        failed_unregistering,
+    )
+    .needs(REGISTERS),
     Case::new("overlaps", "Overlapping ranges are refused, and ranges may share a page.", overlaps)
         .needs(REGISTERS),
     Case::new("taking_back", "Taking the memory back waits for the work in flight.", taking_back)
@@ -85,6 +91,24 @@ fn failure(fx: &Fixture) -> Outcome {
     assert_eq!(rejected.error.kind(), if supported { Driver } else { Unsupported });
     assert_eq!((rejected.value.as_ptr(), &*rejected.value), (address, &[1, 2, 3][..]));
     assert_eq!(ctx.register(rejected.value).is_ok(), supported);
+    Ok(())
+}
+
+fn failed_unregistering(fx: &Fixture) -> Outcome {
+    let (backend, faults) = FaultInjector::wrap(fx.backend()?);
+    let (ctx, s) = with_stream(Context::new(backend)?)?;
+
+    let registration = ctx.register(vec![1, 2]).map_err(Error::from)?;
+    faults.fail_nth(Call::Unregister, 0, Fault::Driver);
+    let Err(rejected) = registration.into_inner() else {
+        return Err(Stop::failed("the memory came back"));
+    };
+    assert_eq!(rejected.error.kind(), Driver);
+    assert!(
+        s.zero(rejected.value.tensor()).is_err() && rejected.value.tensor().read::<i32>().is_err()
+    );
+    assert!(rejected.value.into_inner().is_err());
+    assert_eq!(faults.calls(Call::Unregister), 1);
     Ok(())
 }
 

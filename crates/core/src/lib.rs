@@ -32,7 +32,8 @@
 //! 2. Each [`Region`] lies within its allocation and is not empty.
 //! 3. Calls that name the same stream do not run at the same time, and nor do calls that name the
 //!    same graph. All other calls may, from any thread.
-//! 4. Nothing is released while unfinished work uses it, unless the device has faulted.
+//! 4. Nothing is released while unfinished work uses it, unless the device has faulted. A release
+//!    spends its handle even if it fails. Only a failed `end_host_access` can be tried again.
 //! 5. Everything is released before the last clone of the [`Backend`] is dropped.
 
 mod allocator;

@@ -86,7 +86,7 @@ impl<'a> ParameterSync<'a> {
     }
 
     /// Names parameters that are held elsewhere, by a fused engine say. They are never uploaded,
-    /// need not be in the scope, and leave it unless host weights are kept.
+    /// need not be in the scope, and leave it unless they are [kept](Self::keep_repetitive).
     #[must_use]
     pub fn repetitive(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.repetitive.extend(names.into_iter().map(Into::into));

@@ -38,7 +38,7 @@ pub enum SkipReason {
     AlreadyThere,
     /// It is not a tensor.
     NotATensor,
-    /// It is repetitive, and host weights are kept.
+    /// It is repetitive, and such parameters are kept.
     Repetitive,
     /// The target is the host, or the upload was turned off.
     KeptOnHost,

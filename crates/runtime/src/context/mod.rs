@@ -1,12 +1,15 @@
 //! One open device, and the state that its streams, tensors and graphs share.
 
+mod postponed;
 mod restrictions;
 mod retired;
 
+pub(crate) use postponed::{postponing, when_no_stream_is_held};
 pub(crate) use restrictions::{Effect, Reason, Restriction};
 
 use crate::driver::{Driver, Owned};
 use crate::graph::ScratchPools;
+use crate::interop::SharedStreams;
 use crate::memory::{AddressBook, Counters, Pool};
 use crate::order::{Order, Points};
 use crate::stream::Builtins;
@@ -42,12 +45,15 @@ pub struct Context(pub(crate) Arc<Shared>);
 /// The fields are dropped in this order, after the device has gone idle.
 pub(crate) struct Shared {
     retired: Retired,
+    /// Other libraries' things, which need no order among themselves.
+    adoptions: Retired,
     pub(crate) builtins: Builtins,
     device_pool: Pool,
     pinned_pool: Pool,
     pub(crate) order: Order,
     /// Streams that serve only to capture foreign work.
     pub(crate) capture_streams: Mutex<Vec<Owned<StreamHandle>>>,
+    pub(crate) shared_streams: SharedStreams,
     pub(crate) restrictions: Restrictions,
     pub(crate) scratch_pools: ScratchPools,
     pub(crate) addresses: AddressBook,
@@ -89,11 +95,13 @@ impl Context {
         let driver = Driver::new(backend)?;
         Ok(Self(Arc::new(Shared {
             retired: Retired::default(),
+            adoptions: Retired::default(),
             builtins: Builtins::default(),
             device_pool: Pool::new(driver.clone(), MemoryKind::Device, options.device_cap),
             pinned_pool: Pool::new(driver.clone(), MemoryKind::Pinned, options.pinned_cap),
             order: Order::new(driver.clone()),
             capture_streams: Mutex::default(),
+            shared_streams: SharedStreams::default(),
             restrictions: Restrictions::default(),
             scratch_pools: ScratchPools::default(),
             addresses: AddressBook::default(),
@@ -183,16 +191,17 @@ impl Context {
         }
     }
 
-    /// Like [`retire`](Self::retire), for what only `users` use.
-    pub(crate) fn retire_after(&self, mut users: Points, resource: impl Send + 'static) {
+    /// Like [`retire`](Self::retire), for an adoption that only `users` use.
+    pub(crate) fn retire_adoption(&self, mut users: Points, resource: impl Send + 'static) {
         users.retain(|point| !self.0.order.is_complete(point));
         if !users.is_empty() && !self.0.driver.is_forked() {
-            self.0.retired.add(&self.0.order, users, Box::new(resource));
+            self.0.adoptions.add(&self.0.order, users, Box::new(resource));
         }
     }
 
     pub(crate) fn collect_retired(&self) {
         self.0.retired.collect(&self.0.order);
+        self.0.adoptions.collect_in_any_order(&self.0.order);
     }
 }
 

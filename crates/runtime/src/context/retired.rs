@@ -27,12 +27,23 @@ impl Retired {
         }
     }
 
-    fn next_unused(&self, order: &Order) -> Option<Box<dyn Send>> {
-        let is_unused = |(users, _): &mut (Points, _)| {
-            // After a failed poll the resource just stays; a fault is reported by the next call.
-            users.iter().for_each(|point| _ = order.poll(point));
-            users.iter().all(|point| order.is_complete(point))
-        };
-        self.waiting.lock().pop_front_if(is_unused).map(|(_, resource)| resource)
+    pub(super) fn collect_in_any_order(&self, order: &Order) {
+        let mut waiting = self.waiting.lock();
+        let all = std::mem::take(&mut *waiting).into_iter();
+        let unused: VecDeque<_>;
+        (unused, *waiting) = all.partition(|(users, _)| have_finished(order, users));
+        drop(waiting);
+        drop(unused);
     }
+
+    fn next_unused(&self, order: &Order) -> Option<Box<dyn Send>> {
+        let next = self.waiting.lock().pop_front_if(|(users, _)| have_finished(order, users));
+        next.map(|(_, resource)| resource)
+    }
+}
+
+fn have_finished(order: &Order, users: &Points) -> bool {
+    // After a failed poll the resource just stays; a fault is reported by the next call.
+    users.iter().for_each(|point| _ = order.poll(point));
+    users.iter().all(|point| order.is_complete(point))
 }

@@ -7,6 +7,7 @@ use super::recorder::{Node, NodeOperand, Tape};
 use super::schedule::{Step, schedule};
 use super::stand_in::StandIn;
 use super::{PoolId, scratch};
+use crate::context::{postponing, when_no_stream_is_held};
 use crate::driver::{Owned, graphs};
 use crate::order::Points;
 use crate::stream::{Action, Args};
@@ -239,26 +240,29 @@ impl Program {
             .map(|arena| &arena.storage)
             .chain(self.stand_ins.iter().map(|stand_in| &stand_in.storage));
         let scratch = scratch.map(|storage| (&**storage, Access::Write));
-        let queued = shared.order.submit(
-            stream.index(),
-            self.tape.bindings.uses().chain(scratch),
-            |stream| {
-                // SAFETY: all the nodes' memory was just declared, their arguments were checked when
-                // they were recorded or replaced, and `&mut self` makes this the only call on the graph.
-                unsafe {
-                    self.stand_in_copies()
-                        .try_for_each(|copy| shared.driver.submit(stream, &copy, origin))?;
-                    match &self.native {
-                        Some(native) => shared
-                            .driver
-                            .call(|b| graphs(b)?.launch_graph(native.graph.get(), stream, origin)),
-                        None => self.tape.nodes.iter().try_for_each(|node| {
-                            node.action.queue(context, stream, &self.args(node), node.origin)
-                        }),
+        let submit = || {
+            shared.order.submit(
+                stream.index(),
+                self.tape.bindings.uses().chain(scratch),
+                |stream| {
+                    // SAFETY: all the nodes' memory was just declared, their arguments were checked when
+                    // they were recorded or replaced, and `&mut self` makes this the only call on the graph.
+                    unsafe {
+                        self.stand_in_copies()
+                            .try_for_each(|copy| shared.driver.submit(stream, &copy, origin))?;
+                        match &self.native {
+                            Some(native) => shared.driver.call(|b| {
+                                graphs(b)?.launch_graph(native.graph.get(), stream, origin)
+                            }),
+                            None => self.tape.nodes.iter().try_for_each(|node| {
+                                node.action.queue(context, stream, &self.args(node), node.origin)
+                            }),
+                        }
                     }
-                }
-            },
-        );
+                },
+            )
+        };
+        let queued = if self.native.is_some() { submit() } else { postponing(submit) };
         self.replays.add(shared.order.end(stream.index()));
         queued?;
         shared.counters.count_copies(self.copied());
@@ -272,7 +276,12 @@ impl Drop for Program {
         self.discard_native();
         // A closure may own what its queued work uses, such as a library's handle.
         if self.tape.has_foreign_work() {
-            self.context.0.order.drain(&self.replays);
+            let (context, replays) = (self.context.clone(), std::mem::take(&mut self.replays));
+            let tape = std::mem::take(&mut self.tape);
+            when_no_stream_is_held(move || {
+                context.0.order.drain(&replays);
+                drop(tape);
+            });
         }
     }
 }

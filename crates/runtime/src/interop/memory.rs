@@ -1,18 +1,21 @@
 //! Another library's device memory as a tensor.
 
-use crate::context::Effect;
 use crate::driver::Adoption;
-use crate::memory::{AddressBook, Storage};
+use crate::memory::{AddressBook, Occupancy, Storage};
 use crate::order::Points;
-use crate::{Rejected, Shape, Stream, Tensor, refuse};
-use gangway_core::{Access, ByteSize, Capability, DType, DeviceAddress, Region, Result};
+use crate::{Context, Rejected, Shape, Stream, Tensor, refuse};
+use gangway_core::{
+    Access, ByteSize, Capability, DType, DeviceAddress, Error, ErrorKind, Region, Result,
+};
+use parking_lot::Mutex;
+use std::sync::Arc;
 
 pub(crate) struct AdoptedMemory {
     pub(crate) address: DeviceAddress,
     pub(crate) access: Access,
     adoption: Adoption<Region>,
-    /// The stream that its owner uses it on.
-    home: Stream,
+    /// The streams that it was adopted on.
+    homes: Mutex<Vec<Stream>>,
 }
 
 impl AdoptedMemory {
@@ -21,18 +24,25 @@ impl AdoptedMemory {
         self.adoption.get()
     }
 
-    /// Puts the owner's later work behind `pending`, and lets go of the owner after that.
-    pub(crate) fn give_back(self, pending: Points) {
-        let (context, home) = (self.home.context(), self.home.index());
-        let order = &context.0.order;
-        let ordered = pending.iter().filter(|point| point.stream != home).try_for_each(|point| {
-            context.check("drop", Effect::Other)?;
-            order.order_after(home, point).or_else(|_| order.wait(point))
-        });
-        if let Err(error) = ordered {
-            tracing::warn!(%error, "adopted memory was given back with its work unordered");
+    fn add_home(&self, stream: &Stream) {
+        let mut homes = self.homes.lock();
+        if homes.iter().all(|home| home.index() != stream.index()) {
+            homes.push(stream.clone());
         }
-        context.retire_after(pending, self.adoption);
+    }
+
+    /// Puts the owner's later work behind `pending`, and lets go of the owner after that.
+    pub(crate) fn give_back(self, context: &Context, pending: Points) {
+        let order = &context.0.order;
+        for home in self.homes.into_inner() {
+            let mut elsewhere = pending.iter().filter(|point| point.stream != home.index());
+            let follow =
+                |point| order.order_after(home.index(), point).or_else(|_| order.wait(point));
+            if let Err(error) = elsewhere.try_for_each(follow) {
+                tracing::warn!(%error, "adopted memory was given back with its work unordered");
+            }
+        }
+        context.retire_adoption(pending, self.adoption);
     }
 }
 
@@ -45,7 +55,8 @@ impl Stream {
     /// is found to have finished. Neither blocks.
     ///
     /// Bytes that lie within a tensor that is [lent](Self::lend) or adopted give a view of that
-    /// storage, and `owner` is dropped at once. Bytes that partly overlap one are refused.
+    /// storage, as writable as that is, and `owner` is dropped at once. Bytes that partly overlap
+    /// one are refused.
     ///
     /// # Safety
     ///
@@ -62,32 +73,39 @@ impl Stream {
         owner: O,
     ) -> Result<Tensor, Rejected<O>> {
         let (context, shape) = (self.context(), shape.into());
-        let shared = &context.0;
         let size = match self.adoptable_size(address, &shape, dtype) {
+            Ok(ByteSize::ZERO) => return or_reject(context.empty(shape, dtype), owner),
             Ok(size) => size,
             Err(error) => return Err(Rejected { error, value: owner }),
         };
+        let shared = &context.0;
         let adopting = shared.addresses.adopting.lock();
-        let tensor = match self.known_tensor(address, &shape, dtype, access) {
-            Err(error) => return Err(Rejected { error, value: owner }),
-            Ok(Some(known)) => known,
-            Ok(None) => {
-                // SAFETY: the caller vouches for the bytes, and `give_back` keeps the adoption
-                // until the work on them has finished.
-                let adoption = unsafe {
-                    Adoption::new(&shared.driver, owner, |b| {
-                        b.allocator().adopt_memory(address, size)
-                    })
-                }?;
-                let memory = AdoptedMemory { address, access, adoption, home: self.clone() };
-                let storage = Storage::adopted(context, memory);
-                AddressBook::list(&storage, address);
-                Tensor::whole(storage, shape, dtype)
+        // Two storages over the same bytes would not be ordered.
+        let earlier_work = match shared.addresses.occupancy(address..address.offset(size.get())) {
+            Occupancy::Vacant(earlier_work) => earlier_work,
+            Occupancy::Within(storage, offset) => {
+                drop(adopting);
+                return or_reject(self.view_of_known(storage, offset, shape, dtype, access), owner);
+            }
+            Occupancy::Straddling => {
+                let message = format!("{dtype}{shape} at {address} partly overlaps another tensor");
+                return Err(Rejected {
+                    error: Error::new(ErrorKind::Overlap, message),
+                    value: owner,
+                });
             }
         };
-        shared.order.note_unseen_write(self.index(), &tensor.storage);
-        drop(adopting);
-        Ok(tensor)
+        // SAFETY: the caller vouches for the bytes, and `give_back` keeps the adoption until the
+        // work on them has finished.
+        let adoption = unsafe {
+            Adoption::new(&shared.driver, owner, |b| b.allocator().adopt_memory(address, size))
+        }?;
+        let homes = Mutex::new(vec![self.clone()]);
+        let storage = Storage::adopted(context, AdoptedMemory { address, access, adoption, homes });
+        earlier_work.iter().for_each(|point| storage.usage().add_unordered(Access::Write, point));
+        shared.order.note_unseen_write(self.index(), &storage);
+        AddressBook::list(&storage, address);
+        Ok(Tensor::whole(storage, shape, dtype))
     }
 
     fn adoptable_size(
@@ -110,29 +128,30 @@ impl Stream {
         Ok(size)
     }
 
-    /// The tensor, if it needs no new storage. Two over the same bytes would not be ordered.
-    fn known_tensor(
+    fn view_of_known(
         &self,
-        address: DeviceAddress,
-        shape: &Shape,
+        storage: Arc<Storage>,
+        offset: usize,
+        shape: Shape,
         dtype: DType,
         access: Access,
-    ) -> Result<Option<Tensor>> {
-        let (book, len) = (&self.context().0.addresses, shape.byte_len(dtype)?);
-        if len == 0 {
-            return self.context().empty(shape, dtype).map(Some);
+    ) -> Result<Tensor> {
+        storage.check_writable(access)?;
+        let bytes = Shape::from([storage.len]);
+        let view = Tensor::whole(storage, bytes, DType::U8).view_bytes(
+            ByteSize::new(offset),
+            shape,
+            dtype,
+        )?;
+        self.context().0.order.note_unseen_write(self.index(), &view.storage);
+        if let Some(adopted) = view.storage.as_adopted() {
+            adopted.add_home(self);
         }
-        match book.find(address) {
-            Some((storage, offset)) if len <= storage.len - offset => {
-                storage.check_writable(access)?;
-                let bytes = Shape::from([storage.len]);
-                let all = Tensor::whole(storage, bytes, DType::U8);
-                all.view_bytes(ByteSize::new(offset), shape, dtype).map(Some)
-            }
-            _ if book.touches(address, len) => {
-                refuse!(Overlap, "{dtype}{shape} at {address} partly overlaps another tensor")
-            }
-            _ => Ok(None),
-        }
+        Ok(view)
     }
+}
+
+/// For a tensor that has no need of `owner`.
+fn or_reject<O>(tensor: Result<Tensor>, owner: O) -> Result<Tensor, Rejected<O>> {
+    tensor.map_err(|error| Rejected { error, value: owner })
 }

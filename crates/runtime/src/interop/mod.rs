@@ -11,3 +11,4 @@ pub use dlpack::{Dlpack, DlpackAbi};
 pub use loan::Loan;
 
 pub(crate) use memory::AdoptedMemory;
+pub(crate) use stream::SharedStreams;

@@ -1,17 +1,36 @@
 //! Finding the storage behind a raw address.
 
 use super::Storage;
+use crate::order::{Order, Points};
 use gangway_core::{DeviceAddress, Result};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 /// The storages whose address has been given out, by that address. No other can be named by one.
 #[derive(Default)]
 pub(crate) struct AddressBook {
-    entries: Mutex<BTreeMap<DeviceAddress, Weak<Storage>>>,
+    entries: Mutex<BTreeMap<DeviceAddress, Entry>>,
+    /// Adopted memory that has been given back, with the work that may still use it.
+    given_back: Mutex<Vec<(Range<DeviceAddress>, Points)>>,
     /// Makes looking for some memory and listing it as adopted a single step.
     pub(crate) adopting: Mutex<()>,
+}
+
+/// A look-up takes a handle only on what it returns: any other might turn out to be the last.
+struct Entry {
+    end: DeviceAddress,
+    storage: Weak<Storage>,
+}
+
+/// How some bytes lie to the listed storages.
+pub(crate) enum Occupancy {
+    /// In none, though this work may still use them.
+    Vacant(Points),
+    /// Within this one, from this offset.
+    Within(Arc<Storage>, usize),
+    Straddling,
 }
 
 impl AddressBook {
@@ -25,39 +44,58 @@ impl AddressBook {
     pub(crate) fn list(storage: &Arc<Storage>, address: DeviceAddress) {
         if let Some(context) = storage.context.as_ref().filter(|_| storage.len > 0) {
             storage.listed_at.get_or_init(|| {
-                context.0.addresses.entries.lock().insert(address, Arc::downgrade(storage));
+                let entry =
+                    Entry { end: address.offset(storage.len), storage: Arc::downgrade(storage) };
+                context.0.addresses.entries.lock().insert(address, entry);
                 address
             });
         }
     }
 
-    /// Forgets a storage that is being dropped, unless its bytes have been adopted again since.
     pub(super) fn remove(&self, address: DeviceAddress) {
-        self.entries
-            .lock()
-            .extract_if(address..=address, |_, entry| entry.strong_count() == 0)
-            .next();
+        self.entries.lock().remove(&address);
+    }
+
+    /// Remembers the work on adopted bytes, before their storage is [removed](Self::remove).
+    pub(super) fn note_given_back(
+        &self,
+        order: &Order,
+        bytes: Range<DeviceAddress>,
+        users: &Points,
+    ) {
+        let mut given_back = self.given_back.lock();
+        given_back.push((bytes, users.clone()));
+        given_back.retain(|(_, users)| users.iter().any(|point| !order.is_complete(point)));
     }
 
     /// The live storage that holds `address`, and the offset in it.
     pub(crate) fn find(&self, address: DeviceAddress) -> Option<(Arc<Storage>, usize)> {
-        let (start, storage) = self.last_up_to(address)?;
-        let offset = usize::try_from(address.get() - start.get()).ok()?;
-        (offset < storage.len).then_some((storage, offset))
+        let entries = self.entries.lock();
+        let (start, entry) =
+            entries.range(..=address).next_back().filter(|it| it.1.end > address)?;
+        Some((entry.storage.upgrade()?, (address.get() - start.get()) as usize))
     }
 
-    /// Whether a live storage has any of the `len` bytes at `address`, which are one or more.
-    pub(crate) fn touches(&self, address: DeviceAddress, len: usize) -> bool {
-        let last = self.last_up_to(address.offset(len - 1));
-        last.is_some_and(|(start, storage)| start.offset(storage.len) > address)
-    }
-
-    /// The result may be the last handle, and dropping that takes the lock.
-    fn last_up_to(&self, address: DeviceAddress) -> Option<(DeviceAddress, Arc<Storage>)> {
-        self.entries
-            .lock()
-            .range(..=address)
-            .rev()
-            .find_map(|(&start, entry)| Some((start, entry.upgrade()?)))
+    /// `bytes` is not empty.
+    pub(crate) fn occupancy(&self, bytes: Range<DeviceAddress>) -> Occupancy {
+        loop {
+            let entries = self.entries.lock();
+            let last = entries.range(..bytes.end).next_back();
+            let Some((&start, entry)) = last.filter(|it| it.1.end > bytes.start) else { break };
+            if start <= bytes.start && bytes.end <= entry.end {
+                if let Some(storage) = entry.storage.upgrade() {
+                    return Occupancy::Within(storage, (bytes.start.get() - start.get()) as usize);
+                }
+            } else if entry.storage.strong_count() > 0 {
+                return Occupancy::Straddling;
+            }
+            // Another thread is dropping it, and is a few instructions from saying what uses it.
+            drop(entries);
+            std::thread::yield_now();
+        }
+        let given_back = self.given_back.lock();
+        let near =
+            given_back.iter().filter(|(old, _)| old.start < bytes.end && bytes.start < old.end);
+        Occupancy::Vacant(near.flat_map(|(_, users)| users.iter()).collect())
     }
 }

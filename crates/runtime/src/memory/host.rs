@@ -3,8 +3,9 @@
 use super::claim::Claim;
 use super::storage::Body;
 use super::{Lease, Storage};
+use crate::order::Points;
 use crate::{Context, Place, Rejected, Shape, Tensor, refuse};
-use gangway_core::{Access, ByteSize, DType, Element, HostAddress, MemoryHandle, Result};
+use gangway_core::{Access, Backend, ByteSize, DType, Element, HostAddress, MemoryHandle, Result};
 use memmap2::{Mmap, MmapMut};
 use parking_lot::Mutex;
 use std::any::Any;
@@ -128,6 +129,8 @@ pub(super) struct Wrapped {
     pub(super) address: HostAddress,
     pub(super) access: Access,
     registration: Option<(MemoryHandle, Claim)>,
+    /// The registration could not be ended, so the device may touch the memory for good.
+    is_stranded: bool,
     /// The parts that have been lent on to another storage.
     lent: Mutex<Vec<Range<usize>>>,
     lender: Option<Lender>,
@@ -146,18 +149,24 @@ impl Wrapped {
         Ok(())
     }
 
-    /// Ends the registration, which no work or host access uses. Returns whether it is over.
-    pub(super) fn unregister(&mut self, context: &Context) -> bool {
-        let Some(memory) = self.registered() else { return true };
-        // SAFETY: the memory is registered with this context, and idle.
-        let over = context.0.driver.release(|backend| unsafe { backend.host().unregister(memory) });
-        self.registration.take_if(|_| over);
-        over
+    /// Waits for `pending` and ends the registration, unless there is no telling what uses it.
+    /// Returns whether it is over. There is one try, as a failed release still spends its handle.
+    pub(super) fn unregister(&mut self, context: &Context, pending: Option<Points>) -> bool {
+        if let Some((memory, claim)) = self.registration.take() {
+            // SAFETY: the memory is registered with this context, and idle by then.
+            let release = |backend: &Backend| unsafe { backend.host().unregister(memory) };
+            let is_idle = pending.is_some_and(|pending| context.0.order.drain(&pending));
+            self.is_stranded = !(is_idle && context.0.driver.release(release));
+            if self.is_stranded {
+                std::mem::forget(claim);
+            }
+        }
+        !self.is_stranded
     }
 
     /// Keeps the memory for good, because the device may still touch it.
     pub(super) fn leak(&mut self) {
-        std::mem::forget((self.registration.take(), self.lender.take(), self.take_owner()));
+        std::mem::forget((self.lender.take(), self.take_owner()));
     }
 
     pub(super) fn take_owner(&mut self) -> Option<Box<dyn Any + Send>> {
@@ -218,8 +227,13 @@ fn prepare(
             (access, Some((handle, claim)))
         }
     };
-    let (lent, owner) = Default::default();
-    Ok((Wrapped { address, access, registration, lent, lender, owner }, shape, dtype, len))
+    let (is_stranded, lent, owner) = Default::default();
+    Ok((
+        Wrapped { address, access, registration, is_stranded, lent, lender, owner },
+        shape,
+        dtype,
+        len,
+    ))
 }
 
 impl Tensor {

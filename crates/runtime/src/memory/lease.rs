@@ -62,7 +62,7 @@ impl<'a> Lease<'a> {
     /// Notes work that was queued under this lease and may outlast it.
     pub(crate) fn leave_behind(&self, points: &Points) {
         let mut usage = self.storage.usage();
-        points.iter().for_each(|point| usage.add_beside(self.access, point));
+        points.iter().for_each(|point| usage.add_unordered(self.access, point));
     }
 }
 

@@ -18,7 +18,7 @@ pub use host::{HostLoan, HostMemory};
 pub use register::{Registration, Rejected};
 pub use stats::{CopyStats, GraphStats, LiveBlock, MemoryKind, MemoryStats, OutOfMemory, Stats};
 
-pub(crate) use addresses::AddressBook;
+pub(crate) use addresses::{AddressBook, Occupancy};
 pub(crate) use blocks::Reuse;
 pub(crate) use lease::{HostLease, Lease};
 pub(crate) use pool::{Flavour, Pool};

@@ -93,7 +93,8 @@ impl<M: HostMemory> Registration<M> {
 
     /// Waits for the work in flight, unregisters, and gives the memory back.
     ///
-    /// Fails with [`ErrorKind::InUse`] while a clone, a view or a graph holds the tensor.
+    /// Fails with [`ErrorKind::InUse`] while a clone, a view or a graph holds the tensor. If the
+    /// driver fails to unregister, the memory is kept for good, as the device may still touch it.
     pub fn into_inner(self) -> Result<M, Rejected<Self>> {
         if let Err(error) = self.check_may_wait() {
             return Err(Rejected { error, value: self });

@@ -5,6 +5,7 @@ use super::lease::Mapping;
 use super::pool::Block;
 use super::{Flavour, Reuse};
 use crate::brief_lock::{BriefGuard, BriefLock};
+use crate::context::when_no_stream_is_held;
 use crate::interop::AdoptedMemory;
 use crate::order::{Point, Points, Usage};
 use crate::{Context, MemoryKind, Place, refuse};
@@ -34,8 +35,8 @@ pub(super) enum Body {
     Deferred(Box<Deferred>),
     /// The user's own memory, which is registered if there is a context.
     Wrapped(Box<Wrapped>),
-    /// Another library's device memory. It is taken out when the storage is dropped.
-    Adopted(Option<Box<AdoptedMemory>>),
+    /// Another library's device memory.
+    Adopted(Box<AdoptedMemory>),
 }
 
 pub(super) struct Deferred {
@@ -112,7 +113,7 @@ impl Storage {
 
     pub(crate) fn adopted(context: &Context, memory: AdoptedMemory) -> Arc<Self> {
         let len = memory.region().len;
-        Self::new(Some(context), len, Body::Adopted(Some(Box::new(memory))), Usage::default())
+        Self::new(Some(context), len, Body::Adopted(Box::new(memory)), Usage::default())
     }
 
     #[inline]
@@ -150,6 +151,10 @@ impl Storage {
         }
     }
 
+    pub(crate) fn as_adopted(&self) -> Option<&AdoptedMemory> {
+        if let Body::Adopted(memory) = &self.body { Some(memory) } else { None }
+    }
+
     pub(crate) fn is_deferred(&self) -> bool {
         self.len > 0 && matches!(&self.body, Body::Deferred(_)) && self.block().is_none()
     }
@@ -171,7 +176,7 @@ impl Storage {
     pub(crate) fn check_writable(&self, access: Access) -> Result<()> {
         let allowed = match &self.body {
             Body::Wrapped(wrapped) => wrapped.access,
-            Body::Adopted(Some(memory)) => memory.access,
+            Body::Adopted(memory) => memory.access,
             _ => return Ok(()),
         };
         if access.writes() && !allowed.writes() {
@@ -185,7 +190,7 @@ impl Storage {
     pub(crate) fn alignment_at(&self, offset: usize) -> usize {
         let bits = match (&self.body, &self.context) {
             (Body::Wrapped(wrapped), _) => wrapped.address.offset(offset).get() | 4096,
-            (Body::Adopted(Some(memory)), _) => memory.address.offset(offset).get() as usize | 4096,
+            (Body::Adopted(memory), _) => memory.address.offset(offset).get() as usize | 4096,
             (_, Some(context)) => offset | context.info().limits.alignment.get(),
             (_, None) => offset | 8,
         };
@@ -213,7 +218,7 @@ impl Storage {
     pub(super) fn placed_region(&self) -> Option<Region> {
         match &self.body {
             Body::Wrapped(wrapped) => Some(Region::new(wrapped.registered()?, self.len)),
-            Body::Adopted(memory) => Some(memory.as_ref()?.region()),
+            Body::Adopted(memory) => Some(memory.region()),
             _ => Some(self.block()?.region),
         }
     }
@@ -280,37 +285,54 @@ impl Storage {
     }
 
     /// Waits for the work in flight and ends any registration. Returns whether the device has let
-    /// go of the user's memory.
+    /// go of the user's memory. If not, the storage cannot be used again.
     pub(super) fn unregister(&mut self) -> bool {
         let pending = self.withdraw();
-        match (&mut self.body, &self.context, pending) {
-            (Body::Wrapped(wrapped), Some(context), Some(pending)) => {
-                let is_idle = context.0.order.drain(&pending);
-                // After a failure the storage lives on, and must remember its work.
-                pending
-                    .iter()
-                    .for_each(|point| self.usage.get_mut().add_beside(Access::Write, point));
-                is_idle && wrapped.unregister(context)
-            }
-            (_, context, _) => context.is_none(),
+        let Body::Wrapped(wrapped) = &mut self.body else { return false };
+        let is_over =
+            self.context.as_ref().is_none_or(|context| wrapped.unregister(context, pending));
+        self.usage.get_mut().stuck = !is_over;
+        is_over
+    }
+
+    /// The part of dropping that is for memory from no pool.
+    #[inline(never)]
+    fn give_back(&mut self) {
+        let Some(context) = self.context.clone() else { return };
+        if let (Body::Adopted(memory), false) = (&self.body, context.0.driver.is_forked()) {
+            let (bytes, usage) =
+                (memory.address..memory.address.offset(self.len), self.usage.get_mut());
+            context.0.addresses.note_given_back(
+                &context.0.order,
+                bytes,
+                usage.conflicts(Access::Write),
+            );
         }
+        let pending = self.withdraw();
+        let body = std::mem::replace(
+            &mut self.body,
+            Body::Pooled { flavour: Flavour::Device, block: None },
+        );
+        when_no_stream_is_held(move || match (body, pending) {
+            (Body::Adopted(memory), Some(pending)) => memory.give_back(&context, pending),
+            (Body::Wrapped(mut wrapped), pending) => {
+                let is_over = wrapped.unregister(&context, pending);
+                if !is_over {
+                    wrapped.leak();
+                }
+            }
+            _ => {}
+        });
     }
 }
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(flavour) = self.flavour() {
-            if let (Some(pending), Some(block), Some(context)) =
-                (self.withdraw(), self.block(), &self.context)
-            {
-                context.pool(flavour.kind()).free(&context.0.order, block, pending);
-            }
-        } else if let Body::Adopted(memory) = &mut self.body {
-            if let (Some(memory), Some(pending)) = (memory.take(), self.withdraw()) {
-                memory.give_back(pending);
-            }
-        } else if let (false, Body::Wrapped(wrapped)) = (self.unregister(), &mut self.body) {
-            wrapped.leak();
+        let Some(flavour) = self.flavour() else { return self.give_back() };
+        if let (Some(pending), Some(block), Some(context)) =
+            (self.withdraw(), self.block(), &self.context)
+        {
+            context.pool(flavour.kind()).free(&context.0.order, block, pending);
         }
     }
 }

@@ -131,7 +131,6 @@ impl Order {
 
     /// Whether all the work has finished, as far as the backend tells without blocking.
     pub(crate) fn is_idle(&self) -> Result<bool> {
-        self.include_all_unseen();
         for point in self.unfinished().iter() {
             if self.poll(point)? == EventStatus::Pending {
                 return Ok(false);

@@ -66,7 +66,7 @@ impl Order {
     /// Notes that what is on `stream` now may be writing `storage`.
     pub(crate) fn note_unseen_write(&self, stream: StreamIndex, storage: &Storage) {
         let _gate = self.gate();
-        storage.usage().add_unordered(self.timeline(stream).advance());
+        storage.usage().add_unordered(Access::Write, self.timeline(stream).advance());
     }
 
     /// Keeps conflicting work off every other stream, until [`end_loan`](Self::end_loan).
@@ -89,10 +89,7 @@ impl Order {
     pub(crate) fn end_loan(&self, stream: StreamIndex, storage: &Storage, access: Access) {
         let _gate = self.gate();
         let point = self.timeline(stream).advance();
-        match access.writes() {
-            true => storage.usage().add_unordered(point),
-            false => storage.usage().add(access, point),
-        }
+        storage.usage().add_unordered(access, point);
         forget_loan(stream, storage, access);
     }
 }

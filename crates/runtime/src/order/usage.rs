@@ -16,7 +16,7 @@ pub(crate) struct Usage {
     pub(super) loans: Vec<(StreamIndex, Access)>,
     /// It was made in a capture, and nothing has written it yet.
     pub(crate) unwritten: bool,
-    /// The driver would not take it back from the host, so the device would see stale bytes.
+    /// The driver failed to end a host access or a registration, so its bytes cannot be trusted.
     pub(crate) stuck: bool,
     /// How many captures in progress use it, and how many of them write it.
     pub(crate) capturing_uses: u32,
@@ -46,9 +46,8 @@ impl Usage {
         self.add_beside(access, point);
     }
 
-    /// Like [`add`](Self::add), for one of several writers of disjoint parts.
     #[inline]
-    pub(crate) fn add_beside(&mut self, access: Access, point: Point) {
+    fn add_beside(&mut self, access: Access, point: Point) {
         if access.writes() {
             self.reads.clear();
             self.writes.add(point);
@@ -58,10 +57,13 @@ impl Usage {
         }
     }
 
-    /// Notes a write that may be unordered with the work that was noted before.
-    pub(super) fn add_unordered(&mut self, point: Point) {
-        self.writes.extend(self.reads.iter());
-        self.add_beside(Access::Write, point);
+    /// Notes work that may be unordered with what was noted before, which is therefore kept.
+    pub(crate) fn add_unordered(&mut self, access: Access, point: Point) {
+        match access.writes() {
+            true => self.writes.extend(self.reads.iter()),
+            false => self.reads.extend(self.writes.iter()),
+        }
+        self.add_beside(access, point);
     }
 
     /// Fails if an `access` on `stream`, or by the host, could race with a borrower's work.
@@ -104,7 +106,10 @@ impl Usage {
     #[inline]
     pub(crate) fn check_contents(&self, access: Access) -> Result<()> {
         if self.stuck {
-            refuse!(Driver, "the driver failed to take this tensor back from the host");
+            refuse!(
+                Driver,
+                "the driver failed to hand this tensor between the host and the device"
+            );
         }
         if access.reads() && self.capturing_writes > 0 {
             refuse!(NotYetWritten, "a capture in progress writes this tensor, and has run nothing");

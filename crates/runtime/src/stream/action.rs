@@ -2,7 +2,7 @@
 
 use super::foreign::Foreign;
 use super::{Kernel, Stream};
-use crate::context::Effect;
+use crate::context::{Effect, postponing};
 use crate::memory::CopyTotals;
 use crate::{Context, Tensor, Value};
 use gangway_core::kernel::LaunchConfig;
@@ -153,10 +153,13 @@ impl Stream {
         }
         let touched = inputs.iter().filter_map(Input::touched);
         let uses = touched.map(|(tensor, access)| (&*tensor.storage, access));
-        context.0.order.submit(self.index(), uses, |stream| {
-            // SAFETY: these are the buffers that were just declared, and the caller checked them.
-            unsafe { action.queue(context, stream, &args, origin) }
-        })?;
+        let submit = || {
+            context.0.order.submit(self.index(), uses, |stream| {
+                // SAFETY: these are the buffers that were just declared, and the caller checked them.
+                unsafe { action.queue(context, stream, &args, origin) }
+            })
+        };
+        if let Action::Foreign(_) = action { postponing(submit) } else { submit() }?;
         if let Action::Copy = action {
             let mut totals = CopyTotals::default();
             action.count_copy(inputs, &mut totals);

@@ -22,7 +22,7 @@ use crate::{Context, Shape, Tensor};
 use gangway_core::{DType, Origin, Result, StreamHandle};
 use parking_lot::Mutex;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// A queue of work on one device. Clones are the same stream.
 ///
@@ -41,6 +41,19 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Stream(Arc<Inner>);
+
+/// A handle that does not keep its stream open.
+pub(crate) struct WeakStream(Weak<Inner>);
+
+impl WeakStream {
+    pub(crate) fn upgrade(&self) -> Option<Stream> {
+        self.0.upgrade().map(Stream)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
 
 struct Inner {
     index: StreamIndex,
@@ -117,6 +130,10 @@ impl Stream {
         let tensor = self.empty(shape, dtype)?;
         self.zero(&tensor)?;
         Ok(tensor)
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakStream {
+        WeakStream(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn index(&self) -> StreamIndex {
