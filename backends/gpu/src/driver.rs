@@ -128,8 +128,7 @@ pub unsafe trait Driver: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Adds the vendor's prebuilt image, if it has one, to a [transfer
-    /// kernel](crate::transfer_kernels).
+    /// Adds the vendor's prebuilt image, if it has one, to a transfer kernel.
     fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {
         kernel
     }
