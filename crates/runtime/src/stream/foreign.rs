@@ -60,7 +60,8 @@ impl Stream {
     /// # Safety
     ///
     /// The work goes to the given stream alone. Of Gangway's memory it touches just the declared
-    /// tensors, as declared, and any other memory that it uses outlives every run of it.
+    /// tensors, as declared, and any other memory that it uses outlives every run of it. Having
+    /// `body` own that memory is not enough, as an eager call drops `body` when it returns.
     #[track_caller]
     pub unsafe fn foreign(
         &self,
