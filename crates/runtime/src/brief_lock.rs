@@ -9,7 +9,6 @@ const YIELDS: u32 = 16;
 
 /// No waiter is ever woken, so unlocking is a plain store. That halves the atomic operations, which
 /// are most of the cost of a cached allocation.
-#[derive(Default)]
 pub(crate) struct BriefLock<T>(SpinMutex<T>);
 
 pub(crate) type BriefGuard<'a, T> = SpinMutexGuard<'a, T>;

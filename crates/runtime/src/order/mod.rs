@@ -183,9 +183,7 @@ impl Order {
             // A later event would make the host wait for whatever is queued behind this work.
             queue.record(&self.driver, EventWait::Fast)?;
             drop(queue);
-            if timeline.unfinished_marks() > MARKS_BEFORE_POLL {
-                self.poll_marks(timeline)?;
-            }
+            self.poll_if_crowded(timeline)?;
         }
         Ok(())
     }
@@ -222,20 +220,14 @@ impl Order {
         }
         drop(queue);
         // Streams can wait for each other for ever, with the host never asking how far they are.
-        let awaited = self.timeline(point.stream);
-        if awaited.unfinished_marks() > MARKS_BEFORE_POLL {
-            self.poll_marks(awaited)?;
-        }
-        Ok(())
+        self.poll_if_crowded(self.timeline(point.stream))
     }
 
     /// Records an event that a thread can sleep on.
     pub(crate) fn record(&self, stream: StreamIndex) -> Result<Point> {
         let timeline = self.timeline(stream);
         let point = timeline.lock().record(&self.driver, EventWait::Sleep)?.point;
-        if timeline.unfinished_marks() > MARKS_BEFORE_POLL {
-            self.poll_marks(timeline)?;
-        }
+        self.poll_if_crowded(timeline)?;
         Ok(point)
     }
 
@@ -285,6 +277,14 @@ impl Order {
             self.poll_marks(timeline)?;
         }
         Ok(if self.is_complete(point) { EventStatus::Complete } else { EventStatus::Pending })
+    }
+
+    #[inline]
+    fn poll_if_crowded(&self, timeline: &Timeline) -> Result<()> {
+        if timeline.unfinished_marks() > MARKS_BEFORE_POLL {
+            self.poll_marks(timeline)?;
+        }
+        Ok(())
     }
 
     fn poll_marks(&self, timeline: &Timeline) -> Result<()> {
