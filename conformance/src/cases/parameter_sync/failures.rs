@@ -229,7 +229,10 @@ pub(super) fn dropped_future_holds_nothing(fx: &Fixture) -> Outcome {
             (device.ctx.clone(), mpsc::channel::<()>(), mpsc::channel());
         let mut future = Box::pin(in_small_steps().in_background(move |mut loader| {
             _ = released.recv();
-            _ = finish.send(loader.load(&checkpoint, &ctx));
+            let result = loader.load(&checkpoint, &ctx);
+            // The case can end at the send, and an audit would take a live context for a leak.
+            drop((loader, checkpoint, ctx));
+            _ = finish.send(result);
             Ok(())
         }));
         assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
