@@ -4,7 +4,7 @@
 //!
 //! ```no_run
 //! # mod my_backend {
-//! #     pub fn open() -> gangway_core::Result<gangway_core::Backend> { unimplemented!() }
+//! #     pub fn open() -> gangway_core::Result<gangway_core::Backend> { Err(gangway_core::Error::unsupported("it")) }
 //! # }
 //! fn main() -> std::process::ExitCode {
 //!     gangway_conformance::run("my-backend", my_backend::open)
