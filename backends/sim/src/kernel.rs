@@ -104,7 +104,7 @@ impl Kernel {
         // SAFETY: the caller vouches for the buffers, and `State::admit` has checked their
         // accesses.
         let outcome =
-            unsafe { self.spec.run_on_host_tracked(config, &host_args, &addresses, &sets) };
+            unsafe { self.spec.run_on_host_tracked(config, &host_args, None, &addresses, &sets) };
         outcome
             .map_err(|error| report(&error, &bound).line(format_args!("in {}", task.operation)))?;
 

@@ -5,7 +5,14 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 /// The capabilities that count only once they are [confirmed](Backend::confirm).
-pub(crate) const TO_CONFIRM: Capabilities = Capabilities::NONE.with(Capability::GraphEvents);
+pub(crate) const TO_CONFIRM: Capabilities = Capabilities::NONE
+    .with(Capability::GraphEvents)
+    .with(Capability::Modules)
+    .with(Capability::StructArguments)
+    .with(Capability::IndirectBuffers)
+    .with(Capability::ClusterLaunch)
+    .with(Capability::CooperativeLaunch)
+    .with(Capability::ResizableLaunches);
 
 /// One open device. A backend crate returns it, and a context or the conformance suite takes it.
 #[derive(Clone)]
@@ -56,10 +63,10 @@ impl Backend {
         }
     }
 
-    /// Lets the device's claim of `capability` count, if it makes that claim. Only
-    /// [`Capability::GraphEvents`] needs this.
+    /// Lets the device's claim of `capability` count, if it makes that claim.
+    /// [`Capability::GraphEvents`] needs this, and so does each one that is listed after it.
     ///
-    /// That capability brings new work to methods that are older than it. A wrapper that copies
+    /// Such a capability brings new work to methods that are older than it. A wrapper that copies
     /// another backend's description would claim it unawares, and be given work that it does not
     /// know. So it is hidden until the code that makes the `Backend` names it. A layer names it
     /// in [`Layer::knows`](crate::layer::Layer::knows).
@@ -69,7 +76,18 @@ impl Backend {
     /// If the device claims `capability`, the backend keeps the promises that go with it.
     #[must_use]
     pub unsafe fn confirm(self, capability: Capability) -> Self {
-        let unconfirmed = self.unconfirmed.without(capability);
+        // SAFETY: the contracts are the same.
+        unsafe { self.confirm_all(Capabilities::NONE.with(capability)) }
+    }
+
+    /// [Confirms](Self::confirm) each of `capabilities`.
+    ///
+    /// # Safety
+    ///
+    /// That of `confirm`, for each.
+    #[must_use]
+    pub unsafe fn confirm_all(self, capabilities: Capabilities) -> Self {
+        let unconfirmed = self.unconfirmed.less(capabilities);
         Self { unconfirmed, reduced_info: Arc::default(), ..self }
     }
 

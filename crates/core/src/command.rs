@@ -1,6 +1,6 @@
 //! The work that a stream runs.
 
-use crate::kernel::LaunchConfig;
+use crate::kernel::{ArgExtras, LaunchConfig};
 use crate::{Access, KernelHandle, Region, Scalar};
 use std::fmt;
 use std::panic::Location;
@@ -95,16 +95,26 @@ impl Pattern {
 pub struct Launch<'a> {
     /// The kernel.
     pub kernel: KernelHandle,
-    /// A grid that is not empty and keeps to the device's [`Limits`](crate::Limits).
+    /// A grid that is not empty and keeps to the device's [`Limits`](crate::Limits). Only that of
+    /// a [resizable](crate::Node::is_resizable) node can be empty.
     pub config: LaunchConfig,
-    /// One argument for each of the kernel's parameters, of its type and alignment.
+    /// One argument for each of the kernel's parameters, of its type and alignment. A struct, a
+    /// list of buffers and a module's variables add [more](crate::kernel::Signature).
     pub args: &'a [Arg],
+    /// Present unless the kernel's signature is [plain](crate::kernel::Signature::is_plain).
+    pub extras: Option<&'a ArgExtras>,
 }
 
 impl<'a> Launch<'a> {
     /// Gathers the parts of a launch.
     pub const fn new(kernel: KernelHandle, config: LaunchConfig, args: &'a [Arg]) -> Self {
-        Self { kernel, config, args }
+        Self { kernel, config, args, extras: None }
+    }
+
+    /// This launch, with what its structs and lists of buffers need.
+    #[must_use]
+    pub const fn with_extras(self, extras: Option<&'a ArgExtras>) -> Self {
+        Self { extras, ..self }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Streams, events, kernels and the submission of work.
 
-use crate::kernel::KernelSpec;
+use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
-    Command, DeviceInfo, Error, EventHandle, KernelHandle, Origin, RawHandle, Result, StreamHandle,
+    Command, DeviceInfo, Error, EventHandle, KernelHandle, ModuleHandle, Origin, RawHandle, Region,
+    Result, StreamHandle,
 };
 
 /// How a thread should wait in [`Device::synchronize_event`]. A backend with one way ignores it.
@@ -118,7 +119,8 @@ pub unsafe trait Device: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The spec is [valid](KernelSpec::validate).
+    /// The spec is [valid](KernelSpec::validate). The device has what its signature
+    /// [needs](crate::kernel::Signature::needs), and takes that many bytes of parameters.
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
         Err(Error::unsupported(format_args!("kernels, so it cannot run `{}`", spec.name())))
     }
@@ -130,6 +132,75 @@ pub unsafe trait Device: Send + Sync {
     /// [The caller's contract](crate#the-callers-contract) holds, and no graph uses the kernel.
     unsafe fn unload_kernel(&self, _kernel: KernelHandle) -> Result<()> {
         Ok(())
+    }
+
+    /// Refuses a configuration that is within the device's [`Limits`](crate::Limits) and that this
+    /// kernel still cannot have, such as a cooperative grid whose blocks do not all fit at once.
+    /// The runtime asks before a cluster, cooperative or resizable launch that is not empty.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn check_config(&self, _kernel: KernelHandle, _config: LaunchConfig) -> Result<()> {
+        Ok(())
+    }
+
+    /// Builds a module from whichever of its images and sources suits the device. With none, the
+    /// error is [`Unsupported`](crate::ErrorKind::Unsupported) and says what to supply.
+    ///
+    /// Goes with [`Capability::Modules`](crate::Capability::Modules), as do the next four.
+    ///
+    /// # Safety
+    ///
+    /// The spec is [valid](ModuleSpec::validate).
+    unsafe fn load_module(&self, _spec: &ModuleSpec) -> Result<ModuleHandle> {
+        Err(Error::unsupported("modules"))
+    }
+
+    /// Releases a module, with the memory of its variables.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and its kernels are released.
+    unsafe fn unload_module(&self, _module: ModuleHandle) -> Result<()> {
+        Ok(())
+    }
+
+    /// The names of a module's kernels, as [`load_module_kernel`](Self::load_module_kernel) takes
+    /// them. It is [`Unsupported`](crate::ErrorKind::Unsupported) where the driver cannot tell.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn module_kernel_names(&self, _module: ModuleHandle) -> Result<Vec<String>> {
+        Err(Error::unsupported("listing a module's kernels"))
+    }
+
+    /// Like [`load_kernel`](Self::load_kernel), for the module's kernel of the spec's name. An
+    /// unknown name is [`NotFound`](crate::ErrorKind::NotFound). Each call gives a handle of its
+    /// own, for [`unload_kernel`](Self::unload_kernel).
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds. So does that of `load_kernel`,
+    /// except that the spec is only [valid in a module](KernelSpec::validate_in_module).
+    unsafe fn load_module_kernel(
+        &self,
+        _module: ModuleHandle,
+        _spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        Err(Error::unsupported("modules"))
+    }
+
+    /// The device memory of a variable that the module's spec declares, or else
+    /// [`NotFound`](crate::ErrorKind::NotFound). It has a device address, holds its initial value,
+    /// and belongs to the module.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds.
+    unsafe fn module_variable(&self, _module: ModuleHandle, _name: &str) -> Result<Region> {
+        Err(Error::unsupported("a module's variables"))
     }
 
     /// The driver's object for `stream`, with the calling thread made ready to use it.

@@ -46,12 +46,24 @@ pub struct Node<'a> {
     pub after: &'a [NodeIndex],
     /// The source line that recorded it.
     pub origin: Origin,
+    /// Whether it is a launch whose grid and dynamic shared size can be
+    /// [patched](GraphCapture::patch). Its grid can be empty, now or later. It then runs nothing,
+    /// and still orders the nodes before it with the nodes after it.
+    ///
+    /// Goes with [`Capability::ResizableLaunches`](crate::Capability::ResizableLaunches).
+    pub is_resizable: bool,
 }
 
 impl<'a> Node<'a> {
     /// Gathers the parts of a node.
     pub const fn new(work: Work<'a>, after: &'a [NodeIndex], origin: Origin) -> Self {
-        Self { work, after, origin }
+        Self { work, after, origin, is_resizable: false }
+    }
+
+    /// This node, made [resizable](Self::is_resizable).
+    #[must_use]
+    pub const fn resizable(self) -> Self {
+        Self { is_resizable: true, ..self }
     }
 }
 
@@ -115,7 +127,8 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// [The caller's contract](crate#the-callers-contract) holds, for the node's present regions
     /// or event too. `work` differs from the node's only in scalars, in a pattern's value, in
     /// regions of the same length and sort of memory, in the foreign handle, or in the event. A
-    /// queued launch may have yet to complete either event.
+    /// queued launch may have yet to complete either event. A [resizable](Node::is_resizable)
+    /// launch can also differ in its grid and its dynamic shared size.
     unsafe fn patch<'a>(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'a>) -> Result<()>;
 
     /// Releases a graph. The memory and the events that its nodes name may be gone already.

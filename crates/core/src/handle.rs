@@ -46,6 +46,8 @@ handles! {
     MemoryHandle,
     /// A loaded kernel.
     KernelHandle,
+    /// A loaded module.
+    ModuleHandle,
     /// An instantiated graph.
     GraphHandle,
     /// Foreign work that the driver captured.

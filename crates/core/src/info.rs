@@ -124,6 +124,10 @@ pub struct Limits {
     pub max_grid: [u32; 3],
     /// The most shared memory that a launch may ask for.
     pub max_dynamic_shared: ByteSize,
+    /// The most bytes of parameters that a kernel may take. The default is 4 KiB.
+    pub max_param_bytes: ByteSize,
+    /// The most blocks in one [cluster](crate::kernel::LaunchConfig::cluster). The default is 8.
+    pub max_cluster_blocks: u32,
     /// For a driver that leaks on each node patch: after so many, the runtime instantiates afresh.
     pub max_patches_per_graph: Option<u64>,
     /// The most nodes of a native graph that run side by side, from 1 to 16. The default is 8: CUDA
@@ -151,6 +155,8 @@ impl Default for Limits {
             max_block: [1024, 1024, 64],
             max_grid: [i32::MAX as u32, 65_535, 65_535],
             max_dynamic_shared: ByteSize::ZERO,
+            max_param_bytes: ByteSize::kib(4),
+            max_cluster_blocks: 8,
             max_patches_per_graph: None,
             max_graph_width: 8,
             min_readers_to_copy: 32,
@@ -228,6 +234,25 @@ capabilities! {
     /// [`NativeGraphs`](Self::NativeGraphs), and counts only once it is
     /// [confirmed](crate::Backend::confirm).
     GraphEvents = "graph_events",
+    /// It loads [modules](crate::Device::load_module). Needs [`Kernels`](Self::Kernels). It counts
+    /// only once it is [confirmed](crate::Backend::confirm), and so do the next five.
+    Modules = "modules",
+    /// Its kernels take [structs](crate::kernel::ParamKind::Struct). Needs
+    /// [`Kernels`](Self::Kernels). A pointer in one needs [`DeviceAddresses`](Self::DeviceAddresses).
+    StructArguments = "struct_arguments",
+    /// Its kernels reach buffers through [tables](crate::kernel::ParamKind::Table) and by
+    /// [their own addresses](crate::kernel::ParamKind::AlsoUsed). Needs
+    /// [`DeviceAddresses`](Self::DeviceAddresses).
+    IndirectBuffers = "indirect_buffers",
+    /// It launches blocks in [clusters](crate::kernel::LaunchConfig::cluster). Needs
+    /// [`Kernels`](Self::Kernels).
+    ClusterLaunch = "cluster_launch",
+    /// It makes [cooperative](crate::kernel::LaunchConfig::is_cooperative) launches. Needs
+    /// [`Kernels`](Self::Kernels).
+    CooperativeLaunch = "cooperative_launch",
+    /// Its native graphs have [resizable](crate::Node::is_resizable) launches. Otherwise the runtime
+    /// instantiates afresh when a grid changes. Needs [`NativeGraphs`](Self::NativeGraphs).
+    ResizableLaunches = "resizable_launches",
 }
 
 impl fmt::Display for Capability {

@@ -61,7 +61,8 @@ pub use error::{DriverError, Error, ErrorKind, Result};
 pub use graph_capture::{GraphCapture, Node, NodeIndex, Recording, Work};
 pub use half::{bf16, f16};
 pub use handle::{
-    EventHandle, ForeignHandle, GraphHandle, KernelHandle, MemoryHandle, RawHandle, StreamHandle,
+    EventHandle, ForeignHandle, GraphHandle, KernelHandle, MemoryHandle, ModuleHandle, RawHandle,
+    StreamHandle,
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
 pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};

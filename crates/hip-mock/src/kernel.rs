@@ -35,7 +35,7 @@ impl Kernel {
         let (args, addresses): (Vec<_>, Vec<_>) =
             spec.params().iter().map(|param| self.unpack(&mut packed, param)).unzip();
         // SAFETY: each buffer is mapped memory. A race on it is the fault of the code under test.
-        unsafe { spec.run_on_host_tracked(config, &args, &addresses, &[]) }
+        unsafe { spec.run_on_host_tracked(config, &args, None, &addresses, &[]) }
             .unwrap_or_else(|error| fault(error));
     }
 

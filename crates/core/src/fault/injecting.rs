@@ -106,8 +106,9 @@ fn host_memory(ledger: &mut Ledger) -> &mut Budget {
 // and a device fault is returned only after every stream has drained and with new work shut out.
 unsafe impl Layer for Injecting {
     // A graph's events are made and destroyed like any other, and `drain` waits for whole launches.
-    fn knows(&self, capability: Capability) -> bool {
-        capability == Capability::GraphEvents
+    // Commands and nodes pass through unread.
+    fn knows(&self, _: Capability) -> bool {
+        true
     }
 
     fn around<T>(

@@ -15,6 +15,8 @@ pub struct LiveResources {
     pub events: usize,
     /// Loaded kernels.
     pub kernels: usize,
+    /// Loaded modules.
+    pub modules: usize,
     /// Native graphs.
     pub graphs: usize,
     /// Captures of foreign work.
@@ -92,7 +94,8 @@ impl Ledger {
         let count = match call {
             Call::CreateStream | Call::DestroyStream => &mut live.streams,
             Call::CreateEvent | Call::DestroyEvent => &mut live.events,
-            Call::LoadKernel | Call::UnloadKernel => &mut live.kernels,
+            Call::LoadKernel | Call::LoadModuleKernel | Call::UnloadKernel => &mut live.kernels,
+            Call::LoadModule | Call::UnloadModule => &mut live.modules,
             Call::Instantiate | Call::DestroyGraph => &mut live.graphs,
             Call::EndForeign | Call::ReleaseForeign => &mut live.foreign_captures,
             Call::Allocate | Call::Free => &mut live.device_allocations,

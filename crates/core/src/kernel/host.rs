@@ -1,6 +1,6 @@
 //! Running a kernel's Rust body on the host.
 
-use super::{KernelSpec, LaunchConfig, Param, ParamKind, UnwrittenBytes};
+use super::{ArgExtras, ArgGroup, KernelSpec, LaunchConfig, Param, UnwrittenBytes};
 use crate::{DeviceAddress, Element, Error, ErrorKind, HostAddress, Result, Scalar};
 use std::cell::OnceCell;
 use std::marker::PhantomData;
@@ -40,7 +40,7 @@ pub enum BadAccessKind {
 pub struct BadAccess {
     /// The rule that it broke.
     pub kind: BadAccessKind,
-    /// The parameter's position in the signature.
+    /// The buffer's position among the launch's [arguments](super::Signature).
     pub param: usize,
     /// The element's bytes, counted from the start of the buffer.
     pub bytes: Range<usize>,
@@ -57,13 +57,13 @@ impl KernelSpec {
     /// touches in conflict with that during the call. Buffers can overlap each other.
     pub unsafe fn run_on_host(&self, config: LaunchConfig, args: &[HostArg]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.run_on_host_tracked(config, args, &[], &[]) }
+        unsafe { self.run_on_host_tracked(config, args, None, &[], &[]) }
     }
 
     /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
     /// written. In a buffer that one of `unwritten` covers, reading such a byte is a fault too, and
     /// writing it takes it out of the set. `addresses` has, for each argument, what
-    /// [`HostCall::kernel_address`] says of it.
+    /// [`HostCall::kernel_address`] says of it. `unwritten` is in the order of addresses.
     ///
     /// # Safety
     ///
@@ -73,6 +73,7 @@ impl KernelSpec {
         &self,
         config: LaunchConfig,
         args: &[HostArg],
+        extras: Option<&ArgExtras>,
         addresses: &[DeviceAddress],
         unwritten: &[UnwrittenBytes],
     ) -> Result<()> {
@@ -80,8 +81,15 @@ impl KernelSpec {
         let body = self.host.as_ref().ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("kernel `{name}` has no Rust body"))
         })?;
-        let call =
-            HostCall { spec: self, config, args, addresses, unwritten, fault: OnceCell::new() };
+        let call = HostCall {
+            spec: self,
+            config,
+            args,
+            extras,
+            addresses,
+            unwritten,
+            fault: OnceCell::new(),
+        };
         let outcome = Error::catch_panic("its body", || body(&call));
         let fault = match (call.fault.into_inner(), outcome) {
             (None, Ok(())) => return Ok(()),
@@ -92,12 +100,13 @@ impl KernelSpec {
     }
 }
 
-/// One launch, as a Rust body sees it.
+/// One launch, as a Rust body sees it. A struct's field is named as in C: `args.x`.
 #[derive(Debug)]
 pub struct HostCall<'a> {
     spec: &'a KernelSpec,
     config: LaunchConfig,
     args: &'a [HostArg],
+    extras: Option<&'a ArgExtras>,
     addresses: &'a [DeviceAddress],
     unwritten: &'a [UnwrittenBytes],
     fault: OnceCell<BadAccess>,
@@ -120,20 +129,50 @@ impl HostCall<'_> {
 
     /// The elements of the buffer parameter `name`. Any buffer can be taken as bytes.
     pub fn buffer<T: Element>(&self, name: &str) -> Result<HostBuffer<'_, T>> {
-        match self.arg(name)? {
-            (position, param, HostArg::Buffer { address, len })
+        let (position, param, _) = self.arg(name)?;
+        self.buffer_at(position, param, None)
+    }
+
+    /// The buffers in the table `name`, or those that the kernel [also uses](Param::also_uses)
+    /// under that name.
+    pub fn buffers<T: Element>(&self, name: &str) -> Result<Vec<HostBuffer<'_, T>>> {
+        let group = self.group(name)?;
+        if !group.param.kind().is_list() {
+            return Err(wrong_type::<T>(name, "list of buffers"));
+        }
+        let entries = group.operands().enumerate();
+        entries.map(|(entry, at)| self.buffer_at(at, group.param, Some(entry))).collect()
+    }
+
+    /// The bytes that the launch gave for the struct `name`. Its declared fields are not in them.
+    pub fn struct_bytes(&self, name: &str) -> Result<&[u8]> {
+        let mut structs = self.spec.signature().structs(self.extras);
+        let found = structs.find(|(param, ..)| param.name() == name);
+        found.map(|(.., bytes)| bytes).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("it has no struct named `{name}`"))
+        })
+    }
+
+    fn buffer_at<'a, T: Element>(
+        &'a self,
+        position: usize,
+        param: &'a Param,
+        entry: Option<usize>,
+    ) -> Result<HostBuffer<'a, T>> {
+        match self.args.get(position) {
+            Some(&HostArg::Buffer { address, len })
                 if param.dtype() == T::DTYPE || T::DTYPE == crate::DType::U8 =>
             {
                 Ok(HostBuffer {
                     start: address.as_ptr(),
                     len: len / size_of::<T>(),
-                    writable: matches!(param.kind(), ParamKind::Buffer(access) if access.writes()),
-                    unwritten: self.unwritten.iter().find(|set| set.covers(address, len)),
-                    site: Site { position, param, fault: &self.fault },
+                    writable: param.kind().access().is_some_and(|access| access.writes()),
+                    unwritten: UnwrittenBytes::covering(self.unwritten, address, len),
+                    site: Site { position, param, entry, fault: &self.fault },
                     element: PhantomData,
                 })
             }
-            _ => Err(wrong_type::<T>(name, "buffer")),
+            _ => Err(wrong_type::<T>(param.name(), "buffer")),
         }
     }
 
@@ -150,10 +189,20 @@ impl HostCall<'_> {
         }
     }
 
+    /// The one argument of a scalar or a buffer.
     fn arg(&self, name: &str) -> Result<(usize, &Param, HostArg)> {
-        let mut pairs = self.spec.params().iter().zip(self.args).enumerate();
-        let found = pairs.find(|(_, (param, _))| param.name() == name);
-        found.map(|(position, (param, &arg))| (position, param, arg)).ok_or_else(|| {
+        let ArgGroup { param, args, .. } = self.group(name)?;
+        if param.kind().is_list() {
+            let message = format!("`{name}` is a list of buffers: take it with `buffers`");
+            return Err(Error::new(ErrorKind::WrongType, message));
+        }
+        Ok((args.start, param, self.args[args.start]))
+    }
+
+    fn group(&self, name: &str) -> Result<ArgGroup<'_>> {
+        let mut groups = self.spec.signature().split(self.extras);
+        let found = groups.find(|it| it.param.name() == name && it.args.end <= self.args.len());
+        found.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("it has no parameter named `{name}`"))
         })
     }
@@ -230,6 +279,8 @@ impl<T: Element> HostBuffer<'_, T> {
 struct Site<'a> {
     position: usize,
     param: &'a Param,
+    /// Which of the parameter's buffers it is, if that has a list of them.
+    entry: Option<usize>,
     fault: &'a OnceCell<BadAccess>,
 }
 
@@ -242,12 +293,13 @@ impl Site<'_> {
                 BadAccessKind::ReadOnly => "which it declared read-only".into(),
                 BadAccessKind::NeverWritten => "which was never written".into(),
             };
+            let entry = self.entry.map(|entry| format!("[{entry}]")).unwrap_or_default();
             let start = index.saturating_mul(size_of::<T>());
             BadAccess {
                 kind,
                 param: self.position,
                 bytes: start..start.saturating_add(size_of::<T>()),
-                text: format!("it {verb} `{}[{index}]`, {why}", self.param.name()),
+                text: format!("it {verb} `{}{entry}[{index}]`, {why}", self.param.name()),
             }
         });
     }

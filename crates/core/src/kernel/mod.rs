@@ -24,14 +24,18 @@
 pub mod builtin;
 mod config;
 mod host;
+mod module;
 mod param;
 mod portable;
+mod signature;
 mod spec;
 mod unwritten;
 
 pub use config::LaunchConfig;
 pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};
-pub use param::{Param, ParamKind};
+pub use module::{CompileOptions, ModuleSpec};
+pub use param::{Field, Param, ParamKind, StructLayout};
+pub use signature::{ArgExtras, ArgGroup, Signature};
 pub use spec::{Dialect, ImageFormat, KernelSpec};
 #[doc(hidden)]
 pub use unwritten::UnwrittenBytes;

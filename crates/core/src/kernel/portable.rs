@@ -1,36 +1,62 @@
 //! Turns a portable body into a whole source file.
 
-use super::{Dialect, KernelSpec, Param, ParamKind};
-use crate::DType;
+use super::{Dialect, Field, KernelSpec, Param, ParamKind};
+use crate::{Access, DType};
 
 const PRELUDE: &str = include_str!("prelude.h");
 
 pub(super) fn expand(spec: &KernelSpec, helpers: &str, body: &str, dialect: Dialect) -> String {
-    let params: Vec<_> = spec.params().iter().map(|param| declare(param, dialect)).collect();
-    let bindings: String = spec.params().iter().filter_map(|param| bind(param, dialect)).collect();
+    let passed = || spec.signature().passed().map(|(param, _)| param);
+    let structs: String = passed().filter_map(define_struct).collect();
+    let params: Vec<_> = passed().map(|param| declare(param, dialect)).collect();
+    let bindings: String = passed().filter_map(|param| bind(param, dialect)).collect();
     let (name, params) = (spec.name(), params.join(", "));
     // The `#line` directives make a compiler count lines as the body's author does.
     format!(
-        "{PRELUDE}\n#line 1 \"helpers\"\n{helpers}\nGW_KERNEL void {name}({params}) {{\n\
-         {bindings}#line 1 \"{name}\"\n{body}\n}}\n"
+        "{PRELUDE}\n{structs}#line 1 \"helpers\"\n{helpers}\nGW_KERNEL void {name}({params}) {{\n\
+         GW_WAIT_FOR_DEPENDENCIES();\n{bindings}#line 1 \"{name}\"\n{body}\n}}\n"
     )
 }
 
+/// The C type of a struct parameter, with each field at its offset.
+fn define_struct(param: &Param) -> Option<String> {
+    if param.kind() != ParamKind::Struct {
+        return None;
+    }
+    let pad = |from: usize, to: usize| match to.saturating_sub(from) {
+        0 => String::new(),
+        len => format!("gw_u8 gw_pad_{from}[{len}]; "),
+    };
+    let (mut fields, mut members, mut end) = (param.fields().to_vec(), String::new(), 0);
+    fields.sort_by_key(|field| field.offset);
+    for Field { offset, param } in fields {
+        let is_aligned = offset.get().is_multiple_of(param.passed_alignment().get());
+        let packed = if is_aligned { "" } else { " __attribute__((packed))" };
+        members +=
+            &format!("{}{} {}{packed}; ", pad(end, offset.get()), c_type(&param), param.name());
+        end = offset.get().saturating_add(param.passed_size().get());
+    }
+    let (tail, alignment) = (pad(end, param.passed_size().get()), param.alignment().get());
+    let name = c_type(param);
+    Some(format!(
+        "typedef struct __attribute__((aligned({alignment}))) {{ {members}{tail}}} {name};\n"
+    ))
+}
+
 fn declare(param: &Param, dialect: Dialect) -> String {
-    let (name, c_type) = (param.name(), c_type(param));
+    let name = param.name();
     match (param.kind(), dialect) {
-        (ParamKind::Scalar, _) => format!("{c_type} {name}"),
         (ParamKind::Buffer(_), Dialect::OpenCl) => {
             format!("__global char* gw_base_{name}, ulong gw_offset_{name}")
         }
-        (ParamKind::Buffer(_), _) => format!("{c_type} {name}"),
+        _ => format!("{} {name}", c_type(param)),
     }
 }
 
 /// OpenCL cannot pass a pointer into the middle of a buffer, so the kernel adds the offset itself.
 fn bind(param: &Param, dialect: Dialect) -> Option<String> {
     let (name, c_type) = (param.name(), c_type(param));
-    (dialect == Dialect::OpenCl && param.kind() != ParamKind::Scalar)
+    (dialect == Dialect::OpenCl && matches!(param.kind(), ParamKind::Buffer(_)))
         .then(|| format!("{c_type} {name} = ({c_type})(gw_base_{name} + gw_offset_{name});\n"))
 }
 
@@ -49,9 +75,14 @@ fn c_type(param: &Param) -> String {
         DType::U64 | DType::C64 => "gw_u64",
         _ => "gw_u8",
     };
+    let pointer = |access: Access| match access.writes() {
+        true => format!("GW_GLOBAL {element}*"),
+        false => format!("GW_GLOBAL const {element}*"),
+    };
     match param.kind() {
         ParamKind::Scalar => element.into(),
-        ParamKind::Buffer(access) if access.writes() => format!("GW_GLOBAL {element}*"),
-        ParamKind::Buffer(_) => format!("GW_GLOBAL const {element}*"),
+        ParamKind::Struct => format!("gw_struct_{}", param.name()),
+        ParamKind::Table(access) => format!("{} const*", pointer(access)),
+        ParamKind::Buffer(access) | ParamKind::AlsoUsed(access) => pointer(access),
     }
 }

@@ -42,6 +42,13 @@ typedef long long gw_i64;
 #define gw_f32_from_bits(x) __uint_as_float(x)
 #endif
 
+/* Every portable kernel starts with this, so a graph can start it while the one before it ends. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define GW_WAIT_FOR_DEPENDENCIES() asm volatile("griddepcontrol.wait;" ::: "memory")
+#else
+#define GW_WAIT_FOR_DEPENDENCIES()
+#endif
+
 #define GW_INFINITY gw_f32_from_bits(0x7f800000u)
 #define GW_GLOBAL_ID(d) ((gw_u64)GW_BLOCK_ID(d) * GW_BLOCK_SIZE(d) + GW_THREAD_ID(d))
 #define GW_GLOBAL_SIZE(d) ((gw_u64)GW_GRID_SIZE(d) * GW_BLOCK_SIZE(d))

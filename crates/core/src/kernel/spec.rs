@@ -1,6 +1,7 @@
 //! The description of a kernel that every backend builds from.
 
-use super::{HostCall, Param, portable};
+use super::signature::is_identifier;
+use super::{HostCall, Param, Signature, portable};
 use crate::{Error, ErrorKind, Result};
 use std::fmt;
 use std::sync::Arc;
@@ -43,8 +44,9 @@ pub(super) type HostBody = dyn Fn(&HostCall<'_>) -> Result<()> + Send + Sync;
 #[derive(Clone)]
 pub struct KernelSpec {
     name: String,
-    params: Vec<Param>,
+    signature: Arc<Signature>,
     elementwise: bool,
+    waits_for_dependencies: bool,
     helpers: String,
     portable: Option<String>,
     sources: Vec<(Dialect, String)>,
@@ -53,15 +55,17 @@ pub struct KernelSpec {
 }
 
 impl KernelSpec {
-    /// The most parameters that a kernel may have.
+    /// The most parameters that a kernel may have. A struct counts as one.
     pub const MAX_PARAMS: usize = 64;
 
-    /// A kernel with no body yet. The names are C identifiers.
+    /// A kernel with no body yet. The names are C identifiers, except that a kernel of a
+    /// [module](super::ModuleSpec) is named as in C++, and needs no body.
     pub fn new(name: impl Into<String>, params: impl IntoIterator<Item = Param>) -> Self {
         Self {
             name: name.into(),
-            params: params.into_iter().collect(),
+            signature: Arc::new(Signature::new(params.into_iter().collect())),
             elementwise: false,
+            waits_for_dependencies: false,
             helpers: String::new(),
             portable: None,
             sources: Vec::new(),
@@ -131,14 +135,39 @@ impl KernelSpec {
         Self { elementwise: true, ..self }
     }
 
+    /// Declares that the kernel's source and images call `cudaGridDependencySynchronize()` in every
+    /// thread, before it touches any memory. A graph can then start it while the kernel before it
+    /// is ending, which is programmatic dependent launch. A portable body needs no declaration.
+    #[must_use]
+    pub fn waits_for_dependencies(self) -> Self {
+        Self { waits_for_dependencies: true, ..self }
+    }
+
     /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The signature.
+    /// Its parameters.
+    #[inline]
     pub fn params(&self) -> &[Param] {
-        &self.params
+        self.signature.params()
+    }
+
+    /// Its parameters, with their layout.
+    #[inline]
+    pub fn signature(&self) -> &Arc<Signature> {
+        &self.signature
+    }
+
+    /// Whether it was declared to [wait for its dependencies](Self::waits_for_dependencies).
+    pub fn is_declared_to_wait(&self) -> bool {
+        self.waits_for_dependencies
+    }
+
+    /// Whether [`source_for`](Self::source_for) gives its portable body in `dialect`.
+    pub fn is_portable_in(&self, dialect: Dialect) -> bool {
+        self.portable.is_some() && self.sources.iter().all(|(other, _)| *other != dialect)
     }
 
     /// Whether it was declared [`elementwise`](Self::elementwise).
@@ -166,49 +195,43 @@ impl KernelSpec {
             .or_else(|| cuda_fallback().map(|(_, source)| source.clone()))
     }
 
-    /// Checks the names, the alignments and the number of parameters.
+    /// Checks the names, the alignments, the structs and the number of parameters.
     pub fn validate(&self) -> Result<()> {
-        let refuse = |problem: String| {
-            Err(Error::new(
-                ErrorKind::InvalidArgument,
-                format!("kernel {:?}: {problem}", self.name),
-            ))
-        };
         if !is_identifier(&self.name) {
-            return refuse("its name is not a C identifier".into());
+            return self.refuse("its name is not a C identifier");
         }
-        if self.params.len() > Self::MAX_PARAMS {
-            return refuse(format!("it has more than {} parameters", Self::MAX_PARAMS));
+        self.validate_in_module()
+    }
+
+    /// Like [`validate`](Self::validate), for a kernel of a module, whose name can be any text.
+    pub fn validate_in_module(&self) -> Result<()> {
+        if self.params().len() > Self::MAX_PARAMS {
+            return self.refuse(format_args!("it has more than {} parameters", Self::MAX_PARAMS));
         }
-        for (index, param) in self.params.iter().enumerate() {
-            let name = param.name();
-            if !is_identifier(name) {
-                return refuse(format!("parameter {name:?} is not a C identifier"));
-            }
-            if self.params[..index].iter().any(|earlier| earlier.name() == name) {
-                return refuse(format!("it has two parameters named `{name}`"));
-            }
-            if !param.alignment().get().is_power_of_two() {
-                return refuse(format!("the alignment of `{name}` is not a power of two"));
-            }
-        }
+        self.signature.validate().map_err(|error| self.blame(error))?;
         let mut texts = self.sources.iter().map(|(_, text)| text).chain(&self.portable);
         if self.helpers.contains('\0') || texts.any(|text| text.contains('\0')) {
-            return refuse("its source holds a NUL character".into());
+            return self.refuse("its source holds a NUL character");
+        }
+        if self.name.contains('\0') {
+            return self.refuse("its name holds a NUL character");
         }
         Ok(())
     }
-}
 
-fn is_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    fn refuse(&self, problem: impl fmt::Display) -> Result<()> {
+        Err(self.blame(Error::new(ErrorKind::InvalidArgument, problem.to_string())))
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        error.context(format_args!("kernel {:?}", self.name))
+    }
 }
 
 impl fmt::Debug for KernelSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut spec = f.debug_struct("KernelSpec");
-        spec.field("name", &self.name).field("params", &self.params).finish_non_exhaustive()
+        spec.field("name", &self.name).field("params", &self.params()).finish_non_exhaustive()
     }
 }
 

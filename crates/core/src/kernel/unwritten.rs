@@ -54,8 +54,10 @@ impl UnwrittenBytes {
         ranges
     }
 
-    pub(super) fn covers(&self, start: HostAddress, len: usize) -> bool {
-        self.span.contains(&start.get()) && len <= self.span.end - start.get()
+    /// The one of `sets`, which are in the order of their addresses, that is over all these bytes.
+    pub(super) fn covering(sets: &[Self], start: HostAddress, len: usize) -> Option<&Self> {
+        let set = sets.get(sets.partition_point(|set| set.span.end <= start.get()))?;
+        (set.span.contains(&start.get()) && len <= set.span.end - start.get()).then_some(set)
     }
 
     #[inline]

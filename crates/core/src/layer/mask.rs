@@ -1,9 +1,10 @@
 //! Hiding a capability.
 
 use super::{Call, Layer, graphs};
+use crate::kernel::KernelSpec;
 use crate::{
     Backend, BlockEvent, Capabilities, Capability, Command, DeviceInfo, Error, GraphHandle,
-    NodeIndex, Origin, Recording, Region, Result, StreamHandle, Work,
+    KernelHandle, ModuleHandle, NodeIndex, Origin, Recording, Region, Result, StreamHandle, Work,
 };
 
 impl Backend {
@@ -24,10 +25,17 @@ impl Capability {
     pub const fn prerequisite(self) -> Option<Self> {
         match self {
             Self::NativeGraphs => Some(Self::Fill),
-            Self::ForeignCapture | Self::RawGraphs | Self::GraphEvents => Some(Self::NativeGraphs),
+            Self::ForeignCapture
+            | Self::RawGraphs
+            | Self::GraphEvents
+            | Self::ResizableLaunches => Some(Self::NativeGraphs),
+            Self::Modules
+            | Self::StructArguments
+            | Self::ClusterLaunch
+            | Self::CooperativeLaunch => Some(Self::Kernels),
             Self::ReadOnlyRegistration | Self::PinByRegistration => Some(Self::HostRegistration),
             Self::AdoptedStreams => Some(Self::RawHandles),
-            Self::AdoptedMemory => Some(Self::DeviceAddresses),
+            Self::AdoptedMemory | Self::IndirectBuffers => Some(Self::DeviceAddresses),
             _ => None,
         }
     }
@@ -47,8 +55,17 @@ impl Mask {
     fn allow_work(&self, work: &Work<'_>) -> Result<()> {
         match work {
             Work::RecordEvent(_) => self.allow(Capability::GraphEvents),
+            Work::Command(Command::Fill { .. }) => self.allow(Capability::Fill),
+            Work::Command(Command::CopyMany(_)) => self.allow(Capability::BatchedCopies),
+            Work::Command(Command::Launch(launch)) => {
+                launch.config.needs().iter().try_for_each(|needed| self.allow(needed))
+            }
             _ => Ok(()),
         }
+    }
+
+    fn allow_kernel(&self, spec: &KernelSpec) -> Result<()> {
+        spec.signature().needs().iter().try_for_each(|needed| self.allow(needed))
     }
 }
 
@@ -65,6 +82,7 @@ unsafe impl Layer for Mask {
     fn around<T>(&self, _: &Backend, call: Call, proceed: impl FnOnce() -> Result<T>) -> Result<T> {
         self.allow(match call {
             Call::LoadKernel => Capability::Kernels,
+            Call::LoadModule => Capability::Modules,
             Call::DeviceAddress | Call::KernelAddress => Capability::DeviceAddresses,
             Call::Register => Capability::HostRegistration,
             Call::BeginForeign => Capability::ForeignCapture,
@@ -84,13 +102,26 @@ unsafe impl Layer for Mask {
         command: &Command<'_>,
         origin: Origin,
     ) -> Result<()> {
-        match command {
-            Command::Fill { .. } => self.allow(Capability::Fill)?,
-            Command::CopyMany(_) => self.allow(Capability::BatchedCopies)?,
-            _ => {}
-        }
+        self.allow_work(&Work::Command(*command))?;
         // SAFETY: the two methods have one contract.
         unsafe { inner.device().submit(stream, command, origin) }
+    }
+
+    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
+        self.allow_kernel(spec)?;
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.device().load_kernel(spec) }
+    }
+
+    unsafe fn load_module_kernel(
+        &self,
+        inner: &Backend,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        self.allow_kernel(spec)?;
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.device().load_module_kernel(module, spec) }
     }
 
     unsafe fn instantiate(
@@ -99,6 +130,9 @@ unsafe impl Layer for Mask {
         recording: &Recording<'_>,
     ) -> Result<GraphHandle> {
         recording.nodes.iter().try_for_each(|node| self.allow_work(&node.work))?;
+        if recording.nodes.iter().any(|node| node.is_resizable) {
+            self.allow(Capability::ResizableLaunches)?;
+        }
         // SAFETY: the two methods have one contract.
         unsafe { graphs(inner)?.instantiate(recording) }
     }

@@ -22,13 +22,13 @@
 mod mask;
 
 use crate::backend::TO_CONFIRM;
-use crate::kernel::KernelSpec;
+use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
     Access, AllocationRequest, Allocator, Backend, BlockEvent, ByteSize, Capability, Command,
     Device, DeviceAddress, DeviceInfo, Error, EventHandle, EventStatus, EventWait, ForeignHandle,
     GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned, KernelHandle,
-    MemoryHandle, MemoryInfo, NodeIndex, Origin, RawHandle, Recording, Region, Result,
-    StreamHandle, Work, ZeroCopy,
+    MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin, RawHandle, Recording, Region,
+    Result, StreamHandle, Work, ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -77,7 +77,8 @@ macro_rules! methods {
             ///
             /// A layer that leaves events, graphs and the order of work alone can say so of
             /// [`Capability::GraphEvents`]. Any other must allow for events that are recorded by
-            /// `launch_graph`, and not by `record_event`.
+            /// `launch_graph`, and not by `record_event`. A layer that forwards kernels, launches
+            /// and nodes whole can say so of the capabilities that concern those.
             fn knows(&self, _capability: Capability) -> bool {
                 false
             }
@@ -158,6 +159,12 @@ methods! {
         RawStream: unsafe [raw_stream](stream: StreamHandle) -> RawHandle;
         AdoptStream: unsafe [adopt_stream](raw: RawHandle) -> StreamHandle;
         DisownStream: unsafe [disown_stream](stream: StreamHandle) -> ();
+        CheckConfig: unsafe [check_config](kernel: KernelHandle, config: LaunchConfig) -> ();
+        LoadModule: unsafe [load_module](spec: &ModuleSpec) -> ModuleHandle;
+        UnloadModule: unsafe [unload_module](module: ModuleHandle) -> ();
+        ModuleKernelNames: unsafe [module_kernel_names](module: ModuleHandle) -> Vec<String>;
+        LoadModuleKernel: unsafe [load_module_kernel](module: ModuleHandle, spec: &KernelSpec) -> KernelHandle;
+        ModuleVariable: unsafe [module_variable](module: ModuleHandle, name: &str) -> Region;
     } and {
         fn info(&self) -> &DeviceInfo {
             &self.info
@@ -233,6 +240,7 @@ impl Call {
                 | Self::DisownMemory
                 | Self::DestroyEvent
                 | Self::UnloadKernel
+                | Self::UnloadModule
                 | Self::Free
                 | Self::FreeHost
                 | Self::Unregister
@@ -268,8 +276,6 @@ impl Backend {
         let layered = Arc::new(Layered { layer, inner: self, info });
         let backend = if has_graphs { Self::with_graphs(layered) } else { Self::new(layered) };
         // SAFETY: of these capabilities, the description has only those that the layer knows.
-        TO_CONFIRM
-            .iter()
-            .fold(backend, |backend, capability| unsafe { backend.confirm(capability) })
+        unsafe { backend.confirm_all(TO_CONFIRM) }
     }
 }
