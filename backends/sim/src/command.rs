@@ -5,7 +5,7 @@ use crate::kernel::Kernel;
 use crate::machine::State;
 use crate::memory::MemoryKind;
 use crate::{Finding, FindingKind};
-use gangway_core::kernel::LaunchConfig;
+use gangway_core::kernel::{ArgExtras, LaunchConfig};
 use gangway_core::{
     Access, Arg, Command, Error, KernelHandle, NodeIndex, Origin, Pattern, Region, Result,
 };
@@ -24,6 +24,7 @@ pub(crate) enum Action {
         kernel: Arc<Kernel>,
         config: LaunchConfig,
         args: Arc<[Arg]>,
+        extras: Option<Arc<ArgExtras>>,
     },
 }
 
@@ -36,6 +37,10 @@ pub(crate) struct OwnedCommand {
 }
 
 impl OwnedCommand {
+    pub(crate) fn has_empty_grid(&self) -> bool {
+        matches!(self.action, Action::Launch { config, .. } if config.is_empty())
+    }
+
     pub(crate) fn operation(&self, site: Site) -> Arc<Operation> {
         let name = match &self.action {
             Action::Copy => Name::Copy,
@@ -93,6 +98,17 @@ impl State {
         command: &Command<'_>,
         origin: Origin,
     ) -> Result<OwnedCommand> {
+        let owned = self.own_resizable(command, origin)?;
+        require!(!owned.has_empty_grid(), "the launch at {origin} has an empty grid");
+        Ok(owned)
+    }
+
+    /// Like [`own_command`](Self::own_command), except that a launch can have an empty grid.
+    pub(crate) fn own_resizable(
+        &self,
+        command: &Command<'_>,
+        origin: Origin,
+    ) -> Result<OwnedCommand> {
         let mut regions = smallvec![];
         command.for_each_region(|region, access| regions.push((region, access)));
         let checked = regions
@@ -142,6 +158,7 @@ impl State {
                 kernel: self.check_launch(&launch)?,
                 config: launch.config,
                 args: launch.args.into(),
+                extras: launch.extras.cloned().map(Arc::new),
             },
             _ => return Ok(None),
         }))

@@ -191,6 +191,9 @@ unsafe impl Device for Machine {
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
         self.call(|state| {
             spec.validate().map_err(|error| Finding::new(FindingKind::Contract, error))?;
+            spec.signature().needs().iter().try_for_each(|needed| self.need(needed))?;
+            let (size, most) = (spec.signature().size(), state.limits.max_param_bytes);
+            require!(size <= most, "kernel `{}` takes {size} of parameters", spec.name());
             if !spec.has_host_body() {
                 return Err(Error::unsupported(format_args!(
                     "kernel `{}`: the simulator runs a Rust body, so give one with `KernelSpec::host`",

@@ -16,6 +16,7 @@ pub(crate) struct Node {
     /// One command, all those of some foreign work, or none for an event.
     pub(crate) commands: Vec<OwnedCommand>,
     pub(crate) is_foreign: bool,
+    pub(crate) is_resizable: bool,
     pub(crate) event: Option<EventHandle>,
     pub(crate) origin: Origin,
     pub(crate) after: Vec<NodeIndex>,
@@ -74,6 +75,7 @@ impl Graph {
         self.nodes.push(Node {
             commands,
             is_foreign: matches!(node.work, Work::Foreign(_)),
+            is_resizable: node.is_resizable,
             event,
             origin: node.origin,
             after: node.after.to_vec(),

@@ -9,14 +9,26 @@ use crate::schedule::{self, Capture};
 use crate::timeline::Time;
 use crate::{Finding, FindingKind};
 use gangway_core::{
-    Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex, Origin, Recording,
-    Result, StreamHandle, Work,
+    Capability, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
+    Origin, Recording, Result, StreamHandle, Work,
 };
 use std::mem;
 
 impl State {
-    fn commands(&self, work: &Work<'_>, origin: Origin) -> Result<Vec<OwnedCommand>> {
+    fn commands(
+        &self,
+        work: &Work<'_>,
+        origin: Origin,
+        is_resizable: bool,
+    ) -> Result<Vec<OwnedCommand>> {
         match work {
+            Work::Command(launch @ Command::Launch(_)) if is_resizable => {
+                Ok(vec![self.own_resizable(launch, origin)?])
+            }
+            _ if is_resizable => {
+                let breach = format_args!("the node from {origin} is resizable, and not a launch");
+                Err(Finding::new(FindingKind::Contract, breach).into())
+            }
             Work::Command(command) => Ok(vec![self.own_command(command, origin)?]),
             Work::Foreign(foreign) => Ok(self.foreign.get(foreign.word())?.clone()),
             Work::RecordEvent(event) => Ok(self.events.get(event.word()).map(|_| Vec::new())?),
@@ -25,7 +37,12 @@ impl State {
     }
 
     /// Whether `new` differs from `old` only as a patch may.
-    fn is_patch(&self, old: &OwnedCommand, new: &OwnedCommand) -> Checked<bool> {
+    fn is_patch(
+        &self,
+        old: &OwnedCommand,
+        new: &OwnedCommand,
+        is_resizable: bool,
+    ) -> Checked<bool> {
         let shape = |command: &OwnedCommand| -> Checked<Vec<_>> {
             let regions = command.regions.iter().map(|&(region, access)| {
                 Ok((
@@ -40,9 +57,17 @@ impl State {
             (Action::Copy, Action::Copy) => true,
             (Action::Fill(old), Action::Fill(new)) => old.as_bytes().len() == new.as_bytes().len(),
             (
-                Action::Launch { handle, config, .. },
-                Action::Launch { handle: new_handle, config: new_config, .. },
-            ) => (handle, config) == (new_handle, new_config),
+                Action::Launch { handle, config, extras, .. },
+                Action::Launch {
+                    handle: new_handle, config: new_config, extras: new_extras, ..
+                },
+            ) => {
+                let mut config = *config;
+                if is_resizable {
+                    (config.grid, config.shared) = (new_config.grid, new_config.shared);
+                }
+                (handle, &config, extras) == (new_handle, new_config, new_extras)
+            }
             _ => false,
         };
         Ok(alike && shape(old)? == shape(new)?)
@@ -72,7 +97,7 @@ impl State {
             let site =
                 Site::Replay { node: NodeIndex(index as u32), stream: stream.word(), origin };
             let mut time = node.after.iter().map(|node| ends[node.get()]).fold(start, Time::max);
-            for command in &node.commands {
+            for command in node.commands.iter().filter(|command| !command.has_empty_grid()) {
                 let task = self.admit(command, stream, point, site)?;
                 time = self.timeline.work(stream, node.point.slot, time, &task);
                 tasks.push(task);
@@ -102,7 +127,10 @@ unsafe impl GraphCapture for Machine {
             require!(!recording.nodes.is_empty(), "a graph has no nodes");
             let mut graph = Graph::default();
             for node in recording.nodes {
-                graph.push(node, state.commands(&node.work, node.origin)?)?;
+                if node.is_resizable {
+                    self.need(Capability::ResizableLaunches)?;
+                }
+                graph.push(node, state.commands(&node.work, node.origin, node.is_resizable)?)?;
             }
             graph.check_races(state)?;
             Ok(GraphHandle::from_word(state.graphs.insert(graph)))
@@ -129,7 +157,7 @@ unsafe impl GraphCapture for Machine {
             let (nodes, index) = (&state.graphs.get(graph.word())?.nodes, node.get());
             require!(index < nodes.len(), "node {index} of a graph of {} is patched", nodes.len());
             let old = &nodes[index];
-            let commands = state.commands(work, old.origin)?;
+            let commands = state.commands(work, old.origin, old.is_resizable)?;
             let in_node = |finding: Finding| {
                 finding.line(format_args!("in a patch of node {index}, from {}", old.origin))
             };
@@ -143,7 +171,9 @@ unsafe impl GraphCapture for Machine {
                 (Work::Foreign(_), None) => old.is_foreign,
                 _ => {
                     !old.is_foreign
-                        && state.is_patch(&old.commands[0], &commands[0]).map_err(in_node)?
+                        && state
+                            .is_patch(&old.commands[0], &commands[0], old.is_resizable)
+                            .map_err(in_node)?
                 }
             };
             if !allowed {

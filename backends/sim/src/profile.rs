@@ -57,8 +57,8 @@ impl Profile {
         use Capability::*;
         let lacks: &[_] = match self {
             Self::NonCoherent => &[CoherentHostMemory, PinByRegistration],
-            Self::NoGraphs => &[NativeGraphs, ForeignCapture, GraphEvents],
-            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory],
+            Self::NoGraphs => &[NativeGraphs, ForeignCapture, GraphEvents, ResizableLaunches],
+            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory, IndirectBuffers],
             Self::Discrete | Self::SmallMemory | Self::SmallAllocations => &[],
         };
         let all = [
@@ -79,6 +79,10 @@ impl Profile {
             AdoptedStreams,
             AdoptedMemory,
             GraphEvents,
+            StructArguments,
+            IndirectBuffers,
+            ClusterLaunch,
+            ResizableLaunches,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
     }

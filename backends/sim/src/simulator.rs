@@ -33,11 +33,12 @@ impl Simulator {
     /// The device, for a context or the conformance suite.
     pub fn backend(&self) -> Backend {
         let machine = self.machine.clone();
-        match machine.info.supports(Capability::NativeGraphs) {
-            // SAFETY: the machine's graphs record events.
-            true => unsafe { Backend::with_graphs(machine).confirm(Capability::GraphEvents) },
+        let backend = match machine.info.supports(Capability::NativeGraphs) {
+            true => Backend::with_graphs(machine),
             false => Backend::new(machine),
-        }
+        };
+        // SAFETY: the machine has all that its own profile claims.
+        unsafe { backend.confirm_all(self.machine.info.capabilities) }
     }
 
     /// What the order of work is drawn from.

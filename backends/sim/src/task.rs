@@ -71,7 +71,9 @@ impl Task {
             match &self.action {
                 Action::Copy => copy(&self.buffers[0], &self.buffers[1]),
                 Action::Fill(pattern) => fill(&self.buffers[0], pattern),
-                Action::Launch { kernel, config, args, .. } => kernel.run(*config, args, self)?,
+                Action::Launch { kernel, config, args, extras, .. } => {
+                    kernel.run(*config, args, extras.as_deref(), self)?
+                }
             }
         }
         Ok(())

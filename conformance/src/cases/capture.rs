@@ -177,7 +177,6 @@ fn eager_work(fx: &Fixture) -> Outcome {
     for (value, mode) in (1..).zip(MODES) {
         let mut graph = s.graph().mode(mode).build();
         let capture = graph.begin()?;
-        refused(earlier.replay(), Capturing)?;
         on_another_thread(|| other.fill(&x, value))?;
         if mode == Relaxed {
             other.fill(&x, value)?;

@@ -35,7 +35,7 @@ mod name;
 pub use backends::{BackendKind, BackendStatus, backends};
 pub use name::DeviceName;
 
-pub use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
+pub use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec, Param, StructLayout};
 pub use gangway_core::{
     Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
     DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
@@ -46,9 +46,10 @@ pub use gangway_runtime::{
     AsyncPrefetcher, Capture, CaptureMode, CaptureOptions, CaptureWarning, Context, ContextOptions,
     CopyStats, DotDetail, Download, Event, EventFuture, Execution, ForeignBuffer, ForeignCall,
     ForeignResult, Graph, GraphBuilder, GraphStats, Graphed, HostLoan, HostMemory, Kernel,
-    LiveBlock, Loan, Matches, MemoryKind, MemoryStats, Moved, Nested, Operand, OutOfMemory, Place,
-    PoolId, Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected, ScalarSlot,
-    Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor, WriteGuard, args, memmap2, nested,
+    LiveBlock, Loan, Matches, MemoryKind, MemoryStats, Module, Moved, Nested, Operand, OutOfMemory,
+    Place, PoolId, Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected,
+    ResizableConfig, ScalarSlot, Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor,
+    WriteGuard, args, memmap2, nested,
 };
 #[cfg(feature = "dlpack")]
 pub use gangway_runtime::{Dlpack, DlpackAbi};
@@ -56,7 +57,8 @@ pub use gangway_runtime::{Dlpack, DlpackAbi};
 /// What it takes to write a kernel.
 pub mod kernel {
     pub use gangway_core::kernel::{
-        Dialect, HostBuffer, HostCall, ImageFormat, KernelSpec, LaunchConfig, Param, ParamKind,
+        Dialect, HostBuffer, HostCall, ImageFormat, KernelSpec, LaunchConfig, ModuleSpec, Param,
+        ParamKind, StructLayout,
     };
 }
 

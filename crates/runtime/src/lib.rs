@@ -61,7 +61,7 @@ pub use tensor::{
     Value, Visitor, WriteGuard,
 };
 pub use transfer::{Download, Progress};
-pub use work::{ForeignBuffer, ForeignCall, ForeignResult, Kernel};
+pub use work::{ForeignBuffer, ForeignCall, ForeignResult, Kernel, Module, ResizableConfig};
 
 /// The staging engine, for `gangway-params` alone. It can change in any release.
 #[doc(hidden)]

@@ -12,7 +12,9 @@ use crate::driver::{ByteTable, Driver, ForkSafe};
 use crate::order::Tracker;
 use crate::pool::{LiveBlock, MemoryKind, Pool};
 use crate::sync::{PerThread, SpinGuard, SpinLock, ThreadSlot, rank};
-use gangway_core::{Backend, ByteSize, Capability, DeviceInfo, Error, MemoryInfo, Result};
+use gangway_core::{
+    Backend, ByteSize, Capabilities, Capability, DeviceInfo, Error, MemoryInfo, Result,
+};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -254,6 +256,11 @@ impl Context {
 
     pub(crate) fn require(&self, capability: Capability, what: &str) -> Result<()> {
         if self.supports(capability) { Ok(()) } else { Err(Error::unsupported(what)) }
+    }
+
+    pub(crate) fn require_all(&self, capabilities: Capabilities) -> Result<()> {
+        let missing = capabilities.iter().find(|&capability| !self.supports(capability));
+        missing.map_or(Ok(()), |missing| Err(Error::unsupported(format_args!("`{missing}`"))))
     }
 }
 

@@ -13,9 +13,27 @@ pub(super) struct Extent<G> {
     pub(super) group: G,
 }
 
+pub(super) type Extents<G> = SmallVec<[Extent<G>; 4]>;
+
+pub(super) fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}
+
+/// Each two extents that share a byte. There can be many, so ask [`groups_conflict`] first.
+pub(super) fn overlapping_pairs<G>(
+    extents: &mut [Extent<G>],
+) -> impl Iterator<Item = (&Extent<G>, &Extent<G>)> {
+    extents.sort_unstable_by_key(|extent| (extent.home, extent.bytes.start));
+    let extents = &*extents;
+    extents.iter().enumerate().flat_map(move |(index, a)| {
+        let overlaps = move |b: &&Extent<G>| b.home == a.home && b.bytes.start < a.bytes.end;
+        extents[index + 1..].iter().take_while(overlaps).map(move |b| (a, b))
+    })
+}
+
 /// Whether two extents of different groups share a byte that one of them writes.
 pub(super) fn groups_conflict<G: PartialEq>(extents: impl IntoIterator<Item = Extent<G>>) -> bool {
-    let mut extents: SmallVec<[_; 4]> = extents.into_iter().collect();
+    let mut extents: Extents<G> = extents.into_iter().collect();
     extents.sort_unstable_by_key(|extent| (extent.home, extent.bytes.start));
     extents.chunk_by(|a, b| a.home == b.home).any(|in_one| {
         let (mut used, mut written) = (Reach::NONE, Reach::NONE);

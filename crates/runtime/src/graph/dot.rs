@@ -35,11 +35,16 @@ impl Graph {
             if detail == DotDetail::Verbose {
                 let mut describe = |operand| describe(program, operand, &mut storages);
                 match &node.op {
-                    Op::Launch { kernel, config, args } => {
-                        let named = kernel.spec().params().iter().zip(&**args);
-                        lines.extend(
-                            named.map(|(param, &it)| format!("{}: {}", param.name(), describe(it))),
-                        );
+                    Op::Launch { kernel, config, args, .. } => {
+                        let groups = node.op.groups();
+                        let params =
+                            groups.flat_map(|it| it.operands().map(move |at| (it.param, at)));
+                        let variables = kernel.variables().iter().map(|it| &it.param);
+                        let named =
+                            params.chain(variables.zip(args.len() - kernel.variables().len()..));
+                        lines.extend(named.map(|(param, at)| {
+                            format!("{}: {}", param.name(), describe(args[at]))
+                        }));
                         lines.push(format!("grid {:?}, block {:?}", config.grid, config.block));
                     }
                     Op::Foreign { args, .. } => lines.extend(args.iter().copied().map(describe)),

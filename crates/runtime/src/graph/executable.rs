@@ -1,13 +1,16 @@
 //! The one owner of a graph's native executable, and of all that its replays need until they end.
 
 use super::milestones;
+use super::omission::Omission;
 use super::schedule::Step;
 use crate::context::Context;
 use crate::driver::{Owned, graphs};
 use crate::order::{Event, EventObject, StreamIndex, SyncPoint, Urgency, VectorClock};
 use crate::work::{Arguments, Foreign, KernelCode, Lowered, Op, Tape};
+use gangway_core::kernel::ArgExtras;
 use gangway_core::{
-    Arg, ErrorKind, ForeignHandle, GraphHandle, Node, NodeIndex, Recording, Result, Work,
+    Arg, Capability, ErrorKind, ForeignHandle, GraphHandle, Node, NodeIndex, Recording, Result,
+    Work,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -15,6 +18,8 @@ use std::sync::Arc;
 pub(super) struct Executable {
     /// `None` while it has to be built, and always if the graph is emulated.
     native: Option<Owned<GraphHandle>>,
+    /// Which nodes the native graph lacks, if any.
+    omission: Option<Omission>,
     /// How many nodes of the native graph have been patched.
     patches: u64,
     /// What the native graph's event nodes name now.
@@ -39,6 +44,7 @@ impl Executable {
         let (kernels, replays) = (kernels.into_values().cloned().collect(), VectorClock::default());
         Self {
             native: None,
+            omission: None,
             patches: 0,
             events: Vec::new(),
             replays,
@@ -56,12 +62,17 @@ impl Executable {
         self.replays.add(point);
     }
 
-    /// Builds the native graph, which there is none of.
+    /// Builds the native graph, which there is none of, unless no node would be in it.
     ///
     /// # Safety
     ///
     /// The tape is this executable's, its memory is alive, and `steps` order all that conflicts.
     pub(super) unsafe fn instantiate(&mut self, tape: &Tape, steps: &[Step]) -> Result<()> {
+        let is_resizable = self.context.supports(Capability::ResizableLaunches);
+        let is_kept = |index: usize| is_resizable || !tape.nodes[index].op.has_empty_grid();
+        if !(0..steps.len()).any(is_kept) {
+            return Ok(());
+        }
         let _span = tracing::debug_span!("instantiate", nodes = steps.len()).entered();
         let mut args = Arguments::new();
         for node in &tape.nodes {
@@ -69,11 +80,15 @@ impl Executable {
         }
         let (mut rest, mut captured) = (args.as_slice(), Vec::new());
         let mut nodes = Vec::with_capacity(steps.len());
-        for (node, step) in tape.nodes.iter().zip(steps) {
+        for (index, (node, step)) in tape.nodes.iter().zip(steps).enumerate() {
             let room = &mut Arguments::new();
             let op = tape.lower(node, room)?;
             let own = rest.split_off(..op.arguments().len()).unwrap_or_default();
-            nodes.push(Node::new(self.work(&op, own, &mut captured)?, &step.after, node.origin));
+            if is_kept(index) {
+                let work = self.work(&op, own, node.op.arg_extras(), &mut captured)?;
+                let added = nodes.push_mut(Node::new(work, &step.after, node.origin));
+                added.is_resizable = is_resizable && !node.op.config_slots().is_empty();
+            }
         }
         let (driver, edges) = (self.context.driver(), milestones::edges(tape, steps));
         self.events.clear();
@@ -83,6 +98,11 @@ impl Executable {
             nodes.push(Node::new(Work::RecordEvent(event.get()), after, origin));
             self.events.push(event);
         }
+        self.omission = Omission::new(steps, is_kept);
+        let bridge =
+            |omission: &Omission| nodes.iter().map(|it| omission.edges(it.after)).collect();
+        let bridged: Vec<_> = self.omission.as_ref().map(bridge).unwrap_or_default();
+        nodes.iter_mut().zip(&bridged).for_each(|(node, after)| node.after = after);
         // SAFETY: the caller's contract. `discard` keeps the graph until its replays have finished.
         self.native = Some(unsafe {
             let graph = driver.call(|b| graphs(b)?.instantiate(&Recording::new(&nodes)))?;
@@ -99,7 +119,7 @@ impl Executable {
     /// # Safety
     ///
     /// The tape is this executable's. The nodes' old and new memory are alive, and each operand has
-    /// kept its length and its sort of memory.
+    /// kept its length and its sort of memory. A grid has changed only if the backend can resize.
     pub(super) unsafe fn patch(&mut self, tape: &Tape, nodes: &[u32]) -> Result<()> {
         let Some(graph) = self.native() else { return Ok(()) };
         self.patches += nodes.len() as u64;
@@ -109,13 +129,12 @@ impl Executable {
             return Ok(());
         }
         let patched = nodes.iter().try_for_each(|&index| {
+            let Some(node) = self.position(index) else { return Ok(()) };
             let (mut room, mut captured) = (Arguments::new(), Vec::new());
             let op = tape.lower(&tape.nodes[index as usize], &mut room)?;
-            let work = self.work(&op, op.arguments(), &mut captured)?;
+            let work = self.work(&op, op.arguments(), op.arg_extras(), &mut captured)?;
             // SAFETY: the caller's contract, and `&mut self` makes this the only call on the graph.
-            self.context
-                .driver()
-                .call(|b| unsafe { graphs(b)?.patch(graph, NodeIndex(index), &work) })
+            self.context.driver().call(|b| unsafe { graphs(b)?.patch(graph, node, &work) })
         });
         match patched {
             Ok(()) => self.context.counts().graphs.patches += nodes.len() as u64,
@@ -136,9 +155,9 @@ impl Executable {
         let Some(graph) = self.native() else { return Ok(Vec::new()) };
         let mut fresh = Vec::with_capacity(self.events.len());
         for index in 0..self.events.len() {
+            let Some(node) = self.position((tape.nodes.len() + index) as u32) else { continue };
             let event = fresh.push_mut(self.context.tracker().spare_event(stream)?);
-            let (node, work) =
-                (NodeIndex((tape.nodes.len() + index) as u32), Work::RecordEvent(event.handle));
+            let work = Work::RecordEvent(event.handle);
             // SAFETY: the node is an event node, both its events are alive, and `&mut self` makes
             // this the only call on the graph.
             let patched =
@@ -149,18 +168,25 @@ impl Executable {
         Ok(fresh)
     }
 
+    /// Where a node of the tape, or an event node after those, is in the native graph.
+    fn position(&self, node: u32) -> Option<NodeIndex> {
+        let node = NodeIndex(node);
+        self.omission.as_ref().map_or(Some(node), |omission| omission.position(node))
+    }
+
     /// A node's work. Foreign work is captured now, and lasts as long as its entry in `captured`.
     fn work<'a>(
         &self,
         op: &Lowered<'_>,
         args: &'a [Arg],
+        extras: Option<&'a ArgExtras>,
         captured: &mut Vec<Owned<ForeignHandle>>,
     ) -> Result<Work<'a>> {
         match op {
             Op::Foreign { work, .. } => {
                 Ok(Work::Foreign(captured.push_mut(work.capture(&self.context, args)?).get()))
             }
-            _ => op.command(args).map(Work::Command),
+            _ => op.command(args, extras).map(Work::Command),
         }
     }
 

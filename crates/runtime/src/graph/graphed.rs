@@ -10,12 +10,15 @@ use crate::stream::Stream;
 use crate::sync::ThreadKey;
 use crate::tensor::{Nested, Signature, Tensor, for_each_tensor, tensors_of};
 use crate::work::ViewId;
-use gangway_core::{DType, Result};
+use gangway_core::{DType, Origin, Result};
 use rustc_hash::FxHashMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 
 const DEFAULT_CAPACITY: usize = 8;
+
+/// So many graphs are dropped for want of room before that is taken to be a habit.
+const EVICTIONS_TO_WARN: usize = 8;
 
 type Body<'f, A, O> = dyn FnMut(&Stream, &A) -> Result<O> + Send + Sync + 'f;
 
@@ -43,6 +46,8 @@ pub struct Graphed<'f, A, O> {
     body: Box<Body<'f, A, O>>,
     pool: PoolId,
     capacity: usize,
+    /// How many graphs calls have dropped for want of room.
+    evictions: usize,
     /// The most recently used is last.
     entries: Vec<Entry<O>>,
 }
@@ -74,7 +79,14 @@ impl Stream {
         body: impl FnMut(&Stream, &A) -> Result<O> + Send + Sync + 'f,
     ) -> Graphed<'f, A, O> {
         let (stream, body, pool) = (self.clone(), Box::new(body), PoolId::fresh());
-        Graphed { stream, body, pool, capacity: DEFAULT_CAPACITY, entries: Vec::new() }
+        Graphed {
+            stream,
+            body,
+            pool,
+            capacity: DEFAULT_CAPACITY,
+            evictions: 0,
+            entries: Vec::new(),
+        }
     }
 }
 
@@ -85,6 +97,19 @@ impl<A: Nested + Clone, O: Nested + Clone> Graphed<'_, A, O> {
         self.capacity = capacity.get();
         self.evict();
         self
+    }
+
+    /// Shares scratch with the other graphs and graphed functions of `pool`. Graphs that it has in
+    /// another pool are dropped.
+    #[must_use]
+    pub fn with_pool(mut self, pool: PoolId) -> Self {
+        self.entries.retain(|entry| entry.graph.pool() == pool);
+        Self { pool, ..self }
+    }
+
+    /// The pool that its graphs' scratch is in.
+    pub fn pool(&self) -> PoolId {
+        self.pool
     }
 
     /// How many graphs it has now.
@@ -120,8 +145,24 @@ impl<A: Nested + Clone, O: Nested + Clone> Graphed<'_, A, O> {
             true => entry.run_beside(&self.stream, tensors),
         };
         self.entries.extend(entry.is_reusable.then_some(entry));
+        if self.entries.len() > self.capacity {
+            self.note_eviction();
+        }
         self.evict();
         outcome
+    }
+
+    #[track_caller]
+    fn note_eviction(&mut self) {
+        self.evictions = self.evictions.saturating_add(1);
+        if self.evictions == EVICTIONS_TO_WARN {
+            tracing::warn!(
+                "the graphed function called at {} keeps running out of its {} cached graphs, and \
+                 captures again each time: raise `with_capacity`, or call it with fewer signatures",
+                Origin::caller(),
+                self.capacity
+            );
+        }
     }
 
     fn evict(&mut self) {
@@ -210,7 +251,7 @@ impl<O: Nested + Clone> Entry<O> {
             Output::Other(ref tensor) => Ok(tensor.clone()),
         });
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
-        self.graph.replay_on(stream)?;
+        self.graph.program_mut()?.run(stream, Origin::caller())?;
         let mut returned = self.template.clone();
         for_each_tensor(&mut returned, |tensor| _ = outputs.next().map(|output| *tensor = output));
         Ok(returned)

@@ -10,11 +10,14 @@ mod executable;
 mod graphed;
 mod input_copy;
 mod milestones;
+mod nested;
+mod omission;
 mod options;
 mod own_tensor;
 mod program;
 mod rebind;
 mod replace;
+mod scalars;
 mod schedule;
 mod scratch;
 
@@ -103,6 +106,9 @@ impl Graph {
 
     /// Queues one run on the graph's stream, ordered with all other work on its tensors. The host
     /// can have a pinned tensor back once the nodes that use it have run.
+    ///
+    /// While that stream is being captured, the graph's nodes are recorded into the new graph, with
+    /// the tensors and slot values that they have now. The two graphs are independent afterwards.
     #[track_caller]
     pub fn replay(&mut self) -> Result<()> {
         replay(&mut self.program, &self.stream, Origin::caller())
@@ -182,7 +188,14 @@ impl Graph {
     fn native(&mut self) -> Result<gangway_core::GraphHandle> {
         self.instantiate()?;
         self.stream.context().require(Capability::RawGraphs, "raw graph handles")?;
-        self.program_mut()?.native()
+        let stream = self.stream.clone();
+        let program = self.program_mut()?;
+        let native = program.native()?;
+        // A launch that bypasses the runtime is not ordered after the filling of the tables.
+        if stream.0.refill_tables(&mut program.tape)? {
+            stream.synchronize()?;
+        }
+        Ok(native)
     }
 
     fn program(&self) -> Result<&Program> {
@@ -208,10 +221,12 @@ fn replay(
     stream: &Stream,
     origin: Origin,
 ) -> Result<()> {
-    let _span = tracing::trace_span!("replay").entered();
-    stream.check_not_capturing("replay", "call the captured function instead")?;
-    stream.context().check("replay", Effect::RunsEagerly)?;
-    program.as_mut().ok_or_else(not_captured)?.run(stream, origin)
+    stream.context().check("replay", Effect::Other)?;
+    let program = program.as_mut().ok_or_else(not_captured)?;
+    match stream.0.recorder() {
+        Some(recorder) => program.record(stream, &recorder, origin),
+        None => program.run(stream, origin),
+    }
 }
 
 impl fmt::Debug for Graph {

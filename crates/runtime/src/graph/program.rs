@@ -5,7 +5,7 @@ use super::executable::Executable;
 use super::options::{Execution, Settings};
 use super::schedule::{Step, schedule};
 use super::{PoolId, milestones, scratch};
-use crate::context::Context;
+use crate::context::{Context, Effect};
 use crate::stream::Stream;
 use crate::unique_id;
 use crate::work::{Home, Op, Replay, Tape};
@@ -17,6 +17,8 @@ pub(super) struct Program {
     pub(super) tape: Tape,
     pub(super) steps: Vec<Step>,
     pub(super) execution: Execution,
+    /// Whether it was made with [`serial`](super::GraphBuilder::serial).
+    pub(super) is_serial: bool,
     /// How many nodes may run at once.
     width: u32,
     pub(super) scratch_len: usize,
@@ -67,6 +69,7 @@ impl Program {
             tape,
             steps,
             execution,
+            is_serial: settings.serial,
             width,
             scratch_len,
             pool: ScratchPools::join(context, pool, scratch_len, origin),
@@ -105,6 +108,7 @@ impl Program {
                 self.tape.bindings.views.iter_mut().filter(|v| v.at.home == Home::Scratch);
             scratch.for_each(|view| view.region = Some(region.part(view.at.offset, view.len)));
             self.arena = Some(arena.id);
+            self.tape.stale_tables.extend(&self.tape.table_nodes);
             self.executable.discard();
         }
         Ok(Some(arena))
@@ -149,7 +153,10 @@ impl Program {
 
     /// Queues one run on `stream`, which is of this context.
     pub(super) fn run(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
+        let _span = tracing::trace_span!("replay").entered();
+        self.context.check("replay", Effect::RunsEagerly)?;
         let arena = self.prepare()?;
+        stream.0.refill_tables(&mut self.tape)?;
         let events = match self.executable.renew_events(&self.tape, stream.0.index) {
             // A backend may refuse any patch.
             Err(error)

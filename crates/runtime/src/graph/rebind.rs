@@ -1,19 +1,28 @@
-//! Changing what a program's views and scalars are bound to: all of it, or nothing.
+//! Changing what a program's views are bound to: all of it, or nothing.
 
-use super::conflict::{Extent, groups_conflict};
+use super::conflict::{Extent, Extents, encloses, groups_conflict, overlapping_pairs};
 use super::program::Program;
 use crate::refuse;
-use crate::storage::SharedStorage;
-use crate::tensor::{Number, SlotId};
+use crate::storage::{SharedStorage, StorageId};
 use crate::work::{Home, Op, Position, ViewId};
-use gangway_core::{Access, Region, Result, Scalar};
+use gangway_core::{Access, Region, Result};
 use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Deriving a view's edges takes about as long as comparing so many pairs of views.
+const PAIRS_PER_VIEW: usize = 64;
 
 /// One view's new place.
 pub(super) struct Move {
     pub(super) view: ViewId,
     pub(super) storage: SharedStorage,
     pub(super) offset: usize,
+    /// The [name](crate::Tensor::name) of the new tensor.
+    pub(super) name: StorageId,
+    /// The length of that tensor.
+    pub(super) span: usize,
+    /// A larger view that held the old tensor and does not move with it.
+    pub(super) within: Option<ViewId>,
     /// Set once the move has been checked.
     pub(super) region: Option<Region>,
 }
@@ -25,55 +34,45 @@ type Shift = (Home, usize);
 impl Program {
     /// Applies `moves` at once. Each new storage is of this context and of the old one's place.
     pub(super) fn rebind(&mut self, mut moves: Vec<Move>) -> Result<()> {
-        moves.sort_unstable_by_key(|to| to.view);
-        moves.dedup_by(|a, b| a.view == b.view && a.position() == b.position());
+        moves.sort_unstable_by_key(|to| (to.view, to.span));
+        // A row that moves within a tensor goes where its own pair says, though the tensor moves too.
+        let gives_way =
+            |outer: &Move, inner: &Move| inner.within.is_some() && inner.span < outer.span;
+        moves
+            .dedup_by(|a, b| a.view == b.view && (a.position() == b.position() || gives_way(a, b)));
         if moves.windows(2).any(|pair| pair[0].view == pair[1].view) {
             refuse!(InvalidArgument, "two of the replacements name the same bytes");
         }
-        moves.retain(|to| to.position() != self.tape.bindings[to.view].at);
+        moves.iter().try_for_each(|to| self.check_stays_within(to, &moves))?;
+        let staying = moves.extract_if(.., |to| to.position() == self.tape.bindings[to.view].at);
+        let renamed: SmallVec<[_; 4]> = staying.map(|to| (to.view, to.name)).collect();
         moves.iter_mut().try_for_each(|to| self.check_move(to))?;
 
         self.apply(&mut moves);
         // This says where each view was, and keeps the old memory alive while the nodes are patched.
         let mut before = moves;
+        self.follow(&before).inspect_err(|_| self.apply(&mut before))?;
+        renamed.into_iter().for_each(|(view, name)| self.tape.bindings[view].name = name);
+        Ok(())
+    }
+
+    /// Brings the edges, the native graph and the tables into line with moves that were just made.
+    fn follow(&mut self, before: &[Move]) -> Result<()> {
         let moved = before.iter().map(|was| was.view);
-        let outcome = if self.has_new_conflict(&before) {
-            self.check_nodes(&self.nodes_of(moved), &before).map(|()| self.reschedule())
-        } else {
-            let stale: SmallVec<[_; 4]> =
-                moved.filter(|&view| self.note_replacement(view)).collect();
-            // An input copy may have been made for a place that the view now has to leave again.
-            self.patch(&self.nodes_of(stale)).inspect_err(|_| self.drop_input_copies())
-        };
-        if outcome.is_err() {
-            self.apply(&mut before);
+        if self.near_moved(before).any(groups_conflict) {
+            let nodes = self.nodes_of(moved.clone());
+            self.check_nodes(&nodes, before)?;
+            if !self.conflicted_before(before) {
+                self.tape.outdate_tables(&nodes);
+                self.reschedule();
+                return Ok(());
+            }
         }
-        outcome
-    }
-
-    /// Sets every use of a scalar slot.
-    pub(super) fn set_scalar(&mut self, slot: SlotId, number: Number) -> Result<()> {
-        let Some(nodes) = self.tape.scalar_slots.get(&slot).cloned() else {
-            refuse!(NotFound, "the graph does not use this scalar slot");
-        };
-        let mut scalars = Vec::with_capacity(nodes.len());
-        self.for_each_scalar(slot, &nodes, |scalar| scalars.push(number.encode(scalar.dtype())));
-        let mut scalars = scalars.into_iter().collect::<Result<Vec<_>>>()?;
-        let mut swap = |program: &mut Self| {
-            let mut others = scalars.iter_mut();
-            program.for_each_scalar(slot, &nodes, |own| {
-                _ = others.next().map(|it| std::mem::swap(own, it))
-            });
-        };
-        swap(self);
-        self.patch(&nodes).inspect_err(|_| swap(self))
-    }
-
-    fn for_each_scalar(&mut self, slot: SlotId, nodes: &[u32], mut visit: impl FnMut(&mut Scalar)) {
-        for &node in nodes {
-            let constants = self.tape.nodes[node as usize].op.constants_mut();
-            constants.filter(|it| it.slot == Some(slot)).for_each(|it| visit(&mut it.scalar));
-        }
+        let stale: SmallVec<[_; 4]> = moved.filter(|&view| self.note_replacement(view)).collect();
+        let nodes = self.nodes_of(stale);
+        self.tape.outdate_tables(&nodes);
+        // An input copy may have been made for a place that the view now has to leave again.
+        self.patch(&nodes).inspect_err(|_| self.drop_input_copies())
     }
 
     fn nodes_of(&self, views: impl IntoIterator<Item = ViewId>) -> Vec<u32> {
@@ -84,8 +83,37 @@ impl Program {
         nodes
     }
 
+    /// Fails if a part of a tensor would leave it. The nodes that use the whole would then miss what
+    /// the others write to the part.
+    fn check_stays_within(&self, to: &Move, all: &[Move]) -> Result<()> {
+        let Some(id) = to.within else { return Ok(()) };
+        let (whole, len) = (&self.tape.bindings[id], self.tape.bindings[to.view].len);
+        let moved = all.binary_search_by_key(&id, |other| other.view);
+        let Position { home, offset } = moved.map_or(whole.at, |index| all[index].position());
+        let bytes = offset..offset + whole.len;
+        if home != to.position().home || !encloses(&bytes, &(to.offset..to.offset + len)) {
+            refuse!(
+                Overlap,
+                "the graph also uses bytes {bytes:?} as one, so a part of them can only be \
+                 replaced by another part"
+            );
+        }
+        Ok(())
+    }
+
     fn check_move(&self, to: &mut Move) -> Result<()> {
         let view = &self.tape.bindings[to.view];
+        if let Some(node) = view.fixed_by.map(|node| &self.tape.nodes[node as usize]) {
+            let used_as = node.op.fixed_buffers().find(|&(_, id)| id == to.view);
+            refuse!(
+                InUse,
+                "`{}` of kernel `{}`, recorded at {}, cannot be replaced: the kernel finds it by \
+                 an address that the runtime cannot change",
+                used_as.map_or("", |(name, _)| name),
+                node.op.name(),
+                node.origin
+            );
+        }
         if to.storage.len.checked_sub(to.offset).is_none_or(|room| room < view.len) {
             refuse!(OutOfRange, "the graph uses {} bytes, which the new tensor lacks", view.len);
         }
@@ -100,11 +128,12 @@ impl Program {
     /// Makes the moves, and turns them into those that undo them.
     fn apply(&mut self, moves: &mut [Move]) {
         let bindings = &mut self.tape.bindings;
-        for Move { view, storage, offset, region } in moves {
+        for Move { view, storage, offset, name, region, .. } in moves {
             let old_offset = bindings[*view].at.offset;
             let Some(old_storage) = bindings.detach(*view) else { continue };
             bindings.attach(*view, storage, *offset);
             std::mem::swap(&mut bindings[*view].region, region);
+            std::mem::swap(&mut bindings[*view].name, name);
             (*storage, *offset) = (old_storage, old_offset);
         }
     }
@@ -118,34 +147,54 @@ impl Program {
         Extent { home: view.at.home, bytes: view.bytes(), writes, group }
     }
 
-    /// Whether the moves made a conflict that the edges do not cover.
-    fn has_new_conflict(&self, before: &[Move]) -> bool {
+    /// For each storage in which the moves can have made a conflict, the views near the moved ones.
+    fn near_moved(&self, before: &[Move]) -> impl Iterator<Item = Extents<Shift>> {
         let bindings = &self.tape.bindings;
         let mut moved: SmallVec<[_; 4]> = (before.iter().map(|was| &bindings[was.view]))
             .filter_map(|view| Some((view, bindings.bound(view.at.home)?)))
             .filter(|(_, bound)| bound.can_conflict())
             .collect();
         moved.sort_unstable_by_key(|(view, _)| (view.at.home, view.at.offset));
-        moved.chunk_by(|a, b| a.0.at.home == b.0.at.home).any(|in_one| {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let in_one = moved[start..].chunk_by(|a, b| a.0.at.home == b.0.at.home).next()?;
+            start += in_one.len();
             let near = in_one[0].1.near(in_one.iter().map(|(view, _)| view.bytes()));
-            groups_conflict(near.map(|id| self.extent(id, bindings[id].written, before)))
+            Some(near.map(|id| self.extent(id, bindings[id].written, before)).collect())
+        })
+    }
+
+    /// Whether each two views that conflict now overlapped before the moves too, as a cache and its
+    /// current row do. The edges then order all their nodes already.
+    ///
+    /// It says no once the search would cost more than deriving the edges again.
+    fn conflicted_before(&self, before: &[Move]) -> bool {
+        let mut budget = PAIRS_PER_VIEW * self.tape.bindings.views.len();
+        self.near_moved(before).all(|mut extents| {
+            overlapping_pairs(&mut extents).all(|(a, b)| {
+                let (old_a, old_b) = (a.old_bytes(), b.old_bytes());
+                let overlapped =
+                    a.group.0 == b.group.0 && old_a.start < old_b.end && old_b.start < old_a.end;
+                budget = budget.saturating_sub(1);
+                budget > 0 && (overlapped || !(a.writes || b.writes))
+            })
         })
     }
 
     /// Fails if one of `nodes` would now race with itself, which no edge can mend.
     fn check_nodes(&self, nodes: &[u32], before: &[Move]) -> Result<()> {
         for node in nodes.iter().map(|&node| &self.tape.nodes[node as usize]) {
-            let buffers = node.op.buffers();
-            let extents =
-                || buffers.iter().map(|&(id, access)| self.extent(id, access.writes(), before));
-            let races = match &node.op {
-                // It may work in place, so operands on the very same bytes are no conflict.
-                Op::Launch { kernel, .. } if kernel.spec().is_elementwise() => extents().any(|a| {
-                    extents().any(|b| a.bytes != b.bytes && groups_conflict([a.clone(), b]))
-                }),
-                _ => groups_conflict(extents()),
+            let extent = |(id, access): (ViewId, Access)| self.extent(id, access.writes(), before);
+            let mut extents: Extents<_> = node.op.buffers().into_iter().map(extent).collect();
+            // It may work in place, so operands on the very same bytes are no conflict.
+            let is_elementwise =
+                matches!(&node.op, Op::Launch { kernel, .. } if kernel.spec().is_elementwise());
+            let races = |(a, b): (&Extent<Shift>, &Extent<Shift>)| {
+                let is_in_place = is_elementwise && a.bytes == b.bytes;
+                let is_meant = is_in_place || a.slides_within(b) || b.slides_within(a);
+                a.group != b.group && (a.writes || b.writes) && !is_meant
             };
-            if races {
+            if groups_conflict(extents.clone()) && overlapping_pairs(&mut extents).any(races) {
                 let (name, origin) = (node.op.name(), node.origin);
                 refuse!(
                     Overlap,
@@ -154,6 +203,22 @@ impl Program {
             }
         }
         Ok(())
+    }
+}
+
+impl Extent<Shift> {
+    /// Its bytes before the moves.
+    fn old_bytes(&self) -> Range<usize> {
+        let start = self.bytes.start.wrapping_add(self.group.1);
+        start..start + self.bytes.len()
+    }
+
+    /// Whether it is a part of `whole`, and was before the moves.
+    fn slides_within(&self, whole: &Self) -> bool {
+        self.bytes.len() < whole.bytes.len()
+            && self.group.0 == whole.group.0
+            && encloses(&whole.bytes, &self.bytes)
+            && encloses(&whole.old_bytes(), &self.old_bytes())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The ways to say what a graph should use from now on.
 
 use super::Graph;
+use super::conflict::encloses;
 use super::program::Program;
 use super::rebind::Move;
 use crate::context::Effect;
@@ -35,6 +36,8 @@ pub struct TensorSlot {
     place: Place,
     /// Each with its offset in the tensor.
     pub(super) views: Vec<(ViewId, usize)>,
+    /// The largest view that holds the tensor and more. It stays put, and the tensor moves within it.
+    within: Option<ViewId>,
 }
 
 impl TensorSlot {
@@ -57,6 +60,7 @@ impl TensorSlot {
             dtype: tensor.dtype(),
             place: tensor.place(),
             views: views.into_iter().map(relative).collect(),
+            within: None,
         })
     }
 
@@ -86,6 +90,9 @@ impl TensorSlot {
             view,
             storage: new.storage().clone(),
             offset: new.offset + offset,
+            name: new.name(),
+            span: new.byte_len,
+            within: self.within,
             region: None,
         }));
         Ok(self.views.iter().map(|&(view, _)| program.tape.bindings[view].nodes.len()).sum())
@@ -94,12 +101,18 @@ impl TensorSlot {
 
 impl Program {
     pub(super) fn slot(&self, tensor: &Tensor) -> Result<TensorSlot> {
-        let home = Home::Storage(tensor.storage().id());
-        TensorSlot::new(
-            self,
-            tensor,
-            self.tape.bindings.overlapping(home, tensor.bytes()).collect(),
-        )
+        let (home, bindings) = (Home::Storage(tensor.storage().id()), &self.tape.bindings);
+        let is_larger = |&id: &ViewId| {
+            bindings[id].len > tensor.byte_len && encloses(&bindings[id].bytes(), &tensor.bytes())
+        };
+        let (larger, others): (Vec<_>, Vec<_>) =
+            bindings.overlapping(home, tensor.bytes()).partition(is_larger);
+        if others.is_empty() {
+            // This refuses a part that no node uses by itself, as nothing could move.
+            return TensorSlot::new(self, tensor, larger);
+        }
+        let within = larger.into_iter().max_by_key(|&id| bindings[id].len);
+        Ok(TensorSlot { within, ..TensorSlot::new(self, tensor, others)? })
     }
 
     fn move_address(
@@ -137,6 +150,9 @@ impl Graph {
     /// `new` has the shape, type and place of `old`. An `old` that the graph does not use matches
     /// nothing. If ranges come to overlap, the graph is rebuilt with the edges that this needs, or
     /// the call is refused if one node would race with itself. After an error the graph is unchanged.
+    ///
+    /// `old` can be a part of a tensor that other nodes use whole, such as a cache's current row.
+    /// Those nodes stay put, and `new` is then another part of the same tensor.
     ///
     /// ```
     /// # let ctx = gangway::open("sim")?;

@@ -4,7 +4,7 @@
 //! a node is then just the latest such node of each chain, which makes every question of order a few
 //! comparisons.
 
-use crate::work::{Bindings, Home, Op, Tape, ViewId};
+use crate::work::{Bindings, Home, Tape, ViewId};
 use gangway_core::{Access, NodeIndex};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
@@ -60,10 +60,10 @@ pub(super) fn schedule(Tape { nodes, bindings, .. }: &Tape, width: u32) -> Vec<S
     let width = (width as usize).clamp(1, MAX_CHAINS);
     let mut steps: Vec<Step> = Vec::with_capacity(nodes.len());
     let mut memory = Memory::new(bindings);
-    let (mut tails, mut last_foreign) = (Frontier::default(), Frontier::default());
+    let (mut tails, mut last_serial) = (Frontier::default(), Frontier::default());
     for (index, node) in nodes.iter().enumerate() {
-        let (is_foreign, buffers) = (matches!(node.op, Op::Foreign { .. }), node.op.buffers());
-        let mut needs = if is_foreign { last_foreign } else { Frontier::default() };
+        let buffers = node.op.buffers();
+        let mut needs = if node.is_serial { last_serial } else { Frontier::default() };
         for &(id, access) in &buffers {
             let Piece { writes, reads } = memory.last_uses(id);
             needs = needs.join(if access.writes() { writes.join(reads) } else { writes });
@@ -81,8 +81,8 @@ pub(super) fn schedule(Tape { nodes, bindings, .. }: &Tape, width: u32) -> Vec<S
         steps.push(Step { own, before: needs.join(implied), after });
 
         tails = tails.join(own);
-        if is_foreign {
-            last_foreign = own;
+        if node.is_serial {
+            last_serial = own;
         }
         buffers.iter().for_each(|&(id, access)| memory.note(id, access, own));
     }

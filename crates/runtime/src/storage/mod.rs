@@ -52,6 +52,13 @@ impl fmt::Display for Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StorageId(usize);
 
+impl StorageId {
+    /// A name for an alias. It is odd, so it is no storage's address, and it is never used again.
+    pub(crate) fn fresh_name() -> Self {
+        Self((crate::unique_id() as usize) << 1 | 1)
+    }
+}
+
 pub(crate) type SharedStorage = Arc<ForkSafe<Storage>>;
 
 pub(crate) struct Storage {
@@ -77,7 +84,7 @@ pub(crate) enum Backing {
     /// Another library's device memory.
     Adopted(Box<Adopted>),
     /// Another name for a storage. It has no memory or usage of its own: tensors use the target's.
-    Alias(SharedStorage),
+    Alias(SharedStorage, StorageId),
 }
 
 /// Memory that gets a block only when something asks for its region. If only the tape holds it when

@@ -63,6 +63,9 @@ impl Stream {
                 value.number.encode(dtype).map_err(|error| error.context(name))?;
                 Builtin::BinaryScalar(op, dtype)
             }
+            Operand::List(_) | Operand::Tensors(_) | Operand::Bytes(_) => {
+                refuse!(WrongType, "an operation takes a tensor or a number, not {}", b.sort())
+            }
             Operand::Tensor(b) => {
                 self.check_operand(name, b)?;
                 a.check_like(b, name)?;

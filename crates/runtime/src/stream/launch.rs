@@ -1,52 +1,14 @@
 //! Launching kernels.
 
-use super::Stream;
-use crate::context::Context;
+use super::arguments::{Binder, bind};
+use super::{Operand, Stream};
 use crate::refuse;
-use crate::tensor::{ScalarSlot, Tensor, Value};
-use crate::work::{Argument, Arguments, Constant, Kernel, Op};
-use gangway_core::kernel::{LaunchConfig, Param, ParamKind};
-use gangway_core::{Limits, Origin, Result, bf16, f16};
+use crate::tensor::Tensor;
+use crate::work::{Argument, Arguments, ConfigSlots, Extras, Kernel, Op, ResizableConfig};
+use gangway_core::kernel::{LaunchConfig, Param};
+use gangway_core::{Access, Error, Origin, Result};
 use std::borrow::Cow;
-
-/// A tensor or a number, as an argument of a kernel or an operation.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Operand<'a> {
-    /// A tensor.
-    Tensor(&'a Tensor),
-    /// A number.
-    Value(Value),
-}
-
-impl<'a> From<&'a Tensor> for Operand<'a> {
-    #[inline]
-    fn from(tensor: &'a Tensor) -> Self {
-        Self::Tensor(tensor)
-    }
-}
-
-macro_rules! value_operands {
-    ($($value:ty),*) => {$(
-        impl From<$value> for Operand<'_> {
-            #[inline]
-            fn from(value: $value) -> Self {
-                Self::Value(value.into())
-            }
-        }
-    )*};
-}
-
-value_operands!(bool, u8, i8, u16, i16, u32, i32, u64, i64, usize, f16, bf16, f32, f64);
-value_operands!(Value, &ScalarSlot);
-
-/// The arguments of a [launch](Stream::launch): any mix of `&Tensor`, numbers and `&ScalarSlot`.
-#[macro_export]
-macro_rules! args {
-    ($($operand:expr),* $(,)?) => {
-        &[$($crate::Operand::from($operand)),*]
-    };
-}
+use std::sync::Arc;
 
 impl Stream {
     /// Runs `kernel`. Device, pinned and mapped tensors are all passed where they lie.
@@ -76,9 +38,9 @@ impl Stream {
     /// # Safety
     ///
     /// The kernel's body matches its signature. With this `config` and these arguments it touches
-    /// no memory but its tensors, each only as its parameter declares. If the launch is captured,
+    /// no memory but its tensors, each only as its parameter declares, and its module's variables. If the launch is captured,
     /// this also holds for tensors of the same shapes with any contents that they are replaced by,
-    /// and for any value that a [`ScalarSlot`] is set to.
+    /// and for any value that a [`ScalarSlot`](crate::ScalarSlot) is set to.
     #[track_caller]
     #[inline]
     pub unsafe fn launch(
@@ -87,71 +49,133 @@ impl Stream {
         config: LaunchConfig,
         args: &[Operand<'_>],
     ) -> Result<()> {
-        let (spec, context) = (kernel.spec(), self.context());
-        let name = spec.name();
-        if !kernel.belongs_to(context) {
+        let (origin, params) = (Origin::caller(), kernel.spec().params());
+        if !kernel.spec().signature().is_plain() || !kernel.variables().is_empty() {
+            // SAFETY: the contracts are the same.
+            return unsafe {
+                self.launch_any(kernel, config, ConfigSlots::default(), args, origin)
+            };
+        }
+        self.check_kernel(kernel, args)?;
+        let mut bound = Arguments::new();
+        for (param, &arg) in params.iter().zip(args) {
+            bound.push(bind(self.context(), param, arg).map_err(|it| blame(it, kernel, param))?);
+        }
+        kernel.check_config(self.context(), config, false)?;
+        // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
+        unsafe { self.submit_launch(kernel, config, &bound, None, origin) }
+    }
+
+    /// Like [`launch`](Self::launch), with a grid or a dynamic shared size that a graph can
+    /// [change](crate::Graph::set) between replays. A replay skips a launch whose grid is empty.
+    ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// use gangway::{DType, KernelSpec, LaunchConfig, Param, ResizableConfig, ScalarSlot, args};
+    ///
+    /// let spec = KernelSpec::new("mark", [Param::read_write("rows", DType::U32)]);
+    /// let mark = ctx.load_kernel(&spec.portable("rows[GW_BLOCK_ID(0)] = 1;").host(|call| {
+    ///     let rows = call.buffer::<u32>("rows")?;
+    ///     (0..call.config().grid[0]).for_each(|row| rows.set(row as usize, 1));
+    ///     Ok(())
+    /// }))?;
+    /// let (rows, used) = (stream.zeros([3], DType::U32)?, ScalarSlot::new(0));
+    /// let config = ResizableConfig::new(LaunchConfig::linear(1, 1)).grid_x(&used);
+    /// // SAFETY: `used` is never over 3.
+    /// let body = |s: &gangway::Stream| unsafe { s.launch_resizable(&mark, config, args![&rows]) };
+    /// let (mut graph, ()) = stream.graph().replaceable().capture(body)?;
+    /// graph.set(&used, 2)?;
+    /// graph.replay()?;
+    /// assert_eq!(rows.to_vec::<u32>()?, [1, 1, 0]);
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// That of [`launch`](Self::launch), for every configuration that the slots give.
+    #[track_caller]
+    pub unsafe fn launch_resizable(
+        &self,
+        kernel: &Kernel,
+        config: ResizableConfig,
+        args: &[Operand<'_>],
+    ) -> Result<()> {
+        let (config, slots) = config.resolve()?;
+        // SAFETY: the contracts are the same.
+        unsafe { self.launch_any(kernel, config, slots, args, Origin::caller()) }
+    }
+
+    /// Makes a launch of any sort. It allocates, which [`launch`](Self::launch) spares most launches.
+    ///
+    /// # Safety
+    ///
+    /// That of [`launch_resizable`](Self::launch_resizable).
+    unsafe fn launch_any(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        slots: ConfigSlots,
+        args: &[Operand<'_>],
+        origin: Origin,
+    ) -> Result<()> {
+        self.check_kernel(kernel, args)?;
+        // The arrays must outlive the arguments that name them.
+        let arrays: Vec<Tensor>;
+        let mut binder = Binder::new(self.context());
+        for (param, &arg) in kernel.spec().params().iter().zip(args) {
+            binder.add(param, arg).map_err(|error| blame(error, kernel, param))?;
+        }
+        kernel.check_config(self.context(), config, !slots.is_empty())?;
+        let Binder { args: mut bound, extras, tables, .. } = binder;
+        let array = |&(_, len): &(usize, usize)| self.0.allocate_table(len, origin);
+        arrays = tables.iter().map(array).collect::<Result<_>>()?;
+        for (&(position, _), array) in tables.iter().zip(&arrays) {
+            bound[position] = Argument::tensor(array, Access::Read, size_of::<u64>());
+        }
+        bound
+            .extend(kernel.variables().iter().map(|it| Argument::tensor(&it.tensor, it.access, 1)));
+        let args = (!kernel.spec().signature().is_plain()).then_some(extras);
+        let extras = Some(Arc::new(Extras { args, slots }));
+        // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
+        unsafe { self.submit_launch(kernel, config, &bound, extras, origin) }
+    }
+
+    #[inline]
+    fn check_kernel(&self, kernel: &Kernel, args: &[Operand<'_>]) -> Result<()> {
+        let name = kernel.spec().name();
+        if !kernel.belongs_to(self.context()) {
             refuse!(WrongPlace, "kernel `{name}` was loaded on another context");
         }
-        let (given, wanted) = (args.len(), spec.params().len());
+        let (given, wanted) = (args.len(), kernel.spec().params().len());
         if given != wanted {
             refuse!(InvalidArgument, "kernel `{name}` takes {wanted} arguments, not {given}");
         }
-        let mut bound = Arguments::new();
-        for (param, &arg) in spec.params().iter().zip(args) {
-            bound.push(bind(context, param, arg).map_err(|error| {
-                error.context(format_args!("argument `{}` of kernel `{name}`", param.name()))
-            })?);
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// That of [`launch`](Self::launch). The arguments suit the kernel, and the device allows `config`.
+    #[inline]
+    unsafe fn submit_launch(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: &[Argument<&Tensor>],
+        extras: Option<Arc<Extras>>,
+        origin: Origin,
+    ) -> Result<()> {
+        let op = Op::Launch { kernel: Cow::Borrowed(kernel), config, args: args.into(), extras };
+        if config.is_empty() && op.config_slots().is_empty() {
+            return self.context().driver().check();
         }
-        check_config(config, &context.info().limits)
-            .map_err(|error| error.context(format_args!("kernel `{name}`")))?;
-        if config.grid.contains(&0) {
-            return context.driver().check();
-        }
-        let op = Op::Launch { kernel: Cow::Borrowed(kernel), config, args: Cow::Borrowed(&bound) };
-        // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
-        unsafe { self.0.submit(&op, None, Origin::caller()) }
+        // SAFETY: the caller's contract.
+        unsafe { self.0.submit(&op, None, origin) }
     }
 }
 
-#[inline]
-fn bind<'a>(context: &Context, param: &Param, arg: Operand<'a>) -> Result<Argument<&'a Tensor>> {
-    let (dtype, alignment) = (param.dtype(), param.alignment().get());
-    match (param.kind(), arg) {
-        (ParamKind::Scalar, Operand::Value(Value { number, slot })) => {
-            Ok(Argument::Constant(Constant { scalar: number.encode(dtype)?, slot }))
-        }
-        (ParamKind::Buffer(access), Operand::Tensor(tensor)) => {
-            tensor.check_usable(context, access)?;
-            if tensor.dtype() != dtype {
-                refuse!(WrongType, "it takes {dtype}, not {}", tensor.dtype());
-            }
-            if !tensor.is_empty() && tensor.storage().alignment_at(tensor.offset) < alignment {
-                refuse!(Misaligned, "the tensor is not aligned to {alignment} bytes");
-            }
-            Ok(Argument::tensor(tensor, access, alignment))
-        }
-        (ParamKind::Scalar, _) => refuse!(WrongType, "it takes a number, not a tensor"),
-        _ => refuse!(WrongType, "it takes a tensor, not a number"),
-    }
-}
-
-#[inline]
-fn check_config(config: LaunchConfig, limits: &Limits) -> Result<()> {
-    let LaunchConfig { grid, block, shared, .. } = config;
-    let within = |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| sizes[axis] <= most[axis]);
-    let threads = block.iter().fold(1, |threads: u32, &size| threads.saturating_mul(size));
-    if threads == 0 {
-        refuse!(InvalidArgument, "a block of {block:?} has no threads");
-    }
-    if threads > limits.max_block_threads || !within(block, limits.max_block) {
-        let (most, all) = (limits.max_block, limits.max_block_threads);
-        refuse!(LimitExceeded, "a block of {block:?} is over {most:?}, or over {all} threads");
-    }
-    if !within(grid, limits.max_grid) {
-        refuse!(LimitExceeded, "a grid of {grid:?} is over {:?}", limits.max_grid);
-    }
-    if shared > limits.max_dynamic_shared {
-        refuse!(LimitExceeded, "{shared} of shared memory is over {}", limits.max_dynamic_shared);
-    }
-    Ok(())
+#[cold]
+fn blame(error: Error, kernel: &Kernel, param: &Param) -> Error {
+    error.context(format_args!("argument `{}` of kernel `{}`", param.name(), kernel.spec().name()))
 }

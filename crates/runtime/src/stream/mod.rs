@@ -1,13 +1,15 @@
 //! Streams, and the public verbs that each build one piece of work.
 
+mod arguments;
 mod arithmetic;
 mod event;
 mod fill;
 mod foreign;
 mod launch;
+mod operand;
 
 pub use event::{Event, EventFuture};
-pub use launch::Operand;
+pub use operand::Operand;
 
 use crate::context::{Context, Effect};
 use crate::driver::ForkSafe;
@@ -80,6 +82,12 @@ impl Stream {
             let reuse = Reuse::Behind(self.0.index);
             return context.allocate(PoolKind::Device, shape, dtype, reuse, origin);
         }
+        self.deferred(shape, dtype, origin)
+    }
+
+    /// A device tensor that gets its memory when the capture ends.
+    pub(crate) fn deferred(&self, shape: Shape, dtype: DType, origin: Origin) -> Result<Tensor> {
+        let context = self.context();
         context.driver().check()?;
         let deferred = Deferred { block: Default::default(), origin };
         let (len, backing) = (shape.byte_len(dtype)?, Backing::Deferred(Box::new(deferred)));

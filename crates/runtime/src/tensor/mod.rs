@@ -78,20 +78,28 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn storage(&self) -> &SharedStorage {
-        if let Backing::Alias(storage) = &self.handle.backing { storage } else { &self.handle }
+        if let Backing::Alias(storage, _) = &self.handle.backing { storage } else { &self.handle }
     }
 
     /// The same tensor under a new [name](Self::name), which its views inherit. A capture keeps the
     /// uses of different names apart, so that they can be replaced one by one.
     pub(crate) fn alias(&self) -> Self {
-        let alias = Backing::Alias(self.storage().clone());
-        Self { handle: Storage::new(None, 0, alias, None), ..self.clone() }
+        self.clone().named(StorageId::fresh_name())
+    }
+
+    /// The same tensor under a name that it, or an alias of it, has had before.
+    pub(crate) fn named(self, name: StorageId) -> Self {
+        if name == self.name() {
+            return self;
+        }
+        let alias = Backing::Alias(self.storage().clone(), name);
+        Self { handle: Storage::new(None, 0, alias, None), ..self }
     }
 
     /// The id of its storage, or of its alias of that.
     #[inline]
     pub(crate) fn name(&self) -> StorageId {
-        self.handle.id()
+        if let Backing::Alias(_, name) = self.handle.backing { name } else { self.handle.id() }
     }
 
     /// The capture of the graphed function whose body made it, or was given it as an argument.

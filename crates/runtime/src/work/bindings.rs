@@ -42,8 +42,14 @@ pub(crate) struct View {
     pub(crate) reads_input: bool,
     pub(crate) written: bool,
     pub(crate) alignment: usize,
-    /// The [name](crate::Tensor::name) of the tensor that it was recorded through.
+    /// The [name](crate::Tensor::name) of the tensor that it was recorded or last bound through.
     pub(crate) name: StorageId,
+    /// Whether it is a table's array of pointers.
+    pub(crate) is_table: bool,
+    /// Whether a table points to it.
+    pub(crate) is_in_table: bool,
+    /// A node that finds it by an address which the runtime cannot change.
+    pub(crate) fixed_by: Option<u32>,
     /// In order, once for each use.
     pub(crate) nodes: SmallVec<[u32; 4]>,
 }

@@ -1,12 +1,14 @@
 //! A loaded kernel, and the launches that keep it loaded.
 
+use super::Module;
+use super::module::{ModuleCode, Variable};
 use crate::context::{Context, Effect};
 use crate::driver::{ForkSafe, Owned};
 use crate::order::{SyncPoint, Urgency, VectorClock};
 use crate::refuse;
 use crate::sync::{PerThread, SpinLock, rank};
-use gangway_core::kernel::KernelSpec;
 use gangway_core::kernel::builtin::Builtin;
+use gangway_core::kernel::{KernelSpec, Signature};
 use gangway_core::{Capability, KernelHandle, Result};
 use std::fmt;
 use std::sync::Arc;
@@ -16,11 +18,25 @@ use std::sync::Arc;
 pub struct Kernel(Arc<ForkSafe<Loaded>>);
 
 /// Keeps a kernel loaded, and does not keep its context open.
-pub(crate) type KernelCode = Arc<Owned<KernelHandle>>;
+pub(crate) type KernelCode = Arc<Code>;
+
+pub(crate) struct Code {
+    /// Dropped first, because a kernel is released before its module.
+    handle: Owned<KernelHandle>,
+    _module: Option<ModuleCode>,
+}
+
+impl Code {
+    #[inline]
+    pub(crate) fn get(&self) -> KernelHandle {
+        self.handle.get()
+    }
+}
 
 struct Loaded {
     code: KernelCode,
     spec: KernelSpec,
+    module: Option<Module>,
     /// The eager launches. A graph keeps the code itself until its replays have finished.
     launches: PerThread<SpinLock<rank::Leaf, VectorClock>>,
     /// `None` for a built-in kernel, which the context itself holds.
@@ -54,6 +70,12 @@ impl Kernel {
         &self.0.code
     }
 
+    /// Its module's variables, which every launch uses.
+    #[inline]
+    pub(crate) fn variables(&self) -> &[Variable] {
+        self.0.module.as_ref().map_or(&[], Module::variables)
+    }
+
     #[inline]
     pub(super) fn note_use(&self, point: SyncPoint) {
         self.0.launches.local().lock().add(point);
@@ -74,24 +96,49 @@ struct Builtins(boxcar::Vec<(Builtin, Kernel)>);
 impl Context {
     /// Loads a kernel from whichever of its bodies suits the device, compiling it if need be.
     pub fn load_kernel(&self, spec: &KernelSpec) -> Result<Kernel> {
-        self.load(spec.clone(), Some(self.clone()))
+        spec.validate()?;
+        self.load(spec.clone(), Some(self.clone()), None)
     }
 
-    fn load(&self, spec: KernelSpec, context: Option<Context>) -> Result<Kernel> {
+    /// The spec is valid, for a kernel of `module` if there is one.
+    pub(super) fn load(
+        &self,
+        spec: KernelSpec,
+        context: Option<Context>,
+        module: Option<&Module>,
+    ) -> Result<Kernel> {
         self.check("load_kernel", Effect::Other)?;
-        spec.validate()?;
         if !self.supports(Capability::Kernels) {
             refuse!(Unsupported, "this backend has no kernels, and `{}` is needed", spec.name());
         }
+        self.check_signature(spec.signature())
+            .map_err(|error| error.context(format_args!("kernel `{}`", spec.name())))?;
         let _span = tracing::debug_span!("load_kernel", name = spec.name()).entered();
-        // SAFETY: the spec is valid. The release queue keeps the code until its launches and its
-        // graphs are done, and a built-in kernel lasts until the context has gone idle.
-        let code = Arc::new(unsafe {
-            let handle = self.driver().call(|backend| backend.device().load_kernel(&spec))?;
-            Owned::new(self.driver(), handle, (), |backend, it| backend.device().unload_kernel(it))
-        });
-        let loaded = Loaded { code, spec, launches: PerThread::default(), context };
-        Ok(Kernel(Arc::new(ForkSafe::new(&**self.driver(), loaded))))
+        let (driver, within) = (self.driver(), module.map(|module| module.code().clone()));
+        // SAFETY: the spec is valid and suits the device. The release queue keeps the code until its
+        // launches and its graphs are done, and a built-in kernel lasts until the context has gone idle.
+        let handle = unsafe {
+            let handle = driver.call(|backend| match &within {
+                Some(module) => backend.device().load_module_kernel(module.get(), &spec),
+                None => backend.device().load_kernel(&spec),
+            })?;
+            Owned::new(driver, handle, (), |backend, it| backend.device().unload_kernel(it))
+        };
+        let (code, module) = (Arc::new(Code { handle, _module: within }), module.cloned());
+        let loaded = Loaded { code, spec, module, launches: PerThread::default(), context };
+        Ok(Kernel(Arc::new(ForkSafe::new(&**driver, loaded))))
+    }
+
+    fn check_signature(&self, signature: &Signature) -> Result<()> {
+        self.require_all(signature.needs())?;
+        let (size, most) = (signature.size().get(), self.info().limits.max_param_bytes.get());
+        if size > most {
+            refuse!(
+                LimitExceeded,
+                "its parameters take {size} bytes, and the device allows {most}"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn builtin(&self, builtin: Builtin) -> Result<&Kernel> {
@@ -103,6 +150,6 @@ impl Context {
         let Some(spec) = builtin.spec() else {
             refuse!(WrongType, "there is no built-in kernel {builtin:?}");
         };
-        Ok(&loaded[loaded.push((builtin, self.load(spec, None)?))].1)
+        Ok(&loaded[loaded.push((builtin, self.load(spec, None, None)?))].1)
     }
 }

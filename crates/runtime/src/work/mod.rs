@@ -2,23 +2,29 @@
 
 mod backlog;
 mod bindings;
+mod config;
 mod foreign;
 mod kernel;
+mod module;
 mod op;
 mod queue;
 mod recorder;
 mod replay;
 mod submit;
+mod table;
 mod tape;
 mod view_index;
 
+pub use config::ResizableConfig;
 pub use foreign::{ForeignBuffer, ForeignCall, ForeignResult};
 pub use kernel::Kernel;
+pub use module::Module;
 
-pub(crate) use bindings::{Bindings, Bound, Home, Position, ViewId};
+pub(crate) use bindings::{Bindings, Bound, Home, Position, View, ViewId};
+pub(crate) use config::ConfigSlots;
 pub(crate) use foreign::Foreign;
 pub(crate) use kernel::KernelCode;
-pub(crate) use op::{Argument, Arguments, Constant, Lowered, Op, Pair};
+pub(crate) use op::{Argument, Arguments, Constant, Extras, Lowered, Op, Pair};
 pub(crate) use queue::Queue;
 pub(crate) use recorder::Recorder;
 pub(crate) use replay::Replay;

@@ -1,10 +1,10 @@
 //! The one form that all work takes.
 
-use super::{Foreign, Kernel, Replay};
+use super::{ConfigSlots, Foreign, Kernel, Replay};
 use crate::context::CopyStats;
 use crate::refuse;
 use crate::tensor::{SlotId, Tensor};
-use gangway_core::kernel::LaunchConfig;
+use gangway_core::kernel::{ArgExtras, ArgGroup, LaunchConfig, ParamKind};
 use gangway_core::{Access, Arg, Command, Launch, Pattern, Region, Result, Scalar};
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -20,12 +20,25 @@ pub(crate) enum Op<'a, B, A: Clone = Argument<B>> {
     CopyMany { pairs: Vec<Pair<B>>, is_alone: bool },
     /// The buffer is aligned for the value's type, and holds whole values.
     Fill { to: B, value: Constant },
-    /// The arguments suit the kernel's signature, and the grid is not empty.
-    Launch { kernel: Cow<'a, Kernel>, config: LaunchConfig, args: Cow<'a, [A]> },
+    /// The arguments suit the kernel's signature, and the device allows the configuration. The
+    /// grid is empty only if it has a slot.
+    Launch {
+        kernel: Cow<'a, Kernel>,
+        config: LaunchConfig,
+        args: Cow<'a, [A]>,
+        extras: Option<Arc<Extras>>,
+    },
     /// Another library's work.
     Foreign { work: Arc<Foreign>, args: Cow<'a, [A]> },
     /// One run of a finished capture.
     Replay(Replay<'a>),
+}
+
+/// What only some launches have.
+pub(crate) struct Extras {
+    /// `None` if the kernel's signature is plain.
+    pub(crate) args: Option<ArgExtras>,
+    pub(crate) slots: ConfigSlots,
 }
 
 /// Work as the backend takes it.
@@ -92,6 +105,30 @@ impl<B, A: Clone> Op<'_, B, A> {
     pub(crate) fn arguments(&self) -> &[A] {
         if let Self::Launch { args, .. } | Self::Foreign { args, .. } = self { args } else { &[] }
     }
+
+    #[inline]
+    pub(crate) fn arg_extras(&self) -> Option<&ArgExtras> {
+        if let Self::Launch { extras, .. } = self { extras.as_ref()?.args.as_ref() } else { None }
+    }
+
+    pub(crate) fn config_slots(&self) -> ConfigSlots {
+        match self {
+            Self::Launch { extras: Some(extras), .. } => extras.slots,
+            _ => ConfigSlots::default(),
+        }
+    }
+
+    /// Whether it is a launch that runs nothing.
+    #[inline]
+    pub(crate) fn has_empty_grid(&self) -> bool {
+        matches!(self, Self::Launch { config, .. } if config.is_empty())
+    }
+
+    /// Which of a launch's arguments belong to each parameter and field.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = ArgGroup<'_>> {
+        let kernel = if let Self::Launch { kernel, .. } = self { Some(kernel) } else { None };
+        kernel.into_iter().flat_map(|it| it.spec().signature().split(self.arg_extras()))
+    }
 }
 
 impl<B: Copy> Op<'_, B> {
@@ -131,9 +168,12 @@ impl<B: Copy> Op<'_, B> {
                 let alignment = value.scalar.dtype().alignment().get();
                 Op::Fill { to: map(to, Access::Write, alignment)?, value }
             }
-            Self::Launch { ref kernel, config, .. } => {
-                Op::Launch { kernel: Cow::Borrowed(&**kernel), config, args }
-            }
+            Self::Launch { ref kernel, config, ref extras, .. } => Op::Launch {
+                kernel: Cow::Borrowed(&**kernel),
+                config,
+                args,
+                extras: extras.clone(),
+            },
             Self::Foreign { ref work, .. } => Op::Foreign { work: work.clone(), args },
             Self::Replay(replay) => Op::Replay(replay),
         })
@@ -165,12 +205,27 @@ impl<B: Copy> Op<'_, B> {
         Ok(match self {
             Self::Copy(pair) => Op::Copy(pair),
             Self::Fill { to, value } => Op::Fill { to, value },
-            Self::Launch { kernel, config, args } => {
+            Self::Launch { kernel, config, args, extras } => {
                 let (kernel, args) = (Cow::Owned(kernel.into_owned()), args.into_owned().into());
-                Op::Launch { kernel, config, args }
+                Op::Launch { kernel, config, args, extras }
             }
             Self::Foreign { work, args } => Op::Foreign { work, args: args.into_owned().into() },
             _ => refuse!(Capturing, "`{}` cannot be captured", self.name()),
+        })
+    }
+
+    /// The buffers that a launch finds by addresses which the runtime cannot change, each with the
+    /// name of its parameter or variable.
+    pub(crate) fn fixed_buffers(&self) -> impl Iterator<Item = (&str, B)> {
+        let args = self.arguments();
+        let groups = self.groups().filter(|it| matches!(it.param.kind(), ParamKind::AlsoUsed(_)));
+        let also_used = groups.flat_map(|it| args[it.args].iter().map(move |arg| (it.param, arg)));
+        let variables =
+            if let Self::Launch { kernel, .. } = self { kernel.variables() } else { &[] };
+        let variables = variables.iter().rev().map(|it| &it.param).zip(args.iter().rev());
+        also_used.chain(variables).filter_map(|(param, arg)| match *arg {
+            Argument::Buffer { at, .. } => Some((param.name(), at)),
+            _ => None,
         })
     }
 }
@@ -192,14 +247,18 @@ impl Op<'_, &Tensor> {
 }
 
 impl Lowered<'_> {
-    /// The backend's command, for work that is exactly one. `args` equal its own.
+    /// The backend's command, for work that is exactly one. `args` and `extras` equal its own.
     #[inline]
-    pub(crate) fn command<'a>(&self, args: &'a [Arg]) -> Result<Command<'a>> {
+    pub(crate) fn command<'a>(
+        &self,
+        args: &'a [Arg],
+        extras: Option<&'a ArgExtras>,
+    ) -> Result<Command<'a>> {
         Ok(match *self {
             Self::Copy(Pair { to, from }) => Command::Copy { to, from },
             Self::Fill { to, value } => Command::Fill { to, pattern: pattern(value.scalar) },
             Self::Launch { ref kernel, config, .. } => {
-                Command::Launch(Launch::new(kernel.code().get(), config, args))
+                Command::Launch(Launch::new(kernel.code().get(), config, args).with_extras(extras))
             }
             _ => refuse!(Unsupported, "`{}` is not one command", self.name()),
         })

@@ -1,7 +1,7 @@
 //! Collecting the work of a capture in progress.
 
 use super::bindings::View;
-use super::{Arguments, MAX_NODES, Node, Op, Queue, Tape, ViewId};
+use super::{Argument, Arguments, MAX_NODES, Node, Op, Queue, Tape, ViewId};
 use crate::driver::ForkSafe;
 use crate::order::{Audience, Holder};
 use crate::storage::{SharedStorage, Storage, StorageId};
@@ -52,19 +52,48 @@ impl Recorder {
 
     /// Adds `op`'s nodes. Its tensors are of the capture's context, and allow their accesses.
     pub(super) fn record(&self, op: &Op<'_, &Tensor>, origin: Origin) -> Result<()> {
+        let is_serial = matches!(op, Op::Foreign { .. });
+        let add =
+            |open: &mut Open, op: &Op<'_, &Tensor>| open.add_node(op, self, origin, is_serial);
+        match op {
+            Op::CopyMany { pairs, .. } => self.with_room(op.name(), pairs.len(), |open| {
+                pairs.iter().try_for_each(|&pair| add(open, &Op::Copy(pair)))
+            }),
+            _ => self.with_room(op.name(), 1, |open| add(open, op)),
+        }
+    }
+
+    /// Adds the nodes of another capture, with `tensors` for its views. With `is_serial` they keep
+    /// their order.
+    pub(crate) fn record_tape(
+        &self,
+        tape: &Tape,
+        tensors: &[Tensor],
+        is_serial: bool,
+    ) -> Result<()> {
+        self.with_room("replay", tape.nodes.len(), |open| {
+            tape.nodes.iter().try_for_each(|node| {
+                let room = &mut Arguments::new();
+                let op = node.op.map(room, |id, _, _| Ok(&tensors[id.0 as usize]))?;
+                open.add_node(&op, self, node.origin, is_serial || node.is_serial)
+            })
+        })
+    }
+
+    /// Calls `add` if the capture can still take so many more nodes for `call`.
+    fn with_room(
+        &self,
+        call: &str,
+        nodes: usize,
+        add: impl FnOnce(&mut Open) -> Result<()>,
+    ) -> Result<()> {
         let Some(open) = &mut *self.open.lock() else {
-            refuse!(WrongState, "the capture ended while `{}` was being recorded", op.name());
+            refuse!(WrongState, "the capture ended while `{call}` was being recorded");
         };
-        let nodes = if let Op::CopyMany { pairs, .. } = op { pairs.len() } else { 1 };
         if open.tape.nodes.len() + nodes > MAX_NODES {
             refuse!(LimitExceeded, "a graph holds at most {MAX_NODES} nodes");
         }
-        match op {
-            Op::CopyMany { pairs, .. } => {
-                pairs.iter().try_for_each(|&pair| open.add_node(&Op::Copy(pair), self, origin))
-            }
-            _ => open.add_node(op, self, origin),
-        }
+        add(open)
     }
 
     /// Another thread can have what a graphed function's body made only from that body, so it is not
@@ -91,6 +120,7 @@ impl Open {
         op: &Op<'_, &Tensor>,
         recorder: &Recorder,
         origin: Origin,
+        is_serial: bool,
     ) -> Result<()> {
         let index = self.tape.nodes.len() as u32;
         let use_view =
@@ -100,14 +130,31 @@ impl Open {
         for (tensor, access) in op.buffers() {
             self.hold(tensor.storage(), recorder.holder(tensor.storage()), access);
         }
-        for slot in node.constants_mut().filter_map(|constant| constant.slot) {
+        self.note_indirect_buffers(index, &node);
+        let config_slots = node.config_slots().iter();
+        for slot in node.constants_mut().filter_map(|constant| constant.slot).chain(config_slots) {
             let nodes = self.tape.scalar_slots.entry(slot).or_default();
             nodes.extend((nodes.last() != Some(&index)).then_some(index));
         }
         self.tape.node_copies = self.tape.node_copies.plus(op.copied().unwrap_or_default());
         self.tape.has_foreign_work |= matches!(op, Op::Foreign { .. });
-        self.tape.nodes.push(Node { op: node, origin });
+        self.tape.nodes.push(Node { op: node, origin, is_serial });
         Ok(())
+    }
+
+    /// Marks the views that a node finds other than through its arguments' own addresses.
+    fn note_indirect_buffers(&mut self, index: u32, node: &Op<'_, ViewId>) {
+        let Tape { bindings, table_nodes, stale_tables, .. } = &mut self.tape;
+        node.fixed_buffers().for_each(|(_, id)| bindings[id].fixed_by = Some(index));
+        for (array, entries) in node.tables() {
+            bindings[array].is_table = true;
+            for entry in entries {
+                if let Argument::Buffer { at, .. } = *entry {
+                    bindings[at].is_in_table = true;
+                }
+            }
+            table_nodes.extend(stale_tables.insert(index).then_some(index));
+        }
     }
 
     fn use_view(&mut self, node: u32, tensor: &Tensor, access: Access, alignment: usize) -> ViewId {

@@ -5,7 +5,7 @@ use crate::context::{Context, Effect};
 use crate::order::{DeferReleases, Lease, Use};
 use crate::storage::Storage;
 use crate::tensor::Tensor;
-use gangway_core::{Capability, Command, Origin, Result, StreamHandle};
+use gangway_core::{Access, Capability, Command, Origin, Result, StreamHandle};
 use smallvec::SmallVec;
 
 impl Queue {
@@ -24,21 +24,46 @@ impl Queue {
         lease: Option<&Lease<'_>>,
         origin: Origin,
     ) -> Result<()> {
-        let (context, is_launch) = (&self.context, matches!(op, Op::Launch { .. }));
-        let check = |tensor: &Tensor, access| {
-            // A launch has checked its tensors, so that the error could name the parameter.
-            let usable = if is_launch { Ok(()) } else { tensor.check_usable(context, access) };
-            usable.map_err(|error| error.context(format_args!("`{}`", op.name())))
-        };
         if self.is_captured() {
+            let buffers = op.buffers();
             if let Some(recorder) = self.recorder() {
-                context.driver().check()?;
-                op.buffers().into_iter().try_for_each(|(tensor, access)| check(tensor, access))?;
+                self.context.driver().check()?;
+                buffers
+                    .into_iter()
+                    .try_for_each(|(tensor, access)| self.check(op, tensor, access))?;
                 return recorder.record(op, origin);
             }
-            self.check_not_from_a_body(op.name(), &op.buffers())?;
+            self.check_not_from_a_body(op.name(), &buffers)?;
         }
+        // SAFETY: the contracts are the same.
+        unsafe { self.run(op, lease, origin) }
+    }
+
+    #[inline]
+    fn check(&self, op: &Op<'_, &Tensor>, tensor: &Tensor, access: Access) -> Result<()> {
+        // A launch has checked its tensors, so that the error could name the parameter.
+        let is_launch = matches!(op, Op::Launch { .. });
+        let usable = if is_launch { Ok(()) } else { tensor.check_usable(&self.context, access) };
+        usable.map_err(|error| error.context(format_args!("`{}`", op.name())))
+    }
+
+    /// Orders `op` and queues it, even if a capture of the stream has begun since it was submitted.
+    ///
+    /// # Safety
+    ///
+    /// That of [`submit`](Self::submit).
+    #[inline]
+    pub(super) unsafe fn run<'a>(
+        &self,
+        op: &Op<'a, &'a Tensor>,
+        lease: Option<&Lease<'_>>,
+        origin: Origin,
+    ) -> Result<()> {
+        let context = &self.context;
         context.check(op.name(), Effect::RunsEagerly)?;
+        if op.arg_extras().is_some() {
+            self.fill_tables(op, origin)?;
+        }
 
         let (mut uses, mut ends_on_host) = (SmallVec::<[_; 8]>::new(), false);
         let mut declare = |storage: &'a Storage, used: Use<'a>| {
@@ -49,7 +74,7 @@ impl Queue {
         let mut room = Arguments::new();
         let lowered = op.map(&mut room, |tensor, access, _| {
             declare(tensor.storage(), tensor.storage().used(access));
-            check(tensor, access).and_then(|()| tensor.region())
+            self.check(op, tensor, access).and_then(|()| tensor.region())
         })?;
         let (mut calls_user, mut milestones) = (matches!(op, Op::Foreign { .. }), 0);
         if let Op::Replay(replay) = op {
@@ -117,7 +142,8 @@ pub(super) unsafe fn queue(
             }
             if batch.is_empty() { Ok(()) } else { run(Command::CopyMany(&batch)) }
         }
-        _ => match (op.command(op.arguments())?, context.byte_table()) {
+        _ if op.has_empty_grid() => Ok(()),
+        _ => match (op.command(op.arguments(), op.arg_extras())?, context.byte_table()) {
             (Command::Fill { to, pattern }, Some(table)) => {
                 table.fill(to, pattern.as_bytes()).try_for_each(run)
             }

@@ -8,12 +8,15 @@ use crate::storage::Storage;
 use crate::tensor::SlotId;
 use gangway_core::{Arg, ByteSize, Origin, Region, Result};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 pub(crate) const MAX_NODES: usize = 1_000_000;
 
 pub(crate) struct Node {
     pub(crate) op: Op<'static, ViewId>,
     pub(crate) origin: Origin,
+    /// Such nodes may share memory outside their tensors, so they keep their order among themselves.
+    pub(crate) is_serial: bool,
 }
 
 #[derive(Default)]
@@ -25,6 +28,10 @@ pub(crate) struct Tape {
     /// The nodes after which a run has finished with some host memory, in order.
     pub(crate) milestones: Vec<u32>,
     pub(crate) has_foreign_work: bool,
+    /// The nodes that take tables, in order.
+    pub(crate) table_nodes: Vec<u32>,
+    /// Those of them whose tables must be filled before the next run.
+    pub(crate) stale_tables: BTreeSet<u32>,
     /// The bytes that the nodes copy.
     pub(super) node_copies: CopyStats,
 }
@@ -36,10 +43,22 @@ impl Tape {
         node: &'a Node,
         room: &'a mut Arguments<Arg>,
     ) -> Result<Lowered<'a>> {
-        node.op.map(room, |id, _, _| match &self.bindings[id] {
+        node.op.map(room, |id, _, _| self.region(id))
+    }
+
+    /// The memory that nodes use for a view.
+    #[inline]
+    pub(super) fn region(&self, id: ViewId) -> Result<Region> {
+        match &self.bindings[id] {
             View { copy: Some((_, region)), .. } | View { region: Some(region), .. } => Ok(*region),
             _ => refuse!(WrongState, "a view of the graph has no memory"),
-        })
+        }
+    }
+
+    /// Notes that buffers of these nodes have moved.
+    pub(crate) fn outdate_tables(&mut self, nodes: &[u32]) {
+        let with_tables = nodes.iter().filter(|node| self.table_nodes.binary_search(node).is_ok());
+        self.stale_tables.extend(with_tables);
     }
 
     /// The last node that uses a storage.

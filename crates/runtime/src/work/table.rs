@@ -1,0 +1,76 @@
+//! Filling the arrays of pointers that kernels take as tables.
+//!
+//! A table's array is a device tensor of the launch's own. It is filled by a copy that is ordered
+//! like any other, so work that is already queued keeps the pointers that it was queued with.
+
+use super::{Argument, Op, Pair, Queue, Tape, ViewId};
+use crate::pool::{PoolKind, Reuse};
+use crate::tensor::Tensor;
+use gangway_core::kernel::ParamKind;
+use gangway_core::{DType, HostCaching, Origin, Region, Result};
+
+impl<B: Copy> Op<'_, B> {
+    /// The array of each table that is not empty, with the buffers that it points to.
+    pub(super) fn tables(&self) -> impl Iterator<Item = (B, &[Argument<B>])> {
+        let tables = self.groups().filter(|it| matches!(it.param.kind(), ParamKind::Table(_)));
+        tables.filter_map(|group| match &self.arguments()[group.args] {
+            [Argument::Buffer { at, .. }, entries @ ..] => Some((*at, entries)),
+            _ => None,
+        })
+    }
+}
+
+impl Queue {
+    /// The array for a table of `len` pointers.
+    pub(crate) fn allocate_table(&self, len: usize, origin: Origin) -> Result<Tensor> {
+        let reuse = Reuse::Behind(self.index);
+        self.context.allocate(PoolKind::Device, [len].into(), DType::U64, reuse, origin)
+    }
+
+    /// Fills the tables of a launch that is about to be queued.
+    pub(super) fn fill_tables(&self, op: &Op<'_, &Tensor>, origin: Origin) -> Result<()> {
+        let locate = |tensor: &Tensor| Ok((tensor.region()?, tensor.storage().is_host()));
+        op.tables().try_for_each(|(array, entries)| self.fill(array, entries, locate, origin))
+    }
+
+    /// Fills the tables of a graph whose buffers have moved since they were last filled. Returns
+    /// whether there were any.
+    pub(crate) fn refill_tables(&self, tape: &mut Tape) -> Result<bool> {
+        let had_any = !tape.stale_tables.is_empty();
+        while let Some(&index) = tape.stale_tables.first() {
+            let (node, bindings) = (&tape.nodes[index as usize], &tape.bindings);
+            let storage = |id: ViewId| bindings.bound(bindings[id].at.home).map(|it| &it.storage);
+            let locate = |id| Ok((tape.region(id)?, storage(id).is_some_and(|it| it.is_host())));
+            for (array, entries) in node.op.tables() {
+                // The array has memory of its own, so it is never scratch.
+                let arrays = storage(array).map(|it| Tensor::flat(it.clone()));
+                arrays.iter().try_for_each(|it| self.fill(it, entries, locate, node.origin))?;
+            }
+            tape.stale_tables.remove(&index);
+        }
+        Ok(had_any)
+    }
+
+    /// `locate` gives a buffer's live region, and whether that is host memory.
+    fn fill<B: Copy>(
+        &self,
+        array: &Tensor,
+        entries: &[Argument<B>],
+        locate: impl Fn(B) -> Result<(Region, bool)>,
+        origin: Origin,
+    ) -> Result<()> {
+        let context = &self.context;
+        let address = |entry: &Argument<B>| {
+            let &Argument::Buffer { at, .. } = entry else { return Ok(0) };
+            let (region, is_host) = locate(at)?;
+            // SAFETY: the region is live, and is of that sort.
+            Ok(unsafe { context.driver().kernel_address(region, is_host) }?.get())
+        };
+        let addresses = entries.iter().map(address).collect::<Result<Vec<u64>>>()?;
+        let (kind, shape) = (PoolKind::Pinned(HostCaching::Cached), [addresses.len()].into());
+        let staged = context.allocate(kind, shape, DType::U64, Reuse::Idle, origin)?;
+        staged.overwrite(bytemuck::cast_slice(&addresses), origin)?;
+        // SAFETY: the two are different storages with a word for each entry, and there is an entry.
+        unsafe { self.run(&Op::Copy(Pair { to: array, from: &staged }), None, origin) }
+    }
+}
