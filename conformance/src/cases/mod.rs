@@ -8,13 +8,16 @@ mod feeding;
 mod foreign_work;
 mod graph_capture;
 mod graph_memory;
+mod graph_nesting;
 mod graph_replacement;
+mod graph_resizing;
 mod graphed;
 mod graphed_results;
 mod graphed_threads;
 mod graphs;
 mod host_pinned;
 mod interop;
+mod kernel_arguments;
 mod kernel_pointers;
 mod lifetimes;
 mod memory;
@@ -46,6 +49,9 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graphs", graphs::CASES),
     ("capture", capture::CASES),
     ("graph_replacement", graph_replacement::CASES),
+    ("graph_resizing", graph_resizing::CASES),
+    ("graph_nesting", graph_nesting::CASES),
+    ("kernel_arguments", kernel_arguments::CASES),
     ("graph_memory", graph_memory::CASES),
     ("foreign_work", foreign_work::CASES),
     ("interop", interop::CASES),

@@ -12,6 +12,7 @@ mod held_streams;
 mod spans;
 mod staging;
 mod stress;
+mod warnings;
 
 use gangway_core::{Origin, Result};
 use gangway_runtime::internal::{Staging, Upload};
