@@ -41,6 +41,7 @@ pub use gangway_core::{
     DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
     HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
 };
+pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{Checkpoint, Loader, Parameters, StoredTensor};
 pub use gangway_runtime::{
     AsyncPrefetcher, Capture, CaptureMode, CaptureOptions, CaptureWarning, Context, ContextOptions,
