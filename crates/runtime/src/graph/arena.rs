@@ -3,12 +3,11 @@
 use crate::context::Context;
 use crate::pool::{MemoryKind, PoolKind, Request, Reuse};
 use crate::storage::{SharedStorage, Storage};
-use crate::sync::{Mutex, rank};
+use crate::sync::{Mutex, WeakMap, rank};
 use crate::unique_id;
 use gangway_core::{Access, ByteSize, ErrorKind, EventStatus, Origin, Result};
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
 
 /// Names a pool of scratch. Graphs of one pool and context take as much as the largest needs, and
 /// their replays are ordered by the runtime, so any order is right.
@@ -35,32 +34,25 @@ impl PoolId {
 
 /// A context's pools. Each lives as long as a captured graph uses it.
 #[derive(Default)]
-pub(super) struct ScratchPools(Mutex<rank::Leaf, FxHashMap<PoolId, Weak<ScratchPool>>>);
+pub(super) struct ScratchPools(Mutex<rank::Leaf, WeakMap<PoolId, ScratchPool>>);
 
 impl ScratchPools {
     /// Adds a graph that needs `len` bytes to the pool `id`.
     pub(super) fn join(context: &Context, id: PoolId, len: usize, origin: Origin) -> Member {
         context.on_trim(Self::shrink);
         let mut pools = context.extension::<Self>().0.lock();
-        if pools.len() == pools.capacity() {
-            pools.retain(|_, pool| pool.strong_count() > 0);
-        }
-        let pool: Arc<ScratchPool> = pools.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-        pools.insert(id, Arc::downgrade(&pool));
+        let pool = pools.get(&id).unwrap_or_default();
+        pools.insert(id, &pool);
         drop(pools);
         let need = Arc::new(Need { len, origin, is_fixed: AtomicBool::new(false) });
-        let needs = &mut pool.0.lock().needs;
-        if needs.len() == needs.capacity() {
-            needs.retain(|need| need.strong_count() > 0);
-        }
-        needs.push(Arc::downgrade(&need));
-        Member { pool: pool.clone(), need }
+        pool.0.lock().needs.insert(unique_id(), &need);
+        Member { pool, need }
     }
 
     /// Shrinks every arena, and returns how much memory that gave back to the driver.
     fn shrink(context: &Context) -> ByteSize {
         let pools = &context.extension::<Self>().0;
-        let pools: Vec<_> = pools.lock().values().filter_map(Weak::upgrade).collect();
+        let pools = pools.lock().values();
         pools.iter().filter_map(|pool| pool.shrink(context)).sum()
     }
 }
@@ -74,7 +66,7 @@ impl ScratchPool {
     /// that gave back to the driver.
     fn shrink(&self, context: &Context) -> Option<ByteSize> {
         let Shared { arena, needs } = &mut *self.0.lock();
-        let needs: Vec<_> = needs.iter().filter_map(Weak::upgrade).collect();
+        let needs = needs.values();
         let Need { len, origin, .. } = **needs.iter().max_by_key(|need| need.len)?;
         let is_fixed = needs.iter().any(|need| need.is_fixed.load(Ordering::Acquire));
         let (pool, is_spare) =
@@ -92,7 +84,7 @@ impl ScratchPool {
 #[derive(Default)]
 struct Shared {
     arena: Option<Arena>,
-    needs: Vec<Weak<Need>>,
+    needs: WeakMap<u64, Need>,
 }
 
 /// What one graph asks of its pool.

@@ -3,12 +3,10 @@
 use crate::context::{Context, Effect};
 use crate::driver::{ForkSafe, Owned};
 use crate::stream::Stream;
-use crate::sync::{Mutex, rank};
+use crate::sync::{Mutex, WeakMap, rank};
 use crate::tensor::{Rejected, or_reject};
 use crate::work::Queue;
 use gangway_core::{AddressSpace, Capability, RawHandle, Result};
-use rustc_hash::FxHashMap;
-use std::sync::{Arc, Weak};
 
 /// One number for each of the driver's streams. CUDA and HIP know the legacy default stream both as
 /// 0 and as 1, and this gives it the number that Python's `__dlpack__` accepts.
@@ -22,19 +20,15 @@ pub(super) fn canonical_stream(context: &Context, raw: RawHandle) -> usize {
 
 /// A context's open streams that other libraries know, by their [numbers](canonical_stream).
 #[derive(Default)]
-struct SharedStreams(Mutex<rank::Leaf, FxHashMap<usize, Weak<ForkSafe<Queue>>>>);
+struct SharedStreams(Mutex<rank::Leaf, WeakMap<usize, ForkSafe<Queue>>>);
 
 impl SharedStreams {
     fn find(&self, context: &Context, raw: RawHandle) -> Option<Stream> {
-        self.0.lock().get(&canonical_stream(context, raw))?.upgrade().map(Stream)
+        self.0.lock().get(&canonical_stream(context, raw)).map(Stream)
     }
 
     fn add(&self, raw: RawHandle, stream: &Stream) {
-        let mut streams = self.0.lock();
-        if streams.len() == streams.capacity() {
-            streams.retain(|_, stream| stream.strong_count() > 0);
-        }
-        streams.insert(canonical_stream(stream.context(), raw), Arc::downgrade(&stream.0));
+        self.0.lock().insert(canonical_stream(stream.context(), raw), &stream.0);
     }
 }
 

@@ -11,10 +11,12 @@ pub(crate) mod rank;
 #[cfg(not(test))]
 mod spin;
 mod thread_key;
+mod weak_map;
 
 pub(crate) use lock::{Condvar, Mutex, MutexGuard, RwLock, SpinGuard, SpinLock};
 pub(crate) use per_thread::{PerThread, ThreadSlot};
 pub(crate) use thread_key::ThreadKey;
+pub(crate) use weak_map::WeakMap;
 
 #[cfg(not(test))]
 pub(crate) use std::sync::atomic;
