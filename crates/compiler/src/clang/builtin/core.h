@@ -94,7 +94,7 @@ __GW_DEVICE void __threadfence_block() { asm volatile("membar.cta;" ::: "memory"
 __GW_DEVICE void __threadfence() { asm volatile("membar.gl;" ::: "memory"); }
 __GW_DEVICE void __threadfence_system() { asm volatile("membar.sys;" ::: "memory"); }
 
-__GW_DEVICE void __trap() { asm volatile("trap;" ::: "memory"); }
+__GW_ANYWHERE void __trap() { asm volatile("trap;" ::: "memory"); }
 __GW_DEVICE void __brkpt() { asm volatile("brkpt;"); }
 __GW_DEVICE void __nanosleep(unsigned ns) { asm volatile("nanosleep.u32 %0;" ::"r"(ns)); }
 __GW_ANYWHERE clock_t clock() { return __nvvm_read_ptx_sreg_clock(); }
