@@ -16,7 +16,7 @@ template <class T> __device__ T math(T x, T y, int n) {
          rsqrt(x) + floor(x) + ceil(x) + trunc(x) + round(x) + rint(x) + nearbyint(x) + fabs(x) +
          fmin(x, y) + fmax(x, y) + min(x, y) + copysign(x, y) + fma(x, y, x) + frexp(x, &n) +
          ldexp(x, n) + modf(x, &whole) + erfinv(x) + normcdf(x) + normcdfinv(x) + lround(x) +
-         llrint(x) + logb(x) + isnan(x) + isinf(x) + isfinite(x) + signbit(x) + sqrt(n) + jn(n, x) +
+         llrint(x) + logb(x) + isnan(x) + isinf(x) + isfinite(x) + signbit(x) + sqrt(n) +
          fdim(x, y) + rhypot(x, y) + norm3d(x, y, x) + abs(x) + pow(2, n);
 }
 

@@ -21,7 +21,3 @@ __GW_EXTERNAL double __gw_ldexp(double, int);
 __GW_EXTERNAL float __gw_ldexpf(float, int);
 __GW_EXTERNAL int __gw_ilogb(double);
 __GW_EXTERNAL int __gw_ilogbf(float);
-__GW_EXTERNAL double __gw_jn(int, double);
-__GW_EXTERNAL float __gw_jnf(int, float);
-__GW_EXTERNAL double __gw_yn(int, double);
-__GW_EXTERNAL float __gw_ynf(int, float);

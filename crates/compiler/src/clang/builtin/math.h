@@ -1,7 +1,7 @@
 //@ abs acos asin atan cbrt ceil copysign cos erf exp fabs fdi floor fma fmin fmod frexp hypot ilogb
-//@ isfinite isinf isnan j0 j1 jn labs ldexp lgamma llabs llmax llmin llr log lrint lround max min
+//@ isfinite isinf isnan j0 j1 labs ldexp lgamma llabs llmax llmin llr log lrint lround max min
 //@ modf nan nearbyint nextafter norm pow rcbrt remainder rhypot rint rnorm round rsqrt scalb signbit
-//@ sin sqrt tan tgamma trunc ullm umax umin y0 y1 yn __cosf __exp __fdividef __log __powf
+//@ sin sqrt tan tgamma trunc ullm umax umin y0 y1 __cosf __exp __fdividef __log __powf
 //@ __saturatef __sin __tan
 // The math library. Host code can call it too, since host code is parsed and never compiled.
 
@@ -133,8 +133,6 @@ __GW_THROUGH_DOUBLE(normcdfinv, -1.41421356237309505 * erfcinv(2 * x))
   __GW_ANYWHERE T fma##suffix(T x, T y, T z) { return __builtin_fma##f(x, y, z); }             \
   __GW_ANYWHERE T ldexp##suffix(T x, int power) { return __gw_ldexp##f(x, power); }            \
   __GW_ANYWHERE T scalbn##suffix(T x, int power) { return __gw_ldexp##f(x, power); }           \
-  __GW_ANYWHERE T jn##suffix(int order, T x) { return __gw_jn##f(order, x); }                  \
-  __GW_ANYWHERE T yn##suffix(int order, T x) { return __gw_yn##f(order, x); }                  \
   __GW_ANYWHERE void sincos##suffix(T x, T* s, T* c) { *s = sin(x), *c = cos(x); }             \
   __GW_ANYWHERE void sincospi##suffix(T x, T* s, T* c) { *s = sinpi(x), *c = cospi(x); }       \
   __GW_ANYWHERE T norm3d##suffix(T x, T y, T z) { return hypot(hypot((double)x, y), z); }      \
