@@ -13,7 +13,7 @@ pub(super) const STANDARD: &str = "/gangway-headers/standard";
 
 /// The built-in parts that most sources do not need. The lines of each that start with `//@` list
 /// how its names begin.
-const PARTS: [(&str, &str); 8] = [
+pub(super) const PARTS: [(&str, &str); 8] = [
     ("vectors.h", include_str!("builtin/vectors.h")),
     ("atomics.h", include_str!("builtin/atomics.h")),
     ("warp.h", include_str!("builtin/warp.h")),
@@ -101,48 +101,8 @@ pub(super) fn digest() -> [u8; 8] {
     DIGEST.to_le_bytes()
 }
 
-/// The built-in parts that a source can need. Parsing them all takes longer than a small kernel.
-pub(super) fn parts_for(source: &str) -> impl Iterator<Item = &'static str> {
-    let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
-    let mut words: Vec<_> = source.split(is_separator).filter(|word| !word.is_empty()).collect();
-    words.sort_unstable();
-    // Another file, a pasted token or a word that is split over two lines can be any name.
-    let is_split = |(at, _)| !source[..at].ends_with(is_separator);
-    let hides_names = words.binary_search(&"include").is_ok()
-        || source.contains("##")
-        || source.match_indices("\\\n").chain(source.match_indices("\\\r")).any(is_split);
-    let has_launch = source.contains("<<<");
-    let is_needed = move |(name, text): &(&str, &str)| {
-        let lists = text.lines().map_while(|line| line.strip_prefix("//@"));
-        let begins_a_word = |prefix| {
-            let next = words.get(words.partition_point(|word| *word < prefix));
-            next.is_some_and(|word| word.starts_with(prefix))
-        };
-        hides_names
-            || (has_launch && *name == "host.h")
-            || lists.flat_map(str::split_whitespace).any(begins_a_word)
-    };
-    PARTS.into_iter().filter(is_needed).map(|(name, _)| name)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use rstest::rstest;
-
-    #[rstest]
-    #[case("x[threadIdx.x] = 1;", &[])]
-    #[case("atomicAdd(x, expf(y));", &["atomics.h", "math.h"])]
-    #[case("k<<<1, 1>>>();", &["host.h"])]
-    #[case("#define A \\\n 1", &[])]
-    fn a_source_gets_the_parts_that_it_names(#[case] source: &str, #[case] parts: &[&str]) {
-        assert_eq!(parts_for(source).collect::<Vec<_>>(), parts);
-    }
-
-    #[rstest]
-    fn a_source_that_can_hide_a_name_gets_all(
-        #[values("# include \"a.h\"", "a ## b", "ex\\\r\npf(x)")] source: &str,
-    ) {
-        assert_eq!(parts_for(source).count(), PARTS.len());
-    }
+/// The text of the stand-in that `#include` finds under `name`, unless that needs a toolkit.
+pub(super) fn stand_in(name: &str) -> Option<&'static str> {
+    let mut stand_ins = STAND_INS.iter().filter(|(folder, ..)| *folder != BUILTIN);
+    stand_ins.find(|(_, names, _)| names.split_whitespace().any(|it| it == name)).map(|it| it.2)
 }

@@ -7,6 +7,7 @@ mod find;
 mod flags;
 mod headers;
 mod overlay;
+mod parts;
 mod ptx;
 mod source;
 

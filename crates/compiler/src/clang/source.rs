@@ -2,7 +2,7 @@
 
 use super::flags::Settings;
 use super::ptx::INSTANCE;
-use super::{Job, headers};
+use super::{Job, headers, parts};
 use gangway_core::{Error, ErrorKind, Result};
 
 /// What a source can use with no `#include`.
@@ -43,8 +43,11 @@ pub(super) fn unit(job: &Job<'_>, settings: &Settings, implied: Implied) -> Resu
     let after = lines.join("\n");
 
     // The built-in parts come before the user's macros, which could rename their parameters.
-    let all = format!("{before}\n{after}");
-    let parts = ["core.h"].into_iter().chain(headers::parts_for(&all));
+    let parts = match implied {
+        Implied::Builtins => parts::needed_by(&format!("{before}\n{after}"), &job.options.headers),
+        Implied::StandardHeaders => parts::all(),
+    };
+    let parts = ["core.h"].into_iter().chain(parts);
     let builtins: String =
         parts.map(|part| format!("#include \"{}/{part}\"\n", headers::BUILTIN)).collect();
     Ok(format!("{builtins}{before}\n#include \"{}/assert.h\"\n{after}\n", headers::STANDARD))

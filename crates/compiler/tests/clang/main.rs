@@ -171,6 +171,7 @@ fn a_source_may_declare_standard_names_or_assume_them() {
     let declares = "typedef unsigned long long uint64_t;\nconstexpr float INFINITY = 1;\n";
     assert!(compile(&module(&format!("{declares}{uses}"))).unwrap().text.contains("_Z1kPfy"));
     assert!(compile(&module(uses)).unwrap().text.contains("_Z1kPfm"));
+    assert!(compile(&kernel("*x = ex\\\npf(*x);")).unwrap().text.contains("__gw_expf"));
 }
 
 fn flags_change_the_code() {
