@@ -3,9 +3,9 @@
 use crate::clock::VectorClock;
 use crate::error::{Checked, require};
 use crate::history::{History, Use, shared};
-use crate::memory::{Block, Memory, MemoryKind, poison};
+use crate::memory::{Block, Memory, MemoryKind, poison, transfer};
 use crate::{Finding, FindingKind};
-use gangway_core::{Access, BlockEvent, DeviceAddress, Origin, Region};
+use gangway_core::{Access, BlockEvent, DeviceAddress, HostAddress, Origin, Region};
 use rangemap::RangeMap;
 use std::fmt;
 use std::ops::Range;
@@ -107,6 +107,28 @@ impl Allocation {
             None => &self.whole,
         };
         self.memory.name_bytes(bytes, block)
+    }
+
+    /// Whose byte a kernel used at `offset` without being given it, unless no one ever had that.
+    pub(crate) fn explain_stray(&self, offset: usize) -> Option<Finding> {
+        let (kind, block, fate) = match self.owners.get(&offset)? {
+            Owner::Live(block) => (FindingKind::OutOfBounds, block, "which the launch does not declare there"),
+            Owner::Released(block) if block.generation > 0 => (FindingKind::UseAfterFree, block, "which was dropped"),
+            Owner::Released(_) => return None,
+        };
+        let (byte, name) = (offset - block.bytes.start, self.memory.name(block));
+        Some(Finding::new(kind, format_args!("that is byte {byte} of {name}, {fate}")))
+    }
+
+    /// Gives all of it a value.
+    ///
+    /// # Safety
+    ///
+    /// `bytes` is as long as the allocation, which no one else is using.
+    pub(crate) unsafe fn initialise(&self, bytes: &[u8]) {
+        // SAFETY: the caller's contract.
+        unsafe { transfer(self.memory.device_view, HostAddress::new(bytes.as_ptr()), &self.whole.bytes) };
+        self.memory.mark_written(self.whole.bytes.clone(), &self.whole);
     }
 
     /// Work that conflicts with `access` to `bytes`, and that the host has not waited for.

@@ -50,6 +50,13 @@ impl AddressSpace {
         (FIRST_ADDRESS..self.next_address).contains(&address)
     }
 
+    /// Addresses for `len` bytes that are no allocation.
+    pub(crate) fn reserve(&mut self, len: usize, alignment: usize) -> u64 {
+        let start = self.next_address.next_multiple_of(alignment as u64);
+        self.next_address = (start + len as u64).next_multiple_of(PAGE) + PAGE;
+        start
+    }
+
     fn account(&mut self, kind: MemoryKind) -> &mut Account {
         if kind == MemoryKind::Device { &mut self.device } else { &mut self.pinned }
     }
@@ -95,8 +102,8 @@ impl State {
         // An address keeps the alignment of the bytes behind it, and is never used again.
         let host = memory.host_view.get() as u64;
         let within_page = if let MemoryKind::Registered(_) = kind { host % PAGE } else { 0 };
-        let on_device = addresses(self.space.next_address + within_page, &memory);
-        self.space.next_address = on_device.end.next_multiple_of(PAGE) + PAGE;
+        let first_page = self.space.reserve(within_page as usize + memory.len, 1);
+        let on_device = addresses(first_page + within_page, &memory);
         let on_host = memory.is_host().then(|| addresses(host, &memory));
 
         let allocation = Allocation::new(memory, DeviceAddress::new(on_device.start), origin);
@@ -127,6 +134,21 @@ impl State {
         let bytes = allocation.name_bytes(&(offset..offset + 1));
         let subject = format_args!("{address:#x} is where the host finds {bytes}");
         Err(Finding::new(FindingKind::HostAddress, subject))
+    }
+
+    /// What is at an address that a kernel used and was not given, if anything ever was.
+    pub(crate) fn explain_stray(&self, address: u64) -> Option<Finding> {
+        if let Err(finding) = self.check_not_host_address(address) {
+            return Some(finding);
+        }
+        let live = &self.space.by_device_address;
+        if let Some((range, memory)) = live.get_key_value(&address) {
+            return self.allocations.get(memory.word()).ok()?.explain_stray((address - range.start) as usize);
+        }
+        // An allocation has unused addresses around it, which an overrun reaches first.
+        let is_overrun = live.overlaps(&(address.saturating_sub(PAGE)..address.saturating_add(PAGE)));
+        (self.space.is_device_address(address) && !is_overrun)
+            .then(|| Finding::new(FindingKind::UseAfterFree, "the memory there was given back to the driver"))
     }
 
     /// The `len` bytes at a device address.

@@ -116,7 +116,12 @@ impl State {
             .try_for_each(|&(region, access)| self.check_region(region, access))
             .and_then(|()| self.action(command));
         match checked.map_err(|finding| finding.line(format_args!("in the command at {origin}")))? {
-            Some(action) => Ok(OwnedCommand { action, regions, origin }),
+            Some(action) => {
+                if let (Action::Launch { kernel, .. }, Command::Launch(launch)) = (&action, command) {
+                    kernel.check_refusals(launch)?;
+                }
+                Ok(OwnedCommand { action, regions, origin })
+            }
             None => Err(Error::unsupported(format_args!("the command {command:?}"))),
         }
     }

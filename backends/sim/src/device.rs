@@ -3,15 +3,16 @@
 use crate::clock::VectorClock;
 use crate::command::Site;
 use crate::error::{Checked, require};
-use crate::kernel::LoadedKernel;
+use crate::kernel::{Kernel, LoadedKernel};
 use crate::machine::{Machine, State};
+use crate::module::Module;
 use crate::schedule::{Stream, Work};
 use crate::timeline::Time;
 use crate::{Finding, FindingKind};
-use gangway_core::kernel::KernelSpec;
+use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
-    Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
-    KernelHandle, Origin, RawHandle, Result, StreamHandle,
+    Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
+    KernelHandle, ModuleHandle, Origin, RawHandle, Region, Result, StreamHandle,
 };
 use std::sync::Arc;
 
@@ -76,6 +77,27 @@ impl State {
     fn learn(&mut self, recorded: &RecordedEvent) {
         self.schedule.host.join(&recorded.clock);
         self.timeline.host_waits(recorded.stream, recorded.time);
+    }
+}
+
+impl Machine {
+    /// Checks the caller's contract, and then calls `load` with the device unlocked, as it may compile.
+    fn add_kernel(
+        &self,
+        spec: &KernelSpec,
+        validity: Result<()>,
+        load: impl FnOnce() -> Result<Kernel>,
+    ) -> Result<KernelHandle> {
+        let (name, signature) = (spec.name(), spec.signature());
+        self.call(|state| {
+            validity.map_err(|error| Finding::new(FindingKind::Contract, error))?;
+            signature.needs().iter().try_for_each(|needed| self.need(needed))?;
+            let size = signature.size();
+            require!(size <= state.limits.max_param_bytes, "kernel `{name}` takes {size} of parameters");
+            Ok(())
+        })?;
+        let kernel = load().map_err(|error| error.context(format_args!("kernel `{name}`")))?;
+        self.call(|state| Ok(KernelHandle::from_word(state.kernels.insert(kernel.into()))))
     }
 }
 
@@ -189,19 +211,42 @@ unsafe impl Device for Machine {
     }
 
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
-        self.call(|state| {
-            spec.validate().map_err(|error| Finding::new(FindingKind::Contract, error))?;
-            spec.signature().needs().iter().try_for_each(|needed| self.need(needed))?;
-            let (size, most) = (spec.signature().size(), state.limits.max_param_bytes);
-            require!(size <= most, "kernel `{}` takes {size} of parameters", spec.name());
-            if !spec.has_host_body() {
-                return Err(Error::unsupported(format_args!(
-                    "kernel `{}`: the simulator runs a Rust body, so give one with `KernelSpec::host`",
-                    spec.name()
-                )));
-            }
-            Ok(KernelHandle::from_word(state.kernels.insert(LoadedKernel::new(spec))))
-        })
+        self.add_kernel(spec, spec.validate(), || self.load_alone(spec))
+    }
+
+    unsafe fn check_config(&self, kernel: KernelHandle, config: LaunchConfig) -> Result<()> {
+        self.call(|state| state.kernels.get(kernel.word())?.kernel.check_config(config))
+    }
+
+    unsafe fn load_module(&self, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        self.call(|_| Ok(spec.validate().map_err(|error| Finding::new(FindingKind::Contract, error))?))?;
+        let module = Module::load(self, spec)
+            .map_err(|error| error.context(format_args!("loading module {:?}", spec.name())))?;
+        Ok(ModuleHandle::from_word(self.state.lock().modules.insert(Arc::new(module))))
+    }
+
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        self.release(
+            |state| state.modules.remove(module.word()).map(|module| (module.free(state), module)),
+            |_, (freed, module)| {
+                require!(Arc::strong_count(module) == 1, "a module is unloaded before its kernels");
+                freed.clone()
+            },
+        )
+    }
+
+    unsafe fn module_kernel_names(&self, module: ModuleHandle) -> Result<Vec<String>> {
+        self.call(|state| state.modules.get(module.word())?.kernel_names())
+    }
+
+    unsafe fn load_module_kernel(&self, module: ModuleHandle, spec: &KernelSpec) -> Result<KernelHandle> {
+        let module = self.call(|state| Ok(state.modules.get(module.word())?.clone()))?;
+        self.add_kernel(spec, spec.validate_in_module(), || self.load_from(module, spec))
+    }
+
+    unsafe fn module_variable(&self, module: ModuleHandle, name: &str) -> Result<Region> {
+        self.need(Capability::DeviceAddresses)?;
+        self.call(|state| state.modules.get(module.word())?.variable(name))
     }
 
     unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {

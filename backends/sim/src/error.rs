@@ -7,7 +7,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FindingKind {
-    /// Two pieces of work use the same bytes in no set order, and at least one writes them.
+    /// Two pieces of work, or two threads of a kernel, use the same bytes in no set order, and at least one writes them.
     Race,
     /// The host and some work use the same bytes in no set order, and at least one writes them.
     HostRace,
@@ -21,7 +21,7 @@ pub enum FindingKind {
     ReadOnly,
     /// A host address is given where a device address belongs.
     HostAddress,
-    /// A kernel's Rust body returned an error or panicked.
+    /// A kernel trapped or failed an `assert`, or its Rust body returned an error or panicked.
     KernelFailed,
     /// A backend method was called against its contract in some other way.
     Contract,
@@ -29,6 +29,14 @@ pub enum FindingKind {
     Leak,
     /// The host reads write-combined memory, which is very slow. It is a warning.
     WriteCombinedRead,
+    /// A kernel accesses memory at an address that is not a multiple of the access's size.
+    Misaligned,
+    /// A barrier or a warp function is not reached by all of its threads.
+    Divergence,
+    /// A kernel did not end within its [budget](crate::InstructionBudget).
+    NeverEnds,
+    /// A kernel's real body and its Rust body [give different results](crate::Bodies::Compare).
+    Mismatch,
 }
 
 impl fmt::Display for FindingKind {
@@ -45,6 +53,10 @@ impl fmt::Display for FindingKind {
             Self::Contract => "backend contract broken",
             Self::Leak => "leak",
             Self::WriteCombinedRead => "read of write-combined memory",
+            Self::Misaligned => "misaligned access",
+            Self::Divergence => "threads do not meet",
+            Self::NeverEnds => "kernel never ends",
+            Self::Mismatch => "the two bodies disagree",
         })
     }
 }
@@ -56,12 +68,15 @@ impl fmt::Display for FindingKind {
 pub struct Finding {
     kind: FindingKind,
     text: String,
+    /// An address that a kernel used and that is in none of its buffers. Only the device's state
+    /// can tell what is there, and a kernel runs without that.
+    stray_address: Option<u64>,
 }
 
 impl Finding {
     #[cold]
     pub(crate) fn new(kind: FindingKind, subject: impl fmt::Display) -> Self {
-        Self { kind, text: subject.to_string() }
+        Self { kind, text: subject.to_string(), stray_address: None }
     }
 
     /// Adds a line to the report.
@@ -69,6 +84,20 @@ impl Finding {
     pub(crate) fn line(mut self, line: impl fmt::Display) -> Self {
         self.text += &format!("\n  {line}");
         self
+    }
+
+    #[must_use]
+    pub(crate) fn at_stray_address(self, address: u64) -> Self {
+        Self { stray_address: Some(address), ..self }
+    }
+
+    /// Says what is at its stray address, if it has one, and takes the kind that follows from that.
+    #[must_use]
+    pub(crate) fn explained(mut self, explain: impl FnOnce(u64) -> Option<Self>) -> Self {
+        match self.stray_address.take().and_then(explain) {
+            Some(Self { kind, text, .. }) => Self { kind, ..self.line(text) },
+            None => self,
+        }
     }
 
     /// The sort of fault.

@@ -11,6 +11,8 @@
 //! - **Races are found by happens-before**, with vector clocks, when work is submitted. The order
 //!   that comes up does not matter. The simulator shares no code with the runtime's own tracker,
 //!   whose judge it is.
+//! - **It runs the kernel that ships.** PTX, CUDA source and portable bodies go to a checked
+//!   interpreter. A kernel's Rust body [wins by default](Bodies), because that needs no compiler.
 //! - **A finding is a device fault.** The call that finds out returns the whole report as an
 //!   [`ErrorKind::DeviceFault`](gangway_core::ErrorKind::DeviceFault), and so do later calls.
 //! - **It trusts no argument.** A breach of [the caller's contract](gangway_core#the-callers-contract)
@@ -23,6 +25,7 @@ mod allocation;
 mod allocator;
 mod clock;
 mod command;
+mod compiling;
 mod device;
 mod error;
 mod graph;
@@ -32,10 +35,12 @@ mod host_pinned;
 mod kernel;
 mod machine;
 mod memory;
+mod module;
 mod options;
 mod profile;
 mod schedule;
 mod seeds;
+mod settings;
 mod simulator;
 mod table;
 mod task;
@@ -47,6 +52,7 @@ pub use memory::POISON;
 pub use options::Options;
 pub use profile::Profile;
 pub use seeds::{Seed, for_each_seed};
+pub use settings::{Bodies, InstructionBudget, Tolerance};
 pub use simulator::{Hold, Simulator};
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};

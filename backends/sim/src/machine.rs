@@ -7,12 +7,15 @@ use crate::device::RecordedEvent;
 use crate::error::{Checked, require};
 use crate::graph::Graph;
 use crate::kernel::LoadedKernel;
+use crate::module::Module;
 use crate::schedule::Schedule;
+use crate::settings::Settings;
 use crate::table::Table;
 use crate::timeline::Timeline;
 use crate::{Finding, Options, Profile, Seed};
 use gangway_core::{Capability, DeviceInfo, Error, Limits, Origin, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 
 /// One simulated device. It implements the four traits.
 #[derive(Debug)]
@@ -20,6 +23,7 @@ pub(crate) struct Machine {
     pub(crate) info: DeviceInfo,
     pub(crate) profile: Profile,
     pub(crate) seed: Seed,
+    pub(crate) settings: Settings,
     pub(crate) state: Mutex<State>,
     /// Signalled when work has run, a hold has ended or the device has faulted.
     pub(crate) progress: Condvar,
@@ -35,6 +39,7 @@ pub(crate) struct State {
     pub(crate) allocations: Table<Allocation>,
     pub(crate) events: Table<Option<RecordedEvent>>,
     pub(crate) kernels: Table<LoadedKernel>,
+    pub(crate) modules: Table<Arc<Module>>,
     pub(crate) graphs: Table<Graph>,
     pub(crate) foreign: Table<Vec<OwnedCommand>>,
     pub(crate) timeline: Timeline,
@@ -45,7 +50,7 @@ pub(crate) struct State {
 pub(crate) type Locked<'a> = MutexGuard<'a, State>;
 
 impl Machine {
-    pub(crate) fn new(options: &Options, seed: Seed) -> Self {
+    pub(crate) fn new(options: &Options, seed: Seed, settings: Settings) -> Self {
         let info = options.device_info();
         let state = State {
             limits: info.limits.clone(),
@@ -54,6 +59,7 @@ impl Machine {
             allocations: Table::new("allocation"),
             events: Table::new("event"),
             kernels: Table::new("kernel"),
+            modules: Table::new("module"),
             graphs: Table::new("graph"),
             foreign: Table::new("foreign capture"),
             timeline: Timeline::new(options.timeline),
@@ -64,6 +70,7 @@ impl Machine {
             info,
             profile: options.profile,
             seed,
+            settings,
             state: Mutex::new(state),
             progress: Condvar::new(),
             in_use: Mutex::default(),
@@ -145,7 +152,7 @@ impl Machine {
         });
         state.schedule.running -= 1;
         self.progress.notify_all();
-        outcome?;
+        outcome.map_err(|finding: Finding| finding.explained(|address| state.explain_stray(address)))?;
         state.schedule.done.insert(point);
         state.check_sound().map(|()| true)
     }
@@ -197,6 +204,7 @@ impl State {
             self.graphs.leak(),
             self.foreign.leak(),
             self.kernels.leak(),
+            self.modules.leak(),
             self.events.leak(),
             self.schedule.streams.leak(),
         ];

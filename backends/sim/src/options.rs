@@ -1,7 +1,9 @@
 //! How a simulated device is set up.
 
-use crate::{Profile, Seed};
+use crate::settings::Chosen;
+use crate::{Bodies, InstructionBudget, Profile, Seed, Tolerance};
 use gangway_core::{ByteSize, DeviceClass, DeviceInfo, Ordinal};
+use std::path::PathBuf;
 
 /// How a [`Simulator`](crate::Simulator) is set up. Sizes that are not given are the profile's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,7 +12,9 @@ pub struct Options {
     pub(crate) profile: Profile,
     pub(crate) seed: Option<Seed>,
     pub(crate) timeline: bool,
+    pub(crate) kernels: Chosen,
     ordinal: Ordinal,
+    max_dynamic_shared: Option<ByteSize>,
     device_memory: Option<ByteSize>,
     pinned_quota: Option<ByteSize>,
     max_allocation: Option<ByteSize>,
@@ -58,6 +62,51 @@ impl Options {
         Self { max_allocation: Some(size), ..self }
     }
 
+    /// Sets how much dynamic shared memory a launch can ask for. The default is 48 KiB, which every
+    /// NVIDIA GPU has. A real body can have 256 KiB at most, with its static shared memory.
+    #[must_use]
+    pub fn max_dynamic_shared(self, size: ByteSize) -> Self {
+        Self { max_dynamic_shared: Some(size), ..self }
+    }
+
+    /// Chooses which of a kernel's bodies runs, whatever `GANGWAY_SIM_BODIES` says.
+    #[must_use]
+    pub fn bodies(mut self, bodies: Bodies) -> Self {
+        self.kernels.bodies = Some(bodies);
+        self
+    }
+
+    /// Sets how far apart [compared](Bodies::Compare) floats may be, whatever
+    /// `GANGWAY_SIM_TOLERANCE` says.
+    #[must_use]
+    pub fn tolerance(mut self, tolerance: Tolerance) -> Self {
+        self.kernels.tolerance = Some(tolerance);
+        self
+    }
+
+    /// Sets how long a real body may run, whatever `GANGWAY_SIM_BUDGET` says.
+    #[must_use]
+    pub fn instruction_budget(mut self, budget: InstructionBudget) -> Self {
+        self.kernels.budget = Some(budget);
+        self
+    }
+
+    /// Compiles source without optimisation, as `GANGWAY_SIM_OPTIMIZE=0` does. Kernels run several
+    /// times more slowly, and keep the bugs that an optimiser deletes.
+    #[must_use]
+    pub fn unoptimized(mut self) -> Self {
+        self.kernels.is_unoptimized = true;
+        self
+    }
+
+    /// Compiles source with this NVRTC library and not with clang, as `GANGWAY_SIM_NVRTC` does.
+    /// The library is run, and trusted as a driver is.
+    #[must_use]
+    pub fn nvrtc(mut self, library: impl Into<PathBuf>) -> Self {
+        self.kernels.nvrtc = Some(library.into());
+        self
+    }
+
     /// Keeps the last 100,000 spans of work and waiting, for
     /// [`write_timeline`](crate::Simulator::write_timeline).
     #[must_use]
@@ -76,7 +125,7 @@ impl Options {
         info.ordinal = self.ordinal;
         info.capabilities = self.profile.capabilities();
         info.limits.max_allocation = self.max_allocation.unwrap_or(self.profile.max_allocation());
-        info.limits.max_dynamic_shared = ByteSize::kib(48);
+        info.limits.max_dynamic_shared = self.max_dynamic_shared.unwrap_or(ByteSize::kib(48));
         info
     }
 }

@@ -82,6 +82,8 @@ impl Profile {
             StructArguments,
             IndirectBuffers,
             ClusterLaunch,
+            CooperativeLaunch,
+            Modules,
             ResizableLaunches,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()

@@ -19,15 +19,15 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// Makes a device from [`Options`] or a [`Profile`](crate::Profile). It fails only if the seed
-    /// is left to `GANGWAY_SIM_SEED`, and that is not a number.
+    /// Makes a device from [`Options`] or a [`Profile`](crate::Profile). It fails only if a
+    /// setting is left to an environment variable, and that has a value that makes no sense.
     pub fn new(options: impl Into<Options>) -> Result<Self> {
         let options = options.into();
         let seed = match options.seed {
             Some(seed) => seed,
             None => Seed::from_environment()?.unwrap_or_default(),
         };
-        Ok(Self { machine: Arc::new(Machine::new(&options, seed)) })
+        Ok(Self { machine: Arc::new(Machine::new(&options, seed, options.kernels.or_environment()?)) })
     }
 
     /// The device, for a context or the conformance suite.

@@ -4,7 +4,7 @@ use crate::command::{Action, Operation};
 use crate::error::Checked;
 use crate::memory::{Block, Memory, poison, transfer};
 use crate::watch::Watch;
-use gangway_core::{DeviceAddress, HostAddress, Pattern};
+use gangway_core::{DeviceAddress, HostAddress, Launch, Pattern};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +22,19 @@ pub(crate) struct Buffer {
 impl Buffer {
     pub(crate) fn start(&self) -> HostAddress {
         self.memory.device_view.offset(self.bytes.start)
+    }
+
+    /// Where a kernel finds it.
+    pub(crate) fn address(&self) -> DeviceAddress {
+        self.base.offset(self.bytes.start)
+    }
+
+    /// # Safety
+    ///
+    /// The buffer is the caller's to read for as long as the slice lasts.
+    pub(crate) unsafe fn contents(&self) -> &[u8] {
+        // SAFETY: a buffer lies within its memory, which is initialised. The caller vouches for the rest.
+        unsafe { std::slice::from_raw_parts(self.start().as_ptr(), self.bytes.len()) }
     }
 
     /// The parts that were never written, counted from the buffer's start.
@@ -71,8 +84,8 @@ impl Task {
             match &self.action {
                 Action::Copy => copy(&self.buffers[0], &self.buffers[1]),
                 Action::Fill(pattern) => fill(&self.buffers[0], pattern),
-                Action::Launch { kernel, config, args, extras, .. } => {
-                    kernel.run(*config, args, extras.as_deref(), self)?
+                Action::Launch { handle, kernel, config, args, extras } => {
+                    kernel.run(Launch::new(*handle, *config, args).with_extras(extras.as_deref()), self)?
                 }
             }
         }

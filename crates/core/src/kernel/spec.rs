@@ -40,13 +40,14 @@ pub(super) type HostBody = dyn Fn(&HostCall<'_>) -> Result<()> + Send + Sync;
 /// A kernel's name, signature and bodies. Every body computes the same thing.
 ///
 /// A backend takes an image if there is one for it, else source in its dialect, else the portable
-/// body. The simulator takes the Rust body.
+/// body. The simulator takes the Rust body if there is one, and else runs the PTX of another.
 #[derive(Clone)]
 pub struct KernelSpec {
     name: String,
     signature: Arc<Signature>,
     elementwise: bool,
     waits_for_dependencies: bool,
+    opaque: bool,
     helpers: String,
     portable: Option<String>,
     sources: Vec<(Dialect, String)>,
@@ -66,6 +67,7 @@ impl KernelSpec {
             signature: Arc::new(Signature::new(params.into_iter().collect())),
             elementwise: false,
             waits_for_dependencies: false,
+            opaque: false,
             helpers: String::new(),
             portable: None,
             sources: Vec::new(),
@@ -143,6 +145,14 @@ impl KernelSpec {
         Self { waits_for_dependencies: true, ..self }
     }
 
+    /// Tells the simulator not to run the kernel's source or images, as for a cubin that it cannot.
+    /// Unless there is a Rust body, the buffers that it declares as written then count as written,
+    /// so the ordering and the lifetimes around it are still checked. Real devices ignore this.
+    #[must_use]
+    pub fn opaque(self) -> Self {
+        Self { opaque: true, ..self }
+    }
+
     /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -173,6 +183,11 @@ impl KernelSpec {
     /// Whether it was declared [`elementwise`](Self::elementwise).
     pub fn is_elementwise(&self) -> bool {
         self.elementwise
+    }
+
+    /// Whether it was marked [`opaque`](Self::opaque).
+    pub fn is_opaque(&self) -> bool {
+        self.opaque
     }
 
     /// Whether it has a Rust body.

@@ -1,0 +1,265 @@
+//! Running the PTX of the kernel that ships, in the checked interpreter.
+
+use super::spans::{span_of, spans};
+use super::{Call, Operand};
+use crate::error::Checked;
+use crate::module::Program;
+use crate::task::Buffer;
+use crate::{Finding, FindingKind, InstructionBudget};
+use gangway_core::kernel::{LaunchConfig, ResizedInteger, Signature};
+use gangway_core::{DeviceAddress, Error, ErrorKind, Launch, Region, Result};
+use gangway_ptx::{self as ptx, Owner, Permission, Stretch, View};
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Debug)]
+pub(super) struct RealBody {
+    pub(super) kernel: ptx::Kernel,
+    pub(super) program: Arc<Program>,
+    pub(super) resized: Vec<ResizedInteger>,
+    pub(super) budget: InstructionBudget,
+    /// What the next launch's order of warps is drawn from.
+    pub(super) seed: AtomicU64,
+}
+
+/// A span of memory that the interpreter is given.
+pub(super) struct Lent {
+    pub(super) span: Buffer,
+    /// The parts that the kernel may write, counted from the span's start, in order and apart.
+    writable: Vec<Range<usize>>,
+    /// The bytes that the kernel ran on, if those are not the span's own.
+    pub(super) copy: Option<Vec<u8>>,
+    /// What was unwritten when the kernel ended.
+    pub(super) unwritten: Vec<Range<usize>>,
+}
+
+/// Whether a run changes the device's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writes {
+    InPlace,
+    ToCopies,
+}
+
+impl RealBody {
+    /// Refuses what the compiled kernel's own attributes forbid.
+    pub(super) fn check_config(&self, config: LaunchConfig) -> Result<()> {
+        let (entry, block) = (self.kernel.entry(), config.block);
+        let problem = match (entry.max_threads(), entry.required_block()) {
+            (Some(most), _) if block.iter().product::<u32>() > most => {
+                format!("a block of {block:?} is over the {most} threads of its launch bounds")
+            }
+            (_, Some(required)) if required != block => {
+                format!("it was compiled for a block of {required:?}, not {block:?}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::LimitExceeded, problem))
+    }
+
+    /// # Safety
+    ///
+    /// The call's buffers are the caller's to use.
+    pub(super) unsafe fn run(&self, call: &Call<'_>) -> Checked {
+        // SAFETY: the contracts are the same, and each part that is written back may be written.
+        unsafe { self.run_with(call, Writes::InPlace)?.iter().for_each(|lent| lent.give_back()) }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The call's buffers are the caller's to use.
+    pub(super) unsafe fn run_with(&self, call: &Call<'_>, writes: Writes) -> Checked<Vec<Lent>> {
+        let operands: Vec<_> = call.operands().collect();
+        let names: Vec<_> = operands.iter().map(Operand::name).collect();
+        // SAFETY: the contracts are the same.
+        let mut lent = unsafe { lend(&operands, writes) };
+        let parameters = (self.parameters(call.kernel.spec.signature(), &call.launch, |it| call.locate(it)))
+            .map_err(|error| Finding::new(FindingKind::KernelFailed, error))?;
+        let mut variables = self.program.undeclared_variables();
+
+        let mut memory = ptx::Memory::new();
+        // SAFETY: the caller vouches for the buffers, and the spans do not overlap.
+        let stretches: Vec<_> =
+            lent.iter_mut().map(|lent| memory.add_stretch(unsafe { lent.stretch() })).collect();
+        for (address, bytes) in variables.iter_mut().flat_map(|all| all.iter_mut()) {
+            memory.add_stretch(Stretch::new(*address, bytes));
+        }
+        for (operand, name) in operands.iter().zip(&names) {
+            memory.add_view(self.view(call, operand, name));
+        }
+        let LaunchConfig { grid, block, shared, is_cooperative, .. } = call.config();
+        let mut launch = ptx::Launch::new(grid, block, &parameters);
+        (launch.dynamic_shared, launch.cooperative) = (shared.get(), is_cooperative);
+        (launch.variables, launch.budget) = (self.program.addresses(), self.budget.0);
+        launch.seed = self.seed.fetch_add(1 << 32, Ordering::Relaxed);
+
+        let outcome = self.kernel.run(&launch, &mut memory);
+        let unwritten = |id| memory.unwritten(id).ranges().to_vec();
+        let unwritten: Vec<_> = stretches.into_iter().map(unwritten).collect();
+        lent.iter_mut().zip(unwritten).for_each(|(lent, ranges)| lent.unwritten = ranges);
+        match outcome {
+            Ok(outcome) => print(&outcome.output),
+            Err(ptx::Error::Finding(finding)) => {
+                print(&finding.output);
+                return Err(self.report(&finding, &operands));
+            }
+            Err(error) => return Err(Finding::new(FindingKind::KernelFailed, error)),
+        }
+        Ok(lent)
+    }
+
+    /// A launch's arguments, each where the compiled kernel has it.
+    pub(super) fn parameters(
+        &self,
+        signature: &Signature,
+        launch: &Launch<'_>,
+        address_of: impl FnMut(Region) -> DeviceAddress,
+    ) -> Result<Vec<u8>> {
+        let (packed, places) = (signature.pack(launch, address_of), signature.passed().map(|it| it.1));
+        let entry = self.kernel.entry();
+        let mut bytes = vec![0; entry.parameter_bytes()];
+        for (index, (compiled, place)) in entry.parameters().iter().zip(places).enumerate() {
+            let (to, from) = (&mut bytes[compiled.offset..][..compiled.size], &packed[place]);
+            match self.resized.iter().find(|integer| integer.index() == index) {
+                None => to.copy_from_slice(from),
+                Some(integer) => {
+                    let bits = from.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                    to.copy_from_slice(&integer.convert(bits)?.to_le_bytes()[..compiled.size]);
+                }
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn view<'a>(&self, call: &Call<'_>, operand: &Operand<'_>, name: &'a str) -> View<'a> {
+        let start = operand.buffer.map_or(0, |buffer| buffer.address().get());
+        let len = operand.buffer.map_or(0, |buffer| buffer.bytes.len() as u64);
+        let permission = if operand.is_writable() { Permission::Writable } else { Permission::ReadOnly };
+        let element = if operand.is_array { 8 } else { operand.param.dtype().alignment().get() };
+        let view = View::new(name, start..start + len, permission).with_element_size(element);
+        let Some(offset) = operand.passed_at else { return view };
+        let places = call.kernel.spec.signature().passed().map(|(_, place)| place);
+        let mut pairs = places.zip(self.kernel.entry().parameters());
+        match pairs.find(|(place, _)| place.contains(&offset)) {
+            Some((place, compiled)) => view.passed_at(compiled.offset + offset - place.start),
+            None => view,
+        }
+    }
+
+    fn report(&self, found: &ptx::Finding, operands: &[Operand<'_>]) -> Finding {
+        let kind = match found.kind {
+            ptx::FindingKind::OutOfBounds => FindingKind::OutOfBounds,
+            ptx::FindingKind::Misaligned => FindingKind::Misaligned,
+            ptx::FindingKind::ReadOnly => FindingKind::ReadOnly,
+            ptx::FindingKind::NeverWritten => FindingKind::NeverWritten,
+            ptx::FindingKind::Race => FindingKind::Race,
+            ptx::FindingKind::Divergence => FindingKind::Divergence,
+            ptx::FindingKind::Budget => FindingKind::NeverEnds,
+            _ => FindingKind::KernelFailed,
+        };
+        let (mut finding, detail) = match (&found.place, &*found.detail) {
+            (Some(place), detail) => (Finding::new(kind, place), detail),
+            (None, "") => (Finding::new(kind, found.kind), ""),
+            (None, detail) => (Finding::new(kind, detail), ""),
+        };
+        finding = finding.line(&found.site);
+        if let Some(other) = &found.other {
+            let link = if kind == FindingKind::NeverWritten { "and used" } else { "and" };
+            finding = finding.line(format_args!("{link} {other}"));
+        }
+        if !detail.is_empty() {
+            finding = finding.line(detail);
+        }
+        if kind == FindingKind::NeverEnds {
+            return finding.line(format_args!(
+                "if it only needs longer, raise {} with `Options::instruction_budget`",
+                self.budget
+            ));
+        }
+        match found.place.as_ref().map(|place| (place, place.owner)) {
+            Some((place, Owner::Unmapped)) => finding.at_stray_address(place.address),
+            Some((place, Owner::View(view))) => match operands[view.index()].buffer {
+                Some(Buffer { memory, block, .. }) => {
+                    finding.line(format_args!("`{}` is in {}", place.name, memory.name(block)))
+                }
+                None => finding,
+            },
+            _ => finding,
+        }
+    }
+}
+
+/// # Safety
+///
+/// The operands' buffers are the caller's to use.
+unsafe fn lend(operands: &[Operand<'_>], writes: Writes) -> Vec<Lent> {
+    let all = spans(operands.iter().filter_map(|operand| operand.buffer));
+    let mut writable = vec![Vec::new(); all.len()];
+    for part in spans(operands.iter().filter(|it| it.is_writable()).filter_map(|it| it.buffer)) {
+        let index = span_of(&all, &part);
+        let start = part.bytes.start - all[index].bytes.start;
+        writable[index].push(start..start + part.bytes.len());
+    }
+    let lent = |(span, writable): (Buffer, Vec<Range<usize>>)| {
+        // Other work may be reading the part that this kernel only reads, so that is never lent
+        // for writing.
+        let is_whole = writable.first().is_some_and(|part| part.len() == span.bytes.len());
+        let is_copied = !writable.is_empty() && (writes == Writes::ToCopies || !is_whole);
+        // SAFETY: the caller vouches for the span.
+        let copy = is_copied.then(|| unsafe { span.contents() }.to_vec());
+        Lent { unwritten: span.unwritten(), span, writable, copy }
+    };
+    all.into_iter().zip(writable).map(lent).collect()
+}
+
+impl Lent {
+    /// # Safety
+    ///
+    /// The span is the caller's to use while the result lasts, and to write where it is writable.
+    unsafe fn stretch(&mut self) -> Stretch<'_> {
+        let (address, span) = (self.span.address().get(), &self.span);
+        // SAFETY: the caller's contract. A span with no copy is either all writable or not at all.
+        let stretch = unsafe {
+            match &mut self.copy {
+                Some(copy) => Stretch::new(address, copy),
+                None if self.writable.is_empty() => Stretch::read_only(address, span.contents()),
+                None => {
+                    let bytes = std::slice::from_raw_parts_mut(span.start().as_ptr(), span.bytes.len());
+                    Stretch::new(address, bytes)
+                }
+            }
+        };
+        stretch.with_unwritten(ptx::Unwritten::from_iter(self.unwritten.iter().cloned()))
+    }
+
+    /// Makes what the kernel wrote the span's contents.
+    ///
+    /// # Safety
+    ///
+    /// The span's writable parts are the caller's to write.
+    unsafe fn give_back(&self) {
+        let Self { span, writable, copy, unwritten } = self;
+        for part in writable {
+            if let Some(copy) = copy {
+                let to = span.start().offset(part.start).as_ptr::<u8>();
+                // SAFETY: the part lies within both, and the caller vouches for the span's.
+                unsafe { to.copy_from_nonoverlapping(copy[part.clone()].as_ptr(), part.len()) }
+            }
+        }
+        if !writable.is_empty() {
+            // A kernel can copy unwritten bytes, such as a struct's padding, over written ones.
+            let start = span.bytes.start;
+            unwritten.iter().for_each(|gap| span.memory.mark_unwritten(start + gap.start..start + gap.end));
+            span.add_written(unwritten);
+        }
+    }
+}
+
+/// A GPU's driver writes a kernel's `printf` to the process's standard output too.
+fn print(output: &str) {
+    if !output.is_empty() {
+        _ = std::io::stdout().write_all(output.as_bytes());
+    }
+}
