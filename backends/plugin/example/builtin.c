@@ -5,10 +5,16 @@
 #define QUIET_NAN 0x7fc00000u
 
 static size_t width(gw_dtype dtype) {
-  return dtype == GW_DTYPE_I64 ? 8 : dtype == GW_DTYPE_F32 || dtype == GW_DTYPE_I32 ? 4 : 2;
+  if (dtype == GW_DTYPE_I64 || dtype == GW_DTYPE_U64) return 8;
+  if (dtype == GW_DTYPE_F32 || dtype == GW_DTYPE_I32 || dtype == GW_DTYPE_U32) return 4;
+  return dtype == GW_DTYPE_U8 ? 1 : 2;
 }
 
-static bool is_integer(gw_dtype dtype) { return dtype == GW_DTYPE_I32 || dtype == GW_DTYPE_I64; }
+static bool is_signed(gw_dtype dtype) { return dtype == GW_DTYPE_I32 || dtype == GW_DTYPE_I64; }
+
+static bool is_integer(gw_dtype dtype) {
+  return dtype != GW_DTYPE_F32 && dtype != GW_DTYPE_F16 && dtype != GW_DTYPE_BF16;
+}
 
 typedef union {
   uint32_t bits;
@@ -21,7 +27,8 @@ static int64_t to_integer(gw_dtype dtype, uint64_t bits) {
 }
 
 static float to_float(gw_dtype dtype, uint64_t bits) {
-  if (is_integer(dtype)) return (float)to_integer(dtype, bits);
+  if (is_signed(dtype)) return (float)to_integer(dtype, bits);
+  if (is_integer(dtype)) return (float)bits;
   if (dtype == GW_DTYPE_F32) return (single){(uint32_t)bits}.value;
   if (dtype == GW_DTYPE_BF16) return (single){(uint32_t)bits << 16}.value;
   /* In a float's place a half's bits read 2^112 too small, whether it is normal or not. */
@@ -46,11 +53,16 @@ static uint32_t to_half(uint32_t bits) {
 }
 
 static uint64_t from_float(gw_dtype dtype, float value) {
-  if (is_integer(dtype)) {
+  if (is_signed(dtype)) {
     int64_t most = dtype == GW_DTYPE_I32 ? INT32_MAX : INT64_MAX;
     float bound = dtype == GW_DTYPE_I32 ? 0x1p31f : 0x1p63f;
     if (value != value) return 0;
     return (uint64_t)(value >= bound ? most : value <= -bound ? -most - 1 : (int64_t)value);
+  }
+  if (is_integer(dtype)) {
+    /* The caller keeps the low bytes, which are the type's largest value too. */
+    float bound = 2.0f * (float)((uint64_t)1 << (8 * width(dtype) - 1));
+    return value >= bound ? UINT64_MAX : value >= 1.0f ? (uint64_t)value : 0;
   }
   uint32_t bits = value != value ? QUIET_NAN : (single){.value = value}.bits;
   return dtype == GW_DTYPE_F32 ? bits : dtype == GW_DTYPE_F16 ? to_half(bits) : round_off(bits, 16);
@@ -91,6 +103,10 @@ static const char *type_name(gw_dtype dtype) {
     case GW_DTYPE_BF16: return "bf16";
     case GW_DTYPE_I32: return "i32";
     case GW_DTYPE_I64: return "i64";
+    case GW_DTYPE_U8: return "u8";
+    case GW_DTYPE_U16: return "u16";
+    case GW_DTYPE_U32: return "u32";
+    case GW_DTYPE_U64: return "u64";
     default: return NULL;
   }
 }

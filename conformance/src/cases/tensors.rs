@@ -205,7 +205,7 @@ fn bad_input(fx: &Fixture) -> Outcome {
     refused(s.add_assign(&x.rows(..3)?, &x.rows(1..)?), Overlap)?;
     refused(s.add(&x, &floats), WrongType)?;
     refused(s.add(&x, 0.5), Unrepresentable)?;
-    refused(s.cast(&x, DType::U8), WrongType)?;
+    refused(s.cast(&x, DType::I8), WrongType)?;
     refused(s.concat(&[]), InvalidArgument)?;
     refused(s.concat(&[x.clone(), x.reshape([2, 2])?]), WrongShape)?;
     refused(s.split(&x, &[1, 2]), WrongShape)?;

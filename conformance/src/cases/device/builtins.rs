@@ -7,13 +7,21 @@ use gangway_core::kernel::builtin::Builtin;
 use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, ParamKind};
 use gangway_core::{Arg, DType, ErrorKind, HostAddress, KernelHandle, Result, Scalar};
 
-/// Checks every kernel whose input is `dtype`. Those that the backend has are checked even if it
-/// lacks others.
+const UNSIGNED: [DType; 4] = [DType::U8, DType::U16, DType::U32, DType::U64];
+
+/// The type in whose case a kernel is checked: that of its input, except for a cast into the
+/// unsigned types. So a backend that has none of those still passes the other types' cases.
+fn case_of(spec: &KernelSpec) -> DType {
+    let (out, input) = (spec.params()[0].dtype(), spec.params()[1].dtype());
+    if UNSIGNED.contains(&out) && !UNSIGNED.contains(&input) { out } else { input }
+}
+
+/// Checks every kernel of one type. Those that the backend has are checked even if it lacks others.
 pub(super) fn builtins(fx: &Fixture, dtype: DType) -> Outcome {
     let rig = Rig::open(fx)?;
     let specs = Builtin::all().filter_map(Builtin::spec);
     let mut lacking = None;
-    for spec in specs.filter(|spec| spec.params()[1].dtype() == dtype) {
+    for spec in specs.filter(|spec| case_of(spec) == dtype) {
         match rig.load(&spec) {
             Err(error) if error.kind() == ErrorKind::Unsupported => lacking = Some(error),
             kernel => check(&rig, &spec, kernel?)?,
@@ -92,6 +100,9 @@ fn edges(dtype: DType) -> Vec<u64> {
         0x7fff_ffff, -0x8000_0000,
     ];
     let wide = [1 << 31, (1 << 32) + 5, (1 << 53) + (1 << 29) + 1, i64::MAX, i64::MIN];
+    let unsigned = [127, 128, 255, 256, 0xffff, 0xffff_ffff, -129];
+    // Rounding this through a double would give a tie, and then the wrong float.
+    let huge = [i64::MIN + (1 << 39) + 1, i64::MIN + (1 << 39)];
     let bits = |value: i64| Scalar::from_bits(dtype, value.cast_unsigned()).bits();
     match dtype {
         DType::F32 => vec![
@@ -99,17 +110,22 @@ fn edges(dtype: DType) -> Vec<u64> {
             0x3f80_0001, 0x3f80_1000, 0x3f80_3000, 0x3f80_8000, 0x3f81_8000, 0x3300_0000,
             0x3300_0001, 0x3380_0000, 0x387f_e000, 0x477f_efff, 0x477f_f000, 0x4eff_ffff,
             0x4f00_0000, 0xcf00_0001, 0x5f00_0000, 0xdf00_0001, 0x7f7f_ffff, 0x7f80_0000,
-            0xff80_0000, 0x7fc0_0000, 0xff80_0001,
+            0xff80_0000, 0x7fc0_0000, 0xff80_0001, 0xbf7f_ffff, 0x437f_ffff, 0x4380_0000,
+            0x477f_ffff, 0x4780_0000, 0x4f7f_ffff, 0x4f80_0000, 0x5f7f_ffff, 0x5f80_0000,
         ],
         DType::F16 => vec![
             0, 0x8000, 1, 3, 0x83ff, 0x0400, 0x1000, 0x3800, 0x3c00, 0x3c01, 0x3c04, 0x3c0c, 0xbe00,
-            0x4c00, 0x7bff, 0xfbff, 0x7c00, 0xfc00, 0x7e00, 0xfc01,
+            0x4c00, 0x7bff, 0xfbff, 0x7c00, 0xfc00, 0x7e00, 0xfc01, 0x5bff, 0x5c00,
         ],
         DType::BF16 => vec![
             0, 0x8000, 1, 3, 0x807f, 0x0080, 0x3300, 0x3b80, 0x3f00, 0x3f80, 0x3f81, 0xbfc0, 0x4780,
-            0x4f00, 0xcf01, 0x5f00, 0x7f7f, 0x7f80, 0xff80, 0x7fc0, 0xff81,
+            0x4f00, 0xcf01, 0x5f00, 0x7f7f, 0x7f80, 0xff80, 0x7fc0, 0xff81, 0x437f, 0x4380,
+            0x4f7f, 0x4f80, 0x5f7f, 0x5f80,
         ],
         DType::I32 => narrow.into_iter().map(bits).collect(),
+        DType::U8 => [0, 1, 3, 16].into_iter().chain(unsigned).map(bits).collect(),
+        DType::U16 | DType::U32 => narrow.into_iter().chain(unsigned).map(bits).collect(),
+        DType::U64 => narrow.into_iter().chain(wide).chain(huge).map(bits).collect(),
         _ => narrow.into_iter().chain(wide).map(bits).collect(),
     }
 }
@@ -123,6 +139,7 @@ fn encode(dtype: DType, values: &[u64]) -> Vec<u8> {
 
 fn decode(dtype: DType, bytes: &[u8]) -> Vec<u64> {
     match dtype.alignment().get() {
+        1 => bytes.iter().copied().map(u64::from).collect(),
         2 => words::<u16>(bytes).into_iter().map(u64::from).collect(),
         4 => words::<u32>(bytes).into_iter().map(u64::from).collect(),
         _ => words(bytes),

@@ -4,6 +4,9 @@
 #define gw_widen_f16 gw_f16_to_f32
 #define gw_widen_bf16 gw_bf16_to_f32
 #define gw_widen_i32(x) ((float)(x))
+#define gw_widen_u8(x) ((float)(x))
+#define gw_widen_u16(x) ((float)(x))
+#define gw_widen_u32(x) ((float)(x))
 
 #define gw_narrow_f16 gw_f32_to_f16
 #define gw_narrow_bf16 gw_f32_to_bf16
@@ -13,6 +16,12 @@
 GW_FUNCTION float gw_widen_i64(gw_i64 x) {
   gw_i64 exact = (gw_i64)1 << 53, low = 0x7ff;
   if ((x > exact || x < -exact) && (x & low) != 0) x = (x & ~low) | (low + 1);
+  return (float)x;
+}
+
+GW_FUNCTION float gw_widen_u64(gw_u64 x) {
+  gw_u64 exact = (gw_u64)1 << 53, low = 0x7ff;
+  if (x > exact && (x & low) != 0) x = (x & ~low) | (low + 1);
   return (float)x;
 }
 
@@ -36,3 +45,13 @@ GW_FUNCTION gw_i64 gw_narrow_i64(float x) {
   if (x <= -9223372036854775808.0f) return -largest - 1;
   return (gw_i64)x;
 }
+
+/* `bound` is one more than the type's largest value. A NaN fails the second comparison too. */
+#define GW_NARROW_UNSIGNED(T, bound) \
+  GW_FUNCTION gw_##T gw_narrow_##T(float x) { \
+    return x >= bound ? (gw_##T)~(gw_u64)0 : x >= 1.0f ? (gw_##T)x : (gw_##T)0; \
+  }
+GW_NARROW_UNSIGNED(u8, 256.0f)
+GW_NARROW_UNSIGNED(u16, 65536.0f)
+GW_NARROW_UNSIGNED(u32, 4294967296.0f)
+GW_NARROW_UNSIGNED(u64, 18446744073709551616.0f)

@@ -15,12 +15,17 @@
 //! Results are the same to the bit on every backend. Floats are computed in `f32` and rounded to
 //! nearest even, and every NaN comes out as the positive quiet one. Integers wrap. A float becomes
 //! an integer by truncation, saturating, with NaN as zero; an integer becomes a float through `f32`.
+//! An integer becomes another integer as with Rust's `as`: it is extended by its own sign, and then
+//! keeps its low bits.
 
 use super::{HostCall, KernelSpec, Param};
 use crate::{DType, Element, Result, bf16, f16};
 
 /// The element types that arithmetic and casts cover.
-pub const TYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64];
+pub const TYPES: &[DType] = {
+    use DType::*;
+    &[F32, F16, BF16, I32, I64, U8, U16, U32, U64]
+};
 
 /// An operation on two numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +84,8 @@ pub enum Builtin {
 /// Evaluates `$body` with `$T` as the Rust type of `$dtype`, or returns `None`.
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_number!(@ $dtype, $T, $body, F32 f32, F16 f16, BF16 bf16, I32 i32, I64 i64)
+        with_number!(@ $dtype, $T, $body, F32 f32, F16 f16, BF16 bf16, I32 i32, I64 i64,
+            U8 u8, U16 u16, U32 u32, U64 u64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {
@@ -93,6 +99,23 @@ macro_rules! with_number {
 }
 
 impl Builtin {
+    /// How many [slots](Self::slot) there are.
+    #[doc(hidden)]
+    pub const SLOTS: usize = TYPES.len() * (6 + TYPES.len());
+
+    /// Its own place in a table of built-in kernels, or `None` for a type outside [`TYPES`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn slot(self) -> Option<usize> {
+        let position = |dtype| TYPES.iter().position(|&other| other == dtype);
+        let (row, dtype) = match self {
+            Self::Binary(op, dtype) => (op as usize, dtype),
+            Self::BinaryScalar(op, dtype) => (3 + op as usize, dtype),
+            Self::Cast(from, to) => (6 + position(to)?, from),
+        };
+        Some(row * TYPES.len() + position(dtype)?)
+    }
+
     /// Every built-in kernel.
     pub fn all() -> impl Iterator<Item = Self> {
         TYPES.iter().flat_map(|&dtype| {
@@ -176,7 +199,7 @@ fn map<T: Number, U: Number>(
 /// A number in the type that it is computed in.
 #[derive(Clone, Copy)]
 enum Wide {
-    Int(i64),
+    Int(i128),
     Float(f32),
 }
 
@@ -233,5 +256,18 @@ macro_rules! numbers {
 
 numbers! {
     floats: f32 by std::convert::identity, f16 by f16::from_f32, bf16 by bf16::from_f32;
-    integers: i32, i64
+    integers: i32, i64, u8, u16, u32, u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn each_kernel_has_a_slot_of_its_own() {
+        let slots: BTreeSet<_> = Builtin::all().filter_map(Builtin::slot).collect();
+        assert_eq!(slots.len(), Builtin::all().count());
+        assert!(slots.last() < Some(&Builtin::SLOTS));
+    }
 }

@@ -40,6 +40,9 @@ impl Stream {
     }
 
     /// `tensor` converted to `dtype`, as a new device tensor.
+    ///
+    /// A float becomes an integer by truncation, saturating. An integer becomes another by keeping
+    /// its low bits, as with Rust's `as`.
     #[track_caller]
     pub fn cast(&self, tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         self.check_operand("cast", tensor)?;

@@ -9,7 +9,7 @@ use gangway_core::kernel::KernelSpec;
 use gangway_core::kernel::builtin::Builtin;
 use gangway_core::{Capability, KernelHandle, Result};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// A kernel that is loaded on one context. Clones are the same kernel.
 #[derive(Clone)]
@@ -66,10 +66,14 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// The built-in kernels that a context has needed so far. There are a few dozen at most, and looking
-/// one up writes nothing.
-#[derive(Default)]
-struct Builtins(boxcar::Vec<(Builtin, Kernel)>);
+/// The built-in kernels that a context has needed so far. Looking one up writes nothing.
+struct Builtins([OnceLock<Kernel>; Builtin::SLOTS]);
+
+impl Default for Builtins {
+    fn default() -> Self {
+        Self([const { OnceLock::new() }; _])
+    }
+}
 
 impl Context {
     /// Loads a kernel from whichever of its bodies suits the device, compiling it if need be.
@@ -97,12 +101,14 @@ impl Context {
     pub(crate) fn builtin(&self, builtin: Builtin) -> Result<&Kernel> {
         self.driver().check()?;
         let Builtins(loaded) = self.extension();
-        if let Some((_, (_, kernel))) = loaded.iter().find(|(_, entry)| entry.0 == builtin) {
+        let slot = builtin.slot().map(|slot| &loaded[slot]);
+        if let Some(kernel) = slot.and_then(OnceLock::get) {
             return Ok(kernel);
         }
-        let Some(spec) = builtin.spec() else {
+        let Some((slot, spec)) = slot.zip(builtin.spec()) else {
             refuse!(WrongType, "there is no built-in kernel {builtin:?}");
         };
-        Ok(&loaded[loaded.push((builtin, self.load(spec, None)?))].1)
+        let kernel = self.load(spec, None)?;
+        Ok(slot.get_or_init(|| kernel))
     }
 }
