@@ -1,12 +1,16 @@
 //! The contract of `Device`.
 
+mod atomics;
 mod builtins;
 mod copies;
 mod events;
 mod kernels;
+mod math;
 mod prelude;
+mod reductions;
 
-use self::{builtins::*, copies::*, events::*, kernels::*, prelude::*};
+use self::{atomics::*, builtins::*, copies::*, events::*, kernels::*};
+use self::{math::*, prelude::*, reductions::*};
 use super::{Case, Fixture, Outcome};
 use crate::rig::{Rig, Sort, expect_bytes, noise};
 use gangway_core::Capability::{BatchedCopies, Fill, Kernels, NativeGraphs, RawHandles};
@@ -50,13 +54,24 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("unusable_kernels_are_refused", "A kernel with no body is `Unsupported`, and one that does not compile is `KernelBuild`; the device still works.", unusable_kernels_are_refused).needs(&[Kernels]),
     Case::new("prelude_ids", "Thread and block ids and sizes are right in all three dimensions.", prelude_ids).needs(&[Kernels]),
     Case::new("prelude_shared_and_barrier", "The threads of a block share a `GW_SHARED` array across `GW_BARRIER`.", prelude_shared_and_barrier).needs(&[Kernels]),
+    Case::new("prelude_dynamic_shared", "`GW_DYNAMIC_SHARED` is the launch's shared memory, aligned to 16 bytes, and apart from `GW_SHARED` arrays.", prelude_dynamic_shared).needs(&[Kernels]),
+    Case::new("prelude_math_f32", "The math functions on `float` are within 16 units in the last place of the host's.", prelude_math::<f32>).needs(&[Kernels]),
+    Case::new("prelude_math_f64", "The math functions on `double` are within 16 units in the last place of the host's.", prelude_math::<f64>).needs(&[Kernels]),
+    Case::new("prelude_atomics", "Each atomic loses no update and returns the value that it found, in a buffer and in shared memory.", prelude_atomics).needs(&[Kernels]),
+    Case::new("prelude_reductions", "Every thread gets its block's sum, maximum and minimum, for any shape of block and call after call.", prelude_reductions).needs(&[Kernels]),
+    Case::new("prelude_reductions_f64", "The reductions over a block keep a `double`'s precision.", prelude_reductions_f64).needs(&[Kernels]),
+    Case::new("prelude_yields_its_names", "A kernel that defines a name of the prelude's library for itself keeps its own definition.", prelude_yields_its_names).needs(&[Kernels]),
     Case::new("largest_block", "A block can be as large as the limits say.", largest_block).needs(&[Kernels]),
     Case::new("dynamic_shared_memory", "A launch can have as much dynamic shared memory as the limits say.", dynamic_shared_memory).needs(&[Kernels]),
-    Case::new("builtins_f32", "Built-in arithmetic on f32 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::F32)).needs(&[Kernels]),
-    Case::new("builtins_f16", "Built-in arithmetic on f16 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::F16)).needs(&[Kernels]),
-    Case::new("builtins_bf16", "Built-in arithmetic on bf16 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::BF16)).needs(&[Kernels]),
-    Case::new("builtins_i32", "Built-in arithmetic on i32 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::I32)).needs(&[Kernels]),
-    Case::new("builtins_i64", "Built-in arithmetic on i64 and casts from it match their Rust bodies to the bit.", |fx| builtins(fx, DType::I64)).needs(&[Kernels]),
+    Case::new("builtins_f32", "Built-in arithmetic on f32 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::F32)).needs(&[Kernels]),
+    Case::new("builtins_f16", "Built-in arithmetic on f16 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::F16)).needs(&[Kernels]),
+    Case::new("builtins_bf16", "Built-in arithmetic on bf16 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::BF16)).needs(&[Kernels]),
+    Case::new("builtins_i32", "Built-in arithmetic on i32 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::I32)).needs(&[Kernels]),
+    Case::new("builtins_i64", "Built-in arithmetic on i64 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::I64)).needs(&[Kernels]),
+    Case::new("builtins_u8", "Built-in arithmetic on u8 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U8)).needs(&[Kernels]),
+    Case::new("builtins_u16", "Built-in arithmetic on u16 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U16)).needs(&[Kernels]),
+    Case::new("builtins_u32", "Built-in arithmetic on u32 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U32)).needs(&[Kernels]),
+    Case::new("builtins_u64", "Built-in arithmetic on u64 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U64)).needs(&[Kernels]),
 ];
 
 fn info_is_consistent(fx: &Fixture) -> Outcome {

@@ -3,8 +3,8 @@
 use crate::cases::{Fixture, Outcome, Stop};
 use crate::rig::kernels::{reads, scalar, step, step_args, stepped, writes};
 use crate::rig::{Rig, Sort, expect_bytes, expect_values, noise, words};
-use gangway_core::DType;
-use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, Param};
+use gangway_core::kernel::{Dialect, HostCall, KernelSpec, LaunchConfig, Param};
+use gangway_core::{ByteSize, DType, Result};
 
 /// For each thread, x fastest, and each dimension: the six values that the prelude gives it.
 fn ids(config: LaunchConfig) -> Vec<u32> {
@@ -67,24 +67,76 @@ pub(super) fn prelude_shared_and_barrier(fx: &Fixture) -> Outcome {
              GW_BARRIER();
              out[GW_GLOBAL_ID(0)] = mirrored(tile, GW_THREAD_ID(0), GW_BLOCK_SIZE(0));",
         )
-        .host(|call| {
-            let (out, x) = (call.buffer::<u32>("out")?, call.buffer::<u32>("x")?);
-            let (blocks, block) = (call.config().grid[0] as usize, call.config().block[0] as usize);
-            for i in 0..blocks * block {
-                out.set(i, x.get(i / block * block + block - 1 - i % block));
-            }
-            Ok(())
-        });
+        .host(reverse_blocks);
     let rig = Rig::open(fx)?;
     // More threads than run in lockstep on any device, or the barrier would have no effect.
     let (blocks, threads) = (rig.limits().max_grid[0].min(3), rig.threads(128));
-    let input = noise(1, (blocks * threads * 4) as usize);
-    let kernel = rig.load(&spec)?;
+    expect_reversed(&rig, &spec, LaunchConfig::linear(blocks, threads))?;
+    rig.close()
+}
+
+fn reverse_blocks(call: &HostCall<'_>) -> Result<()> {
+    let (out, x) = (call.buffer::<u32>("out")?, call.buffer::<u32>("x")?);
+    let (blocks, block) = (call.config().grid[0] as usize, call.config().block[0] as usize);
+    for i in 0..blocks * block {
+        out.set(i, x.get(i / block * block + block - 1 - i % block));
+    }
+    Ok(())
+}
+
+fn expect_reversed(rig: &Rig, spec: &KernelSpec, config: LaunchConfig) -> Outcome {
+    let (blocks, threads) = (config.grid[0] as usize, config.block[0] as usize);
+    let (kernel, input) = (rig.load(spec)?, noise(1, blocks * threads * 4));
     let (x, out) = (rig.holding(Sort::Device, &input)?, rig.device(input.len())?);
-    rig.run(kernel, LaunchConfig::linear(blocks, threads), &[writes(out), reads(x)])?;
+    rig.run(kernel, config, &[writes(out), reads(x)])?;
     let mut expected: Vec<u32> = words(&input);
-    expected.chunks_mut(threads as usize).for_each(<[u32]>::reverse);
-    expect_values("each block's values, reversed", &rig.read(out)?, &expected)?;
+    expected.chunks_mut(threads).for_each(<[u32]>::reverse);
+    expect_values("each block's values, reversed", &rig.read(out)?, &expected)
+}
+
+pub(super) fn prelude_dynamic_shared(fx: &Fixture) -> Outcome {
+    let params = [Param::write("out", DType::U32), Param::read("x", DType::U32)];
+    let spec = KernelSpec::new("gw_test_reverse_dynamic", params)
+        .portable(
+            "GW_SHARED gw_u8 fixed[131];
+             GW_LOCAL gw_u32* tile = GW_DYNAMIC_SHARED(gw_u32);
+             gw_u32 me = GW_THREAD_ID(0), other = GW_BLOCK_SIZE(0) - 1 - me;
+             tile[me] = x[GW_GLOBAL_ID(0)];
+             fixed[me] = (gw_u8)me;
+             GW_BARRIER();
+             out[GW_GLOBAL_ID(0)] = tile[fixed[other]] + (gw_u32)((gw_u64)tile % 16);",
+        )
+        .host(reverse_blocks);
+    let rig = Rig::open(fx)?;
+    let (blocks, threads) = (rig.limits().max_grid[0].min(3), rig.threads(128));
+    let (shared, most) = (ByteSize::new(threads as usize * 4), rig.limits().max_dynamic_shared);
+    if most < shared {
+        return Err(Stop::Limit(format!("the device has {most} of dynamic shared memory")));
+    }
+    expect_reversed(&rig, &spec, LaunchConfig::linear(blocks, threads).with_shared(shared))?;
+    rig.close()
+}
+
+pub(super) fn prelude_yields_its_names(fx: &Fixture) -> Outcome {
+    let spec = KernelSpec::new("gw_test_own_names", [Param::write("out", DType::U32)])
+        .helpers(
+            "#define GW_DYNAMIC_SHARED 1
+             #define gw_block_max(a, b) ((a) > (b) ? (a) : (b))
+             GW_FUNCTION gw_u32 gw_block_sum(gw_u32 a, gw_u32 b) { return a + b; }
+             #ifdef __OPENCL_VERSION__
+             GW_FUNCTION float sqrtf(float x) { return sqrt(x); }
+             #endif",
+        )
+        .portable(
+            "gw_u32 gw_atomic_or = 20, floor = (gw_u32)floorf(sqrtf(90600.0f));
+             out[0] = gw_block_sum(GW_DYNAMIC_SHARED, gw_atomic_or) + gw_block_max(floor, 7u);
+             gw_atomic_add(out, 4000);",
+        )
+        .host(|call| call.buffer::<u32>("out").map(|out| out.set(0, 4321)));
+    let rig = Rig::open(fx)?;
+    let (kernel, out) = (rig.load(&spec)?, rig.device(4)?);
+    rig.run(kernel, LaunchConfig::linear(1, 1), &[writes(out)])?;
+    expect_values("the result of the kernel's own definitions", &rig.read(out)?, &[4321_u32])?;
     rig.close()
 }
 
@@ -106,7 +158,7 @@ pub(super) fn dynamic_shared_memory(fx: &Fixture) -> Outcome {
         return Err(Stop::Limit(format!("the device has {shared} of dynamic shared memory")));
     }
     let params = [Param::write("out", DType::U32), Param::scalar("n", DType::U32)];
-    // The prelude has no name for dynamic shared memory.
+    // Source in a dialect has its own way to name dynamic shared memory.
     let source = r#"extern "C" __global__ void gw_test_dynamic_shared(unsigned* out, unsigned n) {
         extern __shared__ unsigned cells[];
         volatile unsigned* last = cells + n - 1;

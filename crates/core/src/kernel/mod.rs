@@ -24,6 +24,7 @@
 pub mod builtin;
 mod config;
 mod host;
+mod library;
 mod module;
 mod param;
 mod portable;

@@ -1,5 +1,6 @@
 //! Turns a portable body into a whole source file.
 
+use super::library::Library;
 use super::{Dialect, Field, KernelSpec, Param, ParamKind};
 use crate::{Access, DType};
 
@@ -8,12 +9,24 @@ const PRELUDE: &str = include_str!("prelude.h");
 pub(super) fn expand(spec: &KernelSpec, helpers: &str, body: &str, dialect: Dialect) -> String {
     let passed = || spec.signature().passed().map(|(param, _)| param);
     let structs: String = passed().filter_map(define_struct).collect();
-    let params: Vec<_> = passed().map(|param| declare(param, dialect)).collect();
-    let bindings: String = passed().filter_map(|param| bind(param, dialect)).collect();
+    let mut params: Vec<_> = passed().map(|param| declare(param, dialect)).collect();
+    let mut bindings: String = passed().filter_map(|param| bind(param, dialect)).collect();
+    let Library { text: library, has_dynamic_shared, has_reductions } =
+        Library::for_kernel(helpers, body, dialect);
+    // OpenCL declares shared memory only in a kernel, so every dialect does.
+    if has_reductions {
+        bindings += "GW_SHARED gw_u64 gw_scratch[GW_IMPL_SLOTS];\n";
+    }
+    if has_dynamic_shared && dialect == Dialect::OpenCl {
+        params.push("__local uint4* gw_dynamic_shared".into());
+    } else if has_dynamic_shared {
+        bindings += "extern __shared__ __attribute__((aligned(16))) gw_u8 gw_dynamic_shared[];\n";
+    }
     let (name, params) = (spec.name(), params.join(", "));
     // The `#line` directives make a compiler count lines as the body's author does.
     format!(
-        "{PRELUDE}\n{structs}#line 1 \"helpers\"\n{helpers}\nGW_KERNEL void {name}({params}) {{\n\
+        "{PRELUDE}\n{library}{structs}#line 1 \"helpers\"\n{helpers}\n\
+         GW_KERNEL void {name}({params}) {{\n\
          GW_WAIT_FOR_DEPENDENCIES();\n{bindings}#line 1 \"{name}\"\n{body}\n}}\n"
     )
 }

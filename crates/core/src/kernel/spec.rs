@@ -90,6 +90,22 @@ impl KernelSpec {
     /// | `gw_u8` to `gw_i64`, `gw_f16`, `gw_bf16` | the types, the last two as 16 bits |
     /// | `gw_f16_to_f32`, `gw_f32_to_f16`, and so for `bf16` | conversions, to nearest even |
     /// | `gw_f32_bits`, `gw_f32_from_bits` | a float's encoding |
+    /// | `expf`, `rsqrtf`, `fmaxf` and so on; `exp` and so on | C's math on `float`; on `double` |
+    /// | `gw_block_sum(x)`, `gw_block_max(x)`, `gw_block_min(x)` | over the block, for every thread |
+    /// | `gw_atomic_add(p, x)`, and `_min`, `_max`, `_exchange` | on `gw_i32`, `gw_u32` and `float` |
+    /// | `gw_atomic_and(p, x)`, `_or`, `_xor`, `gw_atomic_cas(p, expected, x)` | on the two integers |
+    /// | `GW_DYNAMIC_SHARED(T)` | the launch's dynamic shared memory, as a `GW_LOCAL T*` |
+    ///
+    /// The math functions are `sqrt`, `rsqrt`, `cbrt`, `exp`, `exp2`, `exp10`, `expm1`, `log`,
+    /// `log2`, `log10`, `log1p`, `sin`, `cos`, `tan`, `asin`, `acos`, `atan`, `sinh`, `cosh`, `tanh`,
+    /// `asinh`, `acosh`, `atanh`, `erf`, `erfc`, `fabs`, `floor`, `ceil`, `trunc`, `round`, `rint`,
+    /// `pow`, `atan2`, `hypot`, `fmod`, `fmin`, `fmax`, `copysign` and `fma`.
+    ///
+    /// Every thread of a block must reach a reduction, which is also a barrier. A helper that calls
+    /// one takes a parameter `GW_LOCAL gw_u64* gw_scratch`, and the body passes `gw_scratch` for it.
+    /// An atomic works on a buffer or on shared memory, and returns the value that it found.
+    ///
+    /// A kernel that defines a name of the last five rows for itself keeps its own definition.
     #[must_use]
     pub fn portable(self, body: impl Into<String>) -> Self {
         Self { portable: Some(body.into()), ..self }
