@@ -1,7 +1,7 @@
 //! The parts of arithmetic that OpenCL leaves optional, and what a kernel gets without them.
 
 use gangway_core::kernel::builtin::Builtin;
-use gangway_core::kernel::{KernelSpec, Param, ParamKind};
+use gangway_core::kernel::{KernelSpec, Param};
 use gangway_core::{DType, Error, ErrorKind, Result};
 
 /// What a device's kernels can compute.
@@ -21,7 +21,7 @@ impl Arithmetic {
     /// Refuses a kernel that the device would get wrong. `builtin` is which built-in it is, if any.
     pub(crate) fn check(self, spec: &KernelSpec, builtin: Option<Builtin>) -> Result<()> {
         let needs_int64 = |param: &Param| {
-            param.kind() != ParamKind::Scalar || matches!(param.dtype(), DType::I64 | DType::U64)
+            param.kind().access().is_some() || matches!(param.dtype(), DType::I64 | DType::U64)
         };
         let is_float =
             |param: &Param| matches!(param.dtype(), DType::F32 | DType::F16 | DType::BF16);

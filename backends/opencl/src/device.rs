@@ -7,10 +7,11 @@ use crate::driver::{self, NO_EVENT, Owned};
 use crate::error::Activity;
 use crate::host_pinned::host_memory_size;
 use crate::kernel::Kernel;
-use gangway_core::kernel::KernelSpec;
+use crate::module::Module;
+use gangway_core::kernel::{KernelSpec, ModuleSpec};
 use gangway_core::{
     Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
-    KernelHandle, Origin, RawHandle, Result, StreamHandle,
+    KernelHandle, ModuleHandle, Origin, RawHandle, Result, StreamHandle,
 };
 use ocl::core as cl;
 use ocl::ffi;
@@ -162,8 +163,33 @@ unsafe impl Device for OpenCl {
     }
 
     unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {
-        // SAFETY: `load_kernel` made the handle from a box, and this is its last use.
+        // SAFETY: The handle was made from a box, and this is its last use.
         unsafe { Box::from_raw(kernel.as_ptr::<Kernel>()) }.release()
+    }
+
+    unsafe fn load_module(&self, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        Ok(ModuleHandle::from_ptr(Box::into_raw(Box::new(Module::load(&self.context, spec)?))))
+    }
+
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: `load_module` made the handle from a box, and this is its last use.
+        Ok(unsafe { Box::from_raw(module.as_ptr::<Module>()) }.program.raw.release()?)
+    }
+
+    unsafe fn module_kernel_names(&self, module: ModuleHandle) -> Result<Vec<String>> {
+        // SAFETY: `load_module` made the live handle from a box.
+        let module = unsafe { &*module.as_ptr::<Module>() };
+        Ok(module.program.kernels.iter().map(|kernel| kernel.name.clone()).collect())
+    }
+
+    unsafe fn load_module_kernel(
+        &self,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        // SAFETY: `load_module` made the live handle from a box.
+        let kernel = Kernel::of_module(&self.context, unsafe { &*module.as_ptr() }, spec)?;
+        Ok(KernelHandle::from_ptr(Box::into_raw(Box::new(kernel))))
     }
 
     unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {

@@ -26,6 +26,8 @@ pub(crate) struct UsableDevice {
     pub(crate) id: DeviceId,
     pub(crate) info: DeviceInfo,
     pub(crate) arithmetic: Arithmetic,
+    /// All that the driver says of itself and of the device that can change a compiled program.
+    pub(crate) compiler: Vec<Vec<u8>>,
     /// Whether it has `cl_nv_create_buffer`.
     pub(crate) has_nvidia_buffers: bool,
 }
@@ -150,7 +152,25 @@ impl Properties {
         let extensions: Vec<_> = extensions.split(' ').collect();
         let arithmetic = self.arithmetic(&extensions)?;
         let has_nvidia_buffers = extensions.contains(&"cl_nv_create_buffer");
-        Ok(UsableDevice { platform, id: self.0, info, arithmetic, has_nvidia_buffers })
+        let compiler = self.compiler(platform, platform_name)?;
+        Ok(UsableDevice { platform, id: self.0, info, arithmetic, compiler, has_nvidia_buffers })
+    }
+
+    fn compiler(&self, platform: PlatformId, platform_name: &str) -> Result<Vec<Vec<u8>>> {
+        use Query::*;
+        let version = call(|| ocl::core::get_platform_info(platform, PlatformInfo::Version))?;
+        let of_platform = [platform_name.into(), version.to_string().into_bytes()].map(Ok);
+        let queries = [
+            Name,
+            Vendor,
+            Version,
+            DriverVersion,
+            Profile,
+            Extensions,
+            AddressBits,
+            SingleFpConfig,
+        ];
+        of_platform.into_iter().chain(queries.map(|query| self.bytes(query))).collect()
     }
 
     fn arithmetic(&self, extensions: &[&str]) -> Result<Arithmetic> {
@@ -184,9 +204,12 @@ impl Properties {
         // A GPU's driver may write to any host memory that it is given, so it gets a copy of
         // read-only memory. Where the GPU has no memory of its own, that would double the host's.
         let discrete = !self.flag(Query::HostUnifiedMemory).unwrap_or(true);
+        let has_compiler = self.flag(Query::CompilerAvailable)?;
         let claims = [
             (Capability::Fill, true),
-            (Capability::Kernels, self.flag(Query::CompilerAvailable)?),
+            (Capability::Kernels, has_compiler),
+            (Capability::Modules, has_compiler),
+            (Capability::StructArguments, has_compiler),
             (Capability::HostRegistration, true),
             (Capability::ReadOnlyRegistration, runs_on_the_host(class) || discrete),
             (Capability::RawHandles, true),
@@ -206,6 +229,7 @@ impl Properties {
         limits.max_block_threads = threads(self.number(Query::MaxWorkGroupSize)?);
         limits.max_block = std::array::from_fn(|_| block.next().unwrap_or(1));
         limits.max_dynamic_shared = self.size(Query::LocalMemSize)? - RESERVED_LOCAL_MEMORY;
+        limits.max_param_bytes = self.size(Query::MaxParameterSize)?;
         Ok(limits)
     }
 }

@@ -2,25 +2,27 @@
 
 use crate::command::BufferOffset;
 use crate::context::Context;
+use crate::declared::{DeclaredKernel, Strictness};
 use crate::driver::{NO_EVENT, Owned};
 use crate::error::Activity;
+use crate::module::Module;
+use crate::program::Program;
 use crate::realign::Realigned;
 use gangway_core::kernel::builtin::Builtin;
-use gangway_core::kernel::{Dialect, KernelSpec, Param, ParamKind};
-use gangway_core::{Arg, DriverError, Error, ErrorKind, Launch, Result};
-use ocl::core::{
-    self as cl, ArgVal, CommandQueue, KernelInfo, KernelInfoResult, KernelWorkGroupInfo,
-    KernelWorkGroupInfoResult,
-};
+use gangway_core::kernel::{Dialect, KernelSpec, Param, ParamKind, Signature};
+use gangway_core::{Arg, DeviceAddress, DriverError, Error, ErrorKind, Launch, Result};
+use ocl::core::{self as cl, ArgVal, CommandQueue, KernelWorkGroupInfo, KernelWorkGroupInfoResult};
 use ocl::ffi;
 use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) struct Kernel {
     /// Arguments are the kernel's state, so one thread has it from setting them to enqueueing it.
     raw: Mutex<Owned<cl::Kernel>>,
     name: String,
+    signature: Arc<Signature>,
+    /// The parameter or the field that each argument is for.
     params: Vec<Param>,
     /// Whether the source has a last, `__local` parameter for dynamic shared memory.
     takes_shared: bool,
@@ -41,30 +43,42 @@ impl Kernel {
                 Error::new(ErrorKind::Unsupported, message)
             })?;
         arithmetic.check(spec, builtin)?;
-        Self::build(context, spec, &source, builtin.is_some()).map_err(|error| {
+        check_size(context, spec)?;
+        let build = || {
+            let program = context.programs.build(context, name, &source)?;
+            let declared = program.kernels.iter().find(|kernel| kernel.name == name);
+            let missing = || Error::new(ErrorKind::KernelBuild, "its source has no such kernel");
+            Self::new(context, &program, declared.ok_or_else(missing)?, spec, Strictness::Layout)
+        };
+        let kernel = build().map_err(|error| {
             arithmetic.explain(spec, error).context(format_args!("building kernel `{name}`"))
-        })
+        })?;
+        Ok(Self { is_builtin: builtin.is_some(), ..kernel })
     }
 
-    fn build(context: &Context, spec: &KernelSpec, source: &str, is_builtin: bool) -> Result<Self> {
-        let program = context.programs.build(context, source)?;
-        let (raw, declared) = context.call(Activity::Building, || {
-            let raw = Owned::new(cl::create_kernel(&program, spec.name())?);
-            match cl::get_kernel_info(&raw, KernelInfo::NumArgs)? {
-                KernelInfoResult::NumArgs(count) => Ok((raw, count as usize)),
-                other => Err(format!("{other:?} is not a number of parameters").into()),
-            }
-        })?;
-        let params = spec.params().to_vec();
-        let buffers = params.iter().filter(|param| param.kind() != ParamKind::Scalar).count();
-        let expected = params.len() + buffers;
-        if !(expected..=expected + 1).contains(&declared) {
-            let message = format!(
-                "its source has {declared} parameters and its signature needs {expected}: \
-                 a buffer is a `__global` pointer and then a `ulong` offset"
-            );
-            return Err(Error::new(ErrorKind::KernelBuild, message));
-        }
+    pub(crate) fn of_module(context: &Context, module: &Module, spec: &KernelSpec) -> Result<Self> {
+        let (name, Module { name: module, program }) = (spec.name(), module);
+        let Some(declared) = program.kernels.iter().find(|kernel| kernel.name == name) else {
+            let message = format!("module `{module}` has no kernel `{name}`");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        context.device.arithmetic.check(spec, None)?;
+        check_size(context, spec)?;
+        Self::new(context, program, declared, spec, Strictness::Types)
+            .map_err(|error| error.context(format_args!("kernel `{name}` of module `{module}`")))
+    }
+
+    fn new(
+        context: &Context,
+        program: &Program,
+        declared: &DeclaredKernel,
+        spec: &KernelSpec,
+        strictness: Strictness,
+    ) -> Result<Self> {
+        let signature = spec.signature().clone();
+        let create = || cl::create_kernel(&program.raw, spec.name()).map(Owned::new);
+        let raw = context.call(Activity::Building, create)?;
+        let takes_shared = declared.check(&raw, &signature, strictness)?;
         let max_block_threads = context.call(Activity::Building, || {
             let query = KernelWorkGroupInfo::WorkGroupSize;
             match cl::get_kernel_work_group_info(&raw, context.device.id, query)? {
@@ -72,8 +86,17 @@ impl Kernel {
                 other => Err(format!("{other:?} is not a work-group size").into()),
             }
         })?;
-        let (raw, name, takes_shared) = (Mutex::new(raw), spec.name().into(), declared > expected);
-        Ok(Self { raw, name, params, takes_shared, max_block_threads, is_builtin })
+        let (raw, name) = (Mutex::new(raw), spec.name().into());
+        let params = signature.split(None).map(|group| group.param.clone()).collect();
+        Ok(Self {
+            raw,
+            name,
+            signature,
+            params,
+            takes_shared,
+            max_block_threads,
+            is_builtin: false,
+        })
     }
 
     pub(crate) fn release(self) -> Result<()> {
@@ -146,8 +169,19 @@ impl Kernel {
             index += 1;
             cl::set_kernel_arg(kernel, index - 1, value)
         };
-        for arg in launch.args {
-            match arg {
+        // A struct holds only scalars here, so no address is asked for.
+        let pack = || self.signature.pack(launch, |_| DeviceAddress::NULL);
+        let packed = if self.signature.is_plain() { Vec::new() } else { pack() };
+        let mut args = launch.args.iter();
+        for (param, place) in self.signature.passed() {
+            if param.kind() == ParamKind::Struct {
+                let bytes = &packed[place];
+                // SAFETY: The bytes outlive the call, which copies them.
+                set(unsafe { ArgVal::from_raw(bytes.len(), bytes.as_ptr().cast(), false) })?;
+                args.by_ref().take(param.fields().len()).for_each(drop);
+                continue;
+            }
+            match args.next().ok_or("the launch has too few arguments")? {
                 Arg::Scalar(scalar) => {
                     let bytes = scalar.as_bytes();
                     // SAFETY: The bytes outlive the call, which copies them.
@@ -171,6 +205,23 @@ impl Kernel {
         }
         Ok(())
     }
+}
+
+/// The caller checks a signature's size, but counts no buffer's offset. Only a struct is large
+/// enough for that to matter: OpenCL promises room for the most buffers that a kernel can have.
+fn check_size(context: &Context, spec: &KernelSpec) -> Result<()> {
+    let buffers = spec.params().iter().filter(|param| param.kind().access().is_some()).count();
+    let size = spec.signature().size().get().saturating_add(buffers * size_of::<u64>());
+    let limit = context.device.info.limits.max_param_bytes.get();
+    if size <= limit || spec.signature().is_plain() {
+        return Ok(());
+    }
+    let message = format!(
+        "kernel `{}` has {size} bytes of parameters with its buffers' offsets, and this device \
+         takes {limit}",
+        spec.name()
+    );
+    Err(Error::new(ErrorKind::LimitExceeded, message))
 }
 
 fn builtin_named(name: &str) -> Option<Builtin> {

@@ -25,6 +25,7 @@ mod allocator;
 mod arithmetic;
 mod command;
 mod context;
+mod declared;
 mod device;
 mod discovery;
 mod driver;
@@ -34,11 +35,12 @@ mod host_pinned;
 mod kernel;
 mod link;
 mod memory;
+mod module;
 mod placement;
 mod program;
 mod realign;
 
-use gangway_core::{Backend, DeviceInfo, Error, ErrorKind, Ordinal, Result};
+use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind, Ordinal, Result};
 use std::sync::Arc;
 
 /// The usable devices of every platform: GPUs, then other accelerators, CPUs and simulators.
@@ -57,5 +59,8 @@ pub fn open(ordinal: Ordinal) -> Result<Backend> {
         let message = format!("there is no opencl:{ordinal}; the last device is opencl:{last}");
         Error::new(ErrorKind::NoSuchDevice, message)
     })?;
-    Ok(Backend::new(Arc::new(device::OpenCl::new(context::Context::shared(device)?))))
+    let backend = Backend::new(Arc::new(device::OpenCl::new(context::Context::shared(device)?)));
+    let known = [Capability::Modules, Capability::StructArguments].into_iter().collect();
+    // SAFETY: The backend loads modules and passes structs, as the traits describe.
+    Ok(unsafe { backend.confirm_all(known) })
 }

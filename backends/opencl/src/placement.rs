@@ -101,7 +101,7 @@ pub(crate) fn nvidia_buffers(context: &Context) -> Result<Option<NvidiaBuffers>>
 /// Passes a byte through a kernel and back with no map, on a scratch buffer over `range` of a page.
 /// The byte comes back only if the driver uses host memory in place.
 fn probe(context: &Context, range: Range<usize>) -> Option<Placement> {
-    let program = context.programs.build(context, PROBE).ok()?;
+    let program = context.programs.build(context, "gw_probe", PROBE).ok()?;
     let mut page = MmapMut::map_anon(PAGE).ok()?;
     let address = HostAddress::new(page.as_mut_ptr()).offset(range.start);
     let byte = |index| address.offset(index).as_ptr::<u8>();
@@ -109,7 +109,7 @@ fn probe(context: &Context, range: Range<usize>) -> Option<Placement> {
         let flags = MemFlags::READ_WRITE | MemFlags::USE_HOST_PTR;
         // SAFETY: The page outlives the buffer and its work.
         let buffer = unsafe { memory::create_from_host(context, flags, address, range.len()) }?;
-        let kernel = Owned::new(cl::create_kernel(&program, "gw_probe")?);
+        let kernel = Owned::new(cl::create_kernel(&program.raw, "gw_probe")?);
         cl::set_kernel_arg(&kernel, 0, ArgVal::mem(&buffer))?;
         // A driver that copies does so before the first launch, and misses the second value.
         for value in [1, 2] {

@@ -50,6 +50,11 @@ impl Cache {
         Self { memory, disk, compiles, disk_hits, memory_hits }
     }
 
+    /// Whether it was given a folder to keep entries in.
+    pub fn has_disk(&self) -> bool {
+        self.disk.is_some()
+    }
+
     /// Its counts so far.
     pub fn stats(&self) -> KernelCacheStats {
         KernelCacheStats {

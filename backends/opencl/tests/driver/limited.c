@@ -17,7 +17,7 @@
 #define LOADER(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
 enum { SINGLE_FP_CONFIG = 0x101b, PROFILE = 0x102e, EXTENSIONS = 0x1030, WORK_GROUP_SIZE = 0x11b0 };
-enum { INVALID_WORK_GROUP_SIZE = -54 };
+enum { DRIVER_VERSION = 0x102d, INVALID_BINARY = -42, INVALID_WORK_GROUP_SIZE = -54 };
 
 static int answer(const char* text, char* value, size_t* size) {
   if (value) strcpy(value, text);
@@ -26,6 +26,9 @@ static int answer(const char* text, char* value, size_t* size) {
 }
 
 int clGetDeviceInfo(void* device, uint32_t query, size_t room, void* value, size_t* size) {
+#ifdef OTHER_DRIVER
+  if (query == DRIVER_VERSION) return answer("0.1", value, size);
+#endif
 #ifdef EMBEDDED_WITH
   if (query == PROFILE) return answer("EMBEDDED_PROFILE", value, size);
   if (query == EXTENSIONS) return answer(EMBEDDED_WITH, value, size);
@@ -44,9 +47,17 @@ void* clCreateProgramWithSource(void* context, uint32_t count, const char** stri
 }
 #endif
 
+#ifdef REFUSES_BINARIES
+void* clCreateProgramWithBinary(void* context, uint32_t count, void* devices, size_t* lengths,
+                                void* binaries, int* statuses, int* status) {
+  *status = INVALID_BINARY;
+  return NULL;
+}
+#endif
+
 int clBuildProgram(void* program, uint32_t count, void* devices, const char* options, void* notify,
                    void* data) {
-  char all[256];
+  char all[4096];
   snprintf(all, sizeof all, "%s %s", options, MORE_OPTIONS);
   return LOADER(clBuildProgram)(program, count, devices, all, notify, data);
 }

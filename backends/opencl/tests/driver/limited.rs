@@ -54,7 +54,7 @@ pub(crate) fn trials() -> impl Iterator<Item = Trial> {
 }
 
 /// The path of the loader that this process has.
-fn loader() -> Option<String> {
+pub(crate) fn loader() -> Option<String> {
     let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
     let line = maps.lines().find(|line| line.contains("/libOpenCL.so"))?;
     Some(line[line.find('/')?..].into())

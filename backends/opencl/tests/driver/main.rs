@@ -1,7 +1,9 @@
 //! What is particular to OpenCL, and so is not in the conformance suite.
 
+mod cache;
 mod commands;
 mod limited;
+mod modules;
 mod process;
 mod rig;
 
@@ -19,7 +21,9 @@ fn main() -> ExitCode {
     if let Some(code) = process::act_if_child() {
         return code;
     }
-    let trials =
-        commands::trials().into_iter().chain(process::trials()).chain(limited::trials()).collect();
+    let trials = (commands::trials().into_iter().chain(process::trials()).chain(limited::trials()))
+        .chain(modules::trials())
+        .chain(cache::trials())
+        .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -55,6 +55,7 @@ pub(crate) fn act_if_child() -> Option<ExitCode> {
         "a_forked_child_is_refused" => a_forked_child_is_refused(),
         "a_failed_command_is_a_fault" => a_failed_command_is_a_fault(),
         "write_while_mapped" => write_while_mapped(),
+        "use_the_cache" => crate::cache::use_the_cache(),
         other => crate::limited::run(other).unwrap_or_else(|| panic!("no role is named {other}")),
     };
     Some(outcome.map(|()| ExitCode::SUCCESS).expect("the role failed"))
@@ -65,6 +66,7 @@ pub(crate) fn child(role: &str, variables: &[(&str, &Path)]) -> Output {
     let cache = tempfile::tempdir().unwrap();
     let mut command = process::Command::new(env::current_exe().unwrap());
     command.env(ROLE, role).env("POCL_CACHE_DIR", cache.path());
+    command.env("GANGWAY_CACHE_DIR", cache.path());
     command.envs(variables.iter().copied()).output().unwrap()
 }
 
