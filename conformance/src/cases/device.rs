@@ -68,10 +68,10 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("builtins_bf16", "Built-in arithmetic on bf16 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::BF16)).needs(&[Kernels]),
     Case::new("builtins_i32", "Built-in arithmetic on i32 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::I32)).needs(&[Kernels]),
     Case::new("builtins_i64", "Built-in arithmetic on i64 and casts from it to floats and signed integers match their Rust bodies to the bit.", |fx| builtins(fx, DType::I64)).needs(&[Kernels]),
-    Case::new("builtins_u8", "Built-in arithmetic on u8 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U8)).needs(&[Kernels]),
-    Case::new("builtins_u16", "Built-in arithmetic on u16 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U16)).needs(&[Kernels]),
-    Case::new("builtins_u32", "Built-in arithmetic on u32 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U32)).needs(&[Kernels]),
-    Case::new("builtins_u64", "Built-in arithmetic on u64 and casts from and to it match their Rust bodies to the bit.", |fx| builtins(fx, DType::U64)).needs(&[Kernels]),
+    Case::new("builtins_u8", "Built-in arithmetic on u8 and casts from and to it match their Rust bodies to the bit. On a CPU, six of the kernels are checked.", |fx| builtins(fx, DType::U8)).needs(&[Kernels]),
+    Case::new("builtins_u16", "Built-in arithmetic on u16 and casts from and to it match their Rust bodies to the bit. On a CPU, six of the kernels are checked.", |fx| builtins(fx, DType::U16)).needs(&[Kernels]),
+    Case::new("builtins_u32", "Built-in arithmetic on u32 and casts from and to it match their Rust bodies to the bit. On a CPU, six of the kernels are checked.", |fx| builtins(fx, DType::U32)).needs(&[Kernels]),
+    Case::new("builtins_u64", "Built-in arithmetic on u64 and casts from and to it match their Rust bodies to the bit. On a CPU, six of the kernels are checked.", |fx| builtins(fx, DType::U64)).needs(&[Kernels]),
 ];
 
 fn info_is_consistent(fx: &Fixture) -> Outcome {

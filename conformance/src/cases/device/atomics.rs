@@ -33,7 +33,9 @@ const CELLS: &[Cell] = &[
     (1, "gw_atomic_or(I, i & 0xff00)", |cell, value| cell | (value & 0xff00)),
     (5, "gw_atomic_xor(U, u)", |cell, value| cell ^ value),
     (0x3f00_0000, "gw_atomic_add(F, f)", |cell, value| on_floats(cell, value, |a, b| a + b)),
-    (NAN, "gw_atomic_max(F, f - 200)", |cell, value| on_floats(cell, value, |a, b| a.max(b - 200.0))),
+    (NAN, "gw_atomic_max(F, f - 200)", |cell, value| {
+        on_floats(cell, value, |a, b| a.max(b - 200.0))
+    }),
     (NAN, "gw_atomic_min(F, f)", |cell, value| on_floats(cell, value, f32::min)),
     (
         3,
@@ -46,7 +48,9 @@ const CELLS: &[Cell] = &[
         on_floats(cell, value, |a, b| a + b)
     }),
     // Each thread draws a ticket from the low half, and adds it to the high half.
-    (0, "gw_atomic_add(U, gw_atomic_add(U, 1) << 16)", |cell, _| (cell + 1).wrapping_add(cell << 16)),
+    (0, "gw_atomic_add(U, gw_atomic_add(U, 1) << 16)", |cell, _| {
+        (cell + 1).wrapping_add(cell << 16)
+    }),
     // One thread alone finds the first value.
     (0, "if (gw_atomic_max(F, 1) == 0) gw_atomic_add(F, 2)", |_, _| 3_f32.to_bits()),
 ];
@@ -98,7 +102,8 @@ pub(super) fn prelude_atomics(fx: &Fixture) -> Outcome {
         Ok(())
     });
     let rig = Rig::open(fx)?;
-    let (kernel, blocks, threads) = (rig.load(&spec)?, rig.limits().max_grid[0].min(4), rig.threads(96));
+    let (kernel, blocks, threads) =
+        (rig.load(&spec)?, rig.limits().max_grid[0].min(4), rig.threads(96));
     let input = noise(1, (blocks * threads * 4) as usize);
     let firsts: Vec<_> = cells_after(&[]).collect();
     let cells = rig.holding(Sort::Device, bytemuck::cast_slice(&firsts))?;

@@ -3,9 +3,9 @@
 use crate::cases::{Fixture, Outcome, Stop};
 use crate::rig::kernels::{reads, scalar, writes};
 use crate::rig::{Rig, Sort, noise, words};
-use gangway_core::kernel::builtin::Builtin;
+use gangway_core::kernel::builtin::{BinaryOp, Builtin};
 use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, ParamKind};
-use gangway_core::{Arg, DType, ErrorKind, HostAddress, KernelHandle, Result, Scalar};
+use gangway_core::{Arg, DType, DeviceClass, ErrorKind, HostAddress, KernelHandle, Result, Scalar};
 
 const UNSIGNED: [DType; 4] = [DType::U8, DType::U16, DType::U32, DType::U64];
 
@@ -16,10 +16,21 @@ fn case_of(spec: &KernelSpec) -> DType {
     if UNSIGNED.contains(&out) && !UNSIGNED.contains(&input) { out } else { input }
 }
 
+/// The kernels of an unsigned type that between them use each piece of its C code.
+fn sample_of(dtype: DType) -> [Builtin; 6] {
+    use Builtin::*;
+    let arithmetic = (Binary(BinaryOp::Sub, dtype), BinaryScalar(BinaryOp::Mul, dtype));
+    let (from, to) = (|other| Cast(other, dtype), |other| Cast(dtype, other));
+    [arithmetic.0, arithmetic.1, from(DType::F32), from(DType::I32), to(DType::F32), to(DType::I64)]
+}
+
 /// Checks every kernel of one type. Those that the backend has are checked even if it lacks others.
 pub(super) fn builtins(fx: &Fixture, dtype: DType) -> Outcome {
     let rig = Rig::open(fx)?;
-    let specs = Builtin::all().filter_map(Builtin::spec);
+    // A CPU driver takes half a second to compile each kernel, and the unsigned types have 76.
+    let is_sampled = UNSIGNED.contains(&dtype) && fx.info().class == DeviceClass::Cpu;
+    let chosen = Builtin::all().filter(|it| !is_sampled || sample_of(dtype).contains(it));
+    let specs = chosen.filter_map(Builtin::spec);
     let mut lacking = None;
     for spec in specs.filter(|spec| case_of(spec) == dtype) {
         match rig.load(&spec) {

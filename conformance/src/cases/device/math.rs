@@ -36,7 +36,8 @@ const FUNCTIONS: &[Function] = &[
 
 /// By a series whose terms all have one sign, so that none cancels another.
 fn erf(x: f64) -> f64 {
-    let next = |term: &mut f64, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(n)));
+    let next =
+        |term: &mut f64, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(n)));
     let terms: Vec<_> = (3..200).step_by(2).scan(x, next).collect();
     terms.iter().rev().sum::<f64>() * (-x * x).exp() * std::f64::consts::FRAC_2_SQRT_PI
 }
@@ -79,7 +80,9 @@ pub(super) fn prelude_math<T: Float>(fx: &Fixture) -> Outcome {
     let (c_type, suffix, count) = (T::IN_C, T::SUFFIX, FUNCTIONS.len());
     let mut body = format!("{c_type} x = in[GW_GLOBAL_ID(0)], one = 1;\n");
     body += &format!("out += {count} * GW_GLOBAL_ID(0);\n");
-    body.extend(FUNCTIONS.iter().map(|(name, args, _)| format!("*out++ = {name}{suffix}({args});\n")));
+    body.extend(
+        FUNCTIONS.iter().map(|(name, args, _)| format!("*out++ = {name}{suffix}({args});\n")),
+    );
     let params = [Param::write("out", T::DTYPE), Param::read("in", T::DTYPE)];
     let spec = KernelSpec::new("gw_test_math", params).portable(body).host(|call| {
         let out = call.buffer::<T>("out")?;

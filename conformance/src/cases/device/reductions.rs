@@ -62,7 +62,9 @@ fn check<T: Element + PartialEq + std::fmt::Debug>(
          out += id * {};\n",
         reductions.len()
     );
-    body.extend(reductions.iter().enumerate().map(|(at, (text, _))| format!("out[{at}] = {text};\n")));
+    body.extend(
+        reductions.iter().enumerate().map(|(at, (text, _))| format!("out[{at}] = {text};\n")),
+    );
     let params = [Param::write("out", T::DTYPE), Param::read("x", DType::I32)];
     let spec = KernelSpec::new("gw_test_reductions", params)
         .helpers(
