@@ -23,6 +23,7 @@
 
 mod allocator;
 mod arithmetic;
+mod build_log;
 mod command;
 mod context;
 mod declared;

@@ -40,7 +40,7 @@ fn build(context: &Context, spec: &ModuleSpec) -> Result<Program> {
         .options(flags.split_whitespace());
     program::load_or_build(context, name, includes, || {
         let search = SearchPath::new(options)?;
-        program::compile(context, &source, &format!("{}{flags}", search.options))
+        program::compile(context, &source, &format!("{}{flags}", search.options), &search.renames)
     })
 }
 
@@ -78,6 +78,8 @@ fn numbered(name: &str, text: &str) -> String {
 struct SearchPath {
     options: String,
     scratch: Option<TempDir>,
+    /// Each folder in the scratch, and what the user knows it as.
+    renames: Vec<(String, String)>,
 }
 
 impl SearchPath {
@@ -85,6 +87,7 @@ impl SearchPath {
         let mut search = Self::default();
         if !options.headers.is_empty() {
             let folder = search.write_headers(options)?;
+            search.renames.push((folder.join("").display().to_string(), String::new()));
             search.add(&folder)?;
         }
         for (index, folder) in options.include_folders.iter().enumerate() {
@@ -95,6 +98,8 @@ impl SearchPath {
                 let link = search.scratch()?.join(index.to_string());
                 std::os::unix::fs::symlink(&folder, &link)?;
                 search.add(&link)?;
+                let [from, to] = [link, folder].map(|it| it.join("").display().to_string());
+                search.renames.push((from, to));
                 continue;
             }
             search.add(&folder)?;
@@ -133,7 +138,7 @@ impl SearchPath {
                 return Err(Error::new(ErrorKind::InvalidArgument, message));
             }
             fs::create_dir_all(path.parent().unwrap_or(&folder))
-                .and_then(|()| fs::write(&path, numbered(name, text)))
+                .and_then(|()| fs::write(&path, text.as_bytes()))
                 .map_err(|error| Error::from(error).context(format_args!("header {name:?}")))?;
         }
         Ok(folder)

@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::declared::DeclaredKernel;
 use crate::driver::{Owned, call};
 use crate::error::Activity;
-use crate::exit;
+use crate::{build_log, exit};
 use gangway_core::{Error, ErrorKind, Result};
 use gangway_kernel_cache::{Cache, Includes, Key};
 use ocl::core::{self as cl, ProgramBuildInfo, ProgramInfo, ProgramInfoResult};
@@ -79,7 +79,7 @@ impl Programs {
     ) -> Result<Arc<Program>> {
         let source = source.strip_prefix('\u{feff}').unwrap_or(source);
         let load = || {
-            let compile = || compile(context, source, "");
+            let compile = || compile(context, source, "", &[]);
             load_or_build(context, name, Includes::new("", source), compile).map(Arc::new)
         };
         // Only the kernel cache sees whether a header has changed.
@@ -129,8 +129,14 @@ pub(crate) fn load_or_build(
     cache.load_or_build(name, &key, |entry| Program::decode(context, entry), build)
 }
 
-/// Builds `source`, with `options` after the backend's own.
-pub(crate) fn compile(context: &Context, source: &str, options: &str) -> Result<Program> {
+/// Builds `source`, with `options` after the backend's own. `renames` are for the
+/// [log](build_log::relocate).
+pub(crate) fn compile(
+    context: &Context,
+    source: &str,
+    options: &str,
+    renames: &[(String, String)],
+) -> Result<Program> {
     let standard = if options.contains("-cl-std=") { "" } else { STANDARD };
     let mut options = format!("{standard} {OPTIONS} {options}");
     if may_include(source) {
@@ -140,7 +146,13 @@ pub(crate) fn compile(context: &Context, source: &str, options: &str) -> Result<
     let text = c_string(source)?;
     let create = || cl::create_program_with_source(&*context.raw, &[text]).map(Owned::new);
     let raw = context.call(Activity::Building, create)?;
-    build(context, &raw, options.trim())?;
+    build(context, &raw, options.trim()).map_err(|error| {
+        let device = context.device.id;
+        match call(|| cl::get_program_build_info(&raw, device, ProgramBuildInfo::BuildLog)) {
+            Ok(log) => error.context(build_log::relocate(&log.to_string(), source, renames)),
+            Err(_) => error,
+        }
+    })?;
     let kernels = context.call(Activity::Building, || DeclaredKernel::all_of(&raw))?;
     Ok(Program { raw, kernels })
 }
@@ -148,12 +160,7 @@ pub(crate) fn compile(context: &Context, source: &str, options: &str) -> Result<
 fn build(context: &Context, program: &cl::Program, options: &str) -> Result<()> {
     let (device, options) = (context.device.id, c_string(options)?);
     let build = || cl::build_program(program, Some(&[device]), &options, None, None);
-    context.call(Activity::Building, build).map_err(|error| {
-        match call(|| cl::get_program_build_info(program, device, ProgramBuildInfo::BuildLog)) {
-            Ok(log) => error.context(log.to_string().trim()),
-            Err(_) => error,
-        }
-    })?;
+    context.call(Activity::Building, build)?;
     // The compiler may have registered more destructors.
     exit::register_handler();
     Ok(())

@@ -76,7 +76,7 @@ fn file_and_line(ctx: &Context) -> Result<()> {
     let spec = module("\u{feff}\r\n\r\n__kernel void k() { oops; }").define("A", 1).define("B", 2);
     assert_refused(ctx.load_module(&spec), ErrorKind::KernelBuild, "user.cl:3:");
     let spec = module("#include \"mine.h\"").header("mine.h", "\nnot C at all");
-    assert_refused(ctx.load_module(&spec), ErrorKind::KernelBuild, "mine.h:2:");
+    assert_refused(ctx.load_module(&spec), ErrorKind::KernelBuild, " mine.h:2:");
     Ok(())
 }
 
