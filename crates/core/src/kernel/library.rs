@@ -80,7 +80,14 @@ fn borrowed_names<'a>(helpers: &'a str, body: &'a str) -> HashSet<&'a str> {
                         || before.ends_with(&["#", "define"])
                         || starts_a_definition(after);
                     if is_own { &mut own } else { &mut named }.insert(token);
-                    if token.starts_with("gw_") && after.starts_with(&["#", "#"]) {
+                    let mut after_pastes = after;
+                    while let ["#", "#", _, rest @ ..] = after_pastes {
+                        after_pastes = rest;
+                    }
+                    if token.starts_with("gw_")
+                        && after_pastes.len() < after.len()
+                        && starts_a_definition(after_pastes)
+                    {
                         pasted.push(token);
                     }
                 }
@@ -88,7 +95,7 @@ fn borrowed_names<'a>(helpers: &'a str, body: &'a str) -> HashSet<&'a str> {
             }
         }
     }
-    // A macro that pastes onto `gw_block_` may define any name that starts so.
+    // A macro that defines `gw_block_##op` may define any name that starts so.
     named.retain(|name| !own.contains(name) && !pasted.iter().any(|start| name.starts_with(start)));
     named
 }
@@ -161,7 +168,8 @@ mod tests {
     #[case("float gw_block_sum(float x);", "x = gw_block_sum(x);", false)]
     #[case("DEFINE(gw_block_sum, +)", "x = gw_block_sum(x);", false)]
     #[case("#define D(T) T gw_block_sum(T x) { return x; }", "x = gw_block_sum(x);", false)]
-    #[case("#define D(op) float gw_block_##op(float x)", "x = gw_block_sum(x);", false)]
+    #[case("#define D(op) float gw_block_##op(float x) {}", "x = gw_block_sum(x);", false)]
+    #[case("#define WIDEN(T, x) gw_##T##_to_f32(x)", "x = gw_block_sum(x);", true)]
     #[case("", "auto gw_block_sum = [](float x) { return x; }; gw_block_sum(x);", false)]
     fn a_kernel_gets_what_it_names_and_does_not_define(
         #[case] helpers: &str,
