@@ -7,7 +7,7 @@
 //! | `weights` | check a checkpoint, tie two names, and move it to the device by parameter sync |
 //! | [`kernels`] | write a kernel once for every backend, and wrap its launch in a safe function |
 //! | `model` | write one forward pass that serves eager and captured runs |
-//! | `decoder` | pass tokens through pinned memory, and replay a graph with the position as a slot |
+//! | `decoder` | replay a graph with the position as a slot, and queue each step while the last one runs |
 
 mod config;
 mod decoder;
@@ -16,7 +16,7 @@ mod model;
 mod weights;
 
 pub use config::Config;
-pub use decoder::{Decoder, Mode, Token};
+pub use decoder::{Decoder, Generation, Mode, Token};
 pub use model::Model;
 
 /// Returns an error of the given kind, with a formatted message, unless the condition holds.

@@ -1,6 +1,6 @@
 //! Continues a prompt with a Llama model, on any device.
 
-use anyhow::{Context as _, Error, Result};
+use anyhow::{Context as _, Error, Result, ensure};
 use clap::{ArgGroup, Parser};
 use gangway::DeviceName;
 use gangway_llama::{Decoder, Mode, Model, Token};
@@ -61,7 +61,7 @@ fn run(arguments: Arguments) -> Result<()> {
         }
         None => (None, ids),
     };
-    let (&first, rest) = prompt.split_first().context("the prompt has no tokens")?;
+    ensure!(!prompt.is_empty(), "the prompt has no tokens");
 
     let ctx = device.open()?;
     let start = Instant::now();
@@ -81,15 +81,17 @@ fn run(arguments: Arguments) -> Result<()> {
         Ok(Token(id))
     };
 
-    let mut next = decoder.feed(show(Token(first))?)?;
-    for &id in rest {
-        next = decoder.feed(show(Token(id))?)?;
-    }
-    let start = Instant::now();
-    let mut made = vec![show(next)?];
-    while made.len() < wanted && !(tokenizer.is_some() && model.config().ends_text(next)) {
-        next = decoder.feed(next)?;
-        made.push(show(next)?);
+    let prompt = prompt.into_iter().map(Token).map(&mut show).collect::<Result<Vec<_>>>()?;
+    let (mut made, mut start) = (Vec::new(), Instant::now());
+    for token in decoder.generate(&prompt, wanted)? {
+        let token = show(token?)?;
+        if made.is_empty() {
+            start = Instant::now();
+        }
+        made.push(token);
+        if tokenizer.is_some() && model.config().ends_text(token) {
+            break;
+        }
     }
     let (steps, seconds) = (made.len() - 1, start.elapsed().as_secs_f64());
 
@@ -97,6 +99,9 @@ fn run(arguments: Arguments) -> Result<()> {
         writeln!(out, "\n")?;
     }
     writeln!(out, "loaded in {:.2} s on {}", load_time.as_secs_f64(), ctx.info())?;
+    let kernels = gangway::kernel_cache_stats();
+    let (compiled, cached) = (kernels.compiles, kernels.disk_hits);
+    writeln!(out, "compiled {compiled} kernels, and found {cached} in the cache")?;
     if steps > 0 {
         writeln!(out, "{:.1} tokens a second over {steps} steps", steps as f64 / seconds)?;
     }

@@ -2,7 +2,8 @@
 
 mod support;
 
-use gangway::{DType, ErrorKind, Result};
+use gangway::sim::{Options, Simulator};
+use gangway::{Context, DType, ErrorKind, Result};
 use gangway_llama::{Decoder, Mode, Model, Token};
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -119,5 +120,38 @@ fn a_sequence_is_one_capture_and_stops_at_its_capacity() -> Result<()> {
     assert_eq!(decoder.feed(Token(0)).unwrap_err().kind(), ErrorKind::OutOfRange);
     let graphs = ctx.stats().graphs;
     assert_eq!((graphs.captures, graphs.replays), (1, 5));
+    Ok(())
+}
+
+#[rstest]
+fn a_step_is_queued_before_the_last_one_has_run(
+    #[values(Mode::Graphed, Mode::Serial)] mode: Mode,
+) -> Result<()> {
+    let (sim, tiny) = (Simulator::new(Options::new())?, Tiny::small());
+    let ctx = Context::new(sim.backend())?;
+    let model = Model::load(tiny.save().path(), &ctx)?;
+    let mut decoder = Decoder::new(&model, 5, mode)?;
+    let replays = || ctx.stats().graphs.replays;
+
+    let hold = sim.hold(decoder.stream().handle())?;
+    let generation = decoder.generate(&[Token(1), Token(2)], 4)?;
+    assert_eq!(replays(), 3);
+    drop(hold);
+    let seen = generation.map(|token| Ok((token?.0, replays()))).collect::<Result<Vec<_>>>()?;
+    // No step follows the last token, for which the sequence has no room.
+    assert_eq!(seen, Vec::from_iter(tiny.continuation(&[1, 2], 4).into_iter().zip([3, 4, 5, 5])));
+    Ok(())
+}
+
+#[test]
+fn stopping_early_takes_back_the_step_that_ran_ahead() -> Result<()> {
+    let (ctx, tiny) = (gangway::open("sim")?, Tiny::small());
+    let model = Model::load(tiny.save().path(), &ctx)?;
+    let mut decoder = Decoder::new(&model, 6, Mode::Graphed)?;
+    assert_eq!(decoder.generate(&[Token(1)], 7).unwrap_err().kind(), ErrorKind::OutOfRange);
+    let taken = decoder.generate(&[Token(1)], 6)?.take(2).collect::<Result<Vec<_>>>()?;
+    assert!(decoder.logits().is_none());
+    let rest = decoder.generate(&[Token(9)], 4)?.map(|token| Ok(token?.0));
+    assert_eq!(rest.collect::<Result<Vec<_>>>()?, tiny.continuation(&[1, taken[0].0, 9], 4));
     Ok(())
 }

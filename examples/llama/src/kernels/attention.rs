@@ -103,11 +103,12 @@ const ATTEND: &str = r"
       float product = 0;
       #pragma unroll 4
       for (gw_u32 i = 0; i < head_dim / PACK; i++) product += dot_packs(k[i], q[i]);
-      most = fmax(most, score[t] = product / sqrt((float)head_dim));
+      most = fmaxf(most, score[t] = product / sqrtf(head_dim));
     }
-    REDUCE(most, fmax, shared);
-    for (gw_u64 t = me; t < length; t += BLOCK) total += score[t] = exp(score[t] - most);
-    REDUCE(total, ADD, shared);
+    most = gw_block_max(most);
+    for (gw_u64 t = me; t < length; t += BLOCK) total += score[t] = expf(score[t] - most);
+    // This is a barrier too, so every thread then sees the others' scores.
+    total = gw_block_sum(total);
 
     // Teams of `head_dim` threads take turns at the positions.
     gw_u32 teams = BLOCK / head_dim, team = me / head_dim;

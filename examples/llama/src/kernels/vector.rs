@@ -24,11 +24,9 @@ pub(super) fn rms_norm<W: Weight>() -> KernelSpec {
     let params = [Param::write("out", F32), gain, x, Param::scalar("epsilon", F32), size("n")];
     spec::<W>("rms_norm", params)
         .portable(
-            "GW_SHARED float shared[BLOCK];
-            float squares = 0;
+            "float squares = 0;
             GW_FOR_EACH(i, n) squares += x[i] * x[i];
-            REDUCE(squares, ADD, shared);
-            float scale = 1 / sqrt(squares / n + epsilon);
+            float scale = rsqrtf(gw_block_sum(squares) / n + epsilon);
             GW_FOR_EACH(i, n) out[i] = widen(gain[i]) * (x[i] * scale);",
         )
         .host(|call| {
@@ -44,7 +42,7 @@ pub(super) fn rms_norm<W: Weight>() -> KernelSpec {
 pub(super) fn swiglu() -> KernelSpec {
     let (gate, up) = (Param::read("gate", F32), Param::read("up", F32));
     KernelSpec::new("swiglu", [Param::write("out", F32), gate, up, size("n")])
-        .portable("GW_FOR_EACH(i, n) out[i] = gate[i] / (1 + exp(-gate[i])) * up[i];")
+        .portable("GW_FOR_EACH(i, n) out[i] = gate[i] / (1 + expf(-gate[i])) * up[i];")
         .host(|call| {
             let (gate, up) = (call.buffer::<f32>("gate")?, call.buffer::<f32>("up")?);
             let (out, [n]) = (call.buffer::<f32>("out")?, sizes(call, ["n"])?);
@@ -56,17 +54,13 @@ pub(super) fn swiglu() -> KernelSpec {
 pub(super) fn argmax() -> KernelSpec {
     spec::<f32>("argmax", [Param::write("out", U32), Param::read("x", F32), size("n")])
         .portable(
-            "GW_SHARED float values[BLOCK];
-            GW_SHARED gw_u32 indices[BLOCK];
-            float own = -GW_INFINITY;
+            "float own = -GW_INFINITY;
             gw_u32 index = 0;
             #pragma unroll 16
             for (gw_u64 i = GW_THREAD_ID(0); i < n; i += BLOCK)
               if (x[i] > own) own = x[i], index = i;
-            float best = own;
-            REDUCE(best, fmax, values);
-            if (own < best) index = n;
-            REDUCE(index, min, indices);
+            float best = gw_block_max(own);
+            index = gw_block_min(own < best ? n : index);
             if (GW_THREAD_ID(0) == 0) out[0] = index;",
         )
         .host(|call| {
@@ -114,11 +108,10 @@ impl Kernels {
         Ok(out)
     }
 
-    /// The index of the first of the largest elements.
-    pub(crate) fn argmax(&self, s: &Stream, x: &Tensor) -> Result<Tensor> {
-        let out = s.empty([1], U32)?;
+    /// Writes the index of the first of the largest elements to `out`.
+    pub(crate) fn argmax(&self, s: &Stream, out: &Tensor, x: &Tensor) -> Result<()> {
+        let out = out.reshape([1])?;
         // SAFETY: the body reads below the length of `x`, and writes one element.
-        unsafe { s.launch(&self.argmax, blocks(1), args![&out, x, x.len()]) }?;
-        Ok(out)
+        unsafe { s.launch(&self.argmax, blocks(1), args![&out, x, x.len()]) }
     }
 }

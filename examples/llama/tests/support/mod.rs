@@ -149,12 +149,15 @@ impl Tiny {
         tokens.split_off(prompt.len())
     }
 
-    /// Feeds random tokens in every mode. Every logit and every choice must be the reference's.
+    /// Feeds random tokens in every mode. Every logit and every choice must be the reference's, and
+    /// so must the tokens that it generates up to its last position.
     pub(crate) fn check(&self, ctx: &Context) -> Result<()> {
         let mut rng = fastrand::Rng::with_seed(2);
         let vocabulary = self.size("vocab_size") as u32;
         let tokens: Vec<_> = (0..self.length).map(|_| rng.u32(..vocabulary)).collect();
         let expected = reference::logits(self, &tokens);
+        let made = self.continuation(&[1, 2], self.length.min(4));
+        let made: Vec<_> = made.into_iter().map(Token).collect();
         let model = Model::load(self.save().path(), ctx)?;
         for mode in [Mode::Graphed, Mode::Serial, Mode::Eager] {
             let mut decoder = Decoder::new(&model, tokens.len(), mode)?;
@@ -168,6 +171,9 @@ impl Tiny {
                 }
                 assert_eq!(chosen, Token(likeliest(expected)), "{mode:?}, position {at}");
             }
+            let mut decoder = Decoder::new(&model, 1 + made.len(), mode)?;
+            let generated = decoder.generate(&[Token(1), Token(2)], made.len())?;
+            assert_eq!(generated.collect::<Result<Vec<_>>>()?, made, "{mode:?}");
         }
         Ok(())
     }
