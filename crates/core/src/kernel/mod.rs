@@ -22,6 +22,7 @@
 //! ```
 
 pub mod builtin;
+mod compiled;
 mod config;
 mod host;
 mod module;
@@ -31,6 +32,7 @@ mod signature;
 mod spec;
 mod unwritten;
 
+pub use compiled::{Agreement, CompiledParam, ParamClass, ResizedInteger};
 pub use config::LaunchConfig;
 pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};
 pub use module::{CompileOptions, ModuleSpec};
