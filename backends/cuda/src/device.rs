@@ -1,26 +1,30 @@
 //! One device's primary context.
 
-use crate::kernel::{self, Architecture};
 use crate::library::Api;
+use crate::nvrtc::{self, Architecture};
 use crate::sys::{self, CUcontext};
-use crate::{adoption, calls, error, graph_capture};
-use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use crate::{adoption, calls, error, graph_capture, kernel, launch};
+use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
-    ByteSize, DeviceAddress, DeviceInfo, DriverError, HostAddress, Ordinal, Pattern, RawHandle,
-    Result,
+    ByteSize, Capability, DeviceAddress, DeviceInfo, DriverError, HostAddress, Ordinal, Pattern,
+    RawHandle, Result,
 };
-use gangway_gpu::{Calls, Driver, Flags, Object, Operation, Status, Transfer, checked};
-use std::sync::Arc;
+use gangway_gpu::{
+    Calls, Compiler, Driver, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target,
+    Transfer, checked,
+};
 
 /// `CU_STREAM_LEGACY`. It and null name the default stream of whichever context is current.
 const LEGACY_STREAM: usize = 1;
 
 pub(crate) struct Cuda {
-    api: &'static Api,
+    pub(crate) api: &'static Api,
     pub(crate) ordinal: Ordinal,
     context: RawHandle,
     architecture: Architecture,
-    shared_memory: ByteSize,
+    pub(crate) shared_memory: ByteSize,
+    pub(crate) multiprocessors: u32,
+    pub(crate) has_clusters: bool,
 }
 
 impl Cuda {
@@ -28,6 +32,8 @@ impl Cuda {
         let api = Api::get()?;
         let (device, mut context) = (api.device(info.ordinal)?, std::ptr::null_mut());
         let architecture = Architecture::of(api, device)?;
+        let multiprocessors = api
+            .attribute(device, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         // SAFETY: the call writes one context, which is never released.
         unsafe { checked!(api, sys::cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
         let shared_memory = info.limits.max_dynamic_shared;
@@ -37,6 +43,8 @@ impl Cuda {
             context: RawHandle::new(context),
             architecture,
             shared_memory,
+            multiprocessors,
+            has_clusters: info.supports(Capability::ClusterLaunch),
         })
     }
 
@@ -171,8 +179,28 @@ unsafe impl Driver for Cuda {
         unsafe { graph_capture::update_node(self, executable.cast(), node.cast(), operation) }
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>> {
-        kernel::compile(self.api, self.architecture, name, source)
+    unsafe fn add_programmatic_edge(&self, graph: Object, from: Object, to: Object) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { graph_capture::add_programmatic_edge(self, graph.cast(), from.cast(), to.cast()) }
+    }
+
+    unsafe fn launch_with_attributes(&self, stream: Object, call: &KernelCall<'_>) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { launch::with_attributes(self, stream.cast(), call) }
+    }
+
+    unsafe fn check_fit(
+        &self,
+        function: Object,
+        limits: KernelLimits,
+        config: LaunchConfig,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { launch::check_fit(self, function, limits, config) }
+    }
+
+    fn compiler(&self, architecture: Option<&str>) -> Result<(&'static Compiler, Target)> {
+        nvrtc::compiler(self.api, self.architecture, architecture)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Object> {
@@ -184,9 +212,19 @@ unsafe impl Driver for Cuda {
         error::is_unsuitable_image(status)
     }
 
-    unsafe fn prepare_function(&self, function: Object) -> Result<()> {
+    unsafe fn kernel_symbols(&self, module: Object) -> Result<Option<Vec<String>>> {
         // SAFETY: the contracts are the same.
-        unsafe { kernel::allow_shared_memory(self, function.cast(), self.shared_memory) }
+        unsafe { kernel::symbols(self, module.cast()) }
+    }
+
+    unsafe fn compiled_params(&self, function: Object) -> Result<Option<Vec<CompiledParam>>> {
+        // SAFETY: the contracts are the same.
+        unsafe { kernel::params(self, function.cast()) }
+    }
+
+    unsafe fn prepare_function(&self, function: Object) -> Result<KernelLimits> {
+        // SAFETY: the contracts are the same.
+        unsafe { kernel::prepare(self, function.cast()) }
     }
 
     fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {

@@ -1,12 +1,13 @@
 //! Graph nodes, as CUDA lays them out.
 
 use crate::device::Cuda;
+use crate::launch::attributes;
 use crate::sys::{
     self, CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY3D, CUgraph, CUgraphExec, CUgraphNode,
     CUmemorytype,
 };
-use gangway_core::Result;
-use gangway_gpu::{Driver, KernelCall, Object, Operation, Transfer, checked};
+use gangway_core::{Error, Result};
+use gangway_gpu::{Driver, KernelCall, Object, Operation, Status, Transfer, checked};
 use std::ptr::{null, null_mut};
 
 /// # Safety
@@ -25,7 +26,14 @@ pub(crate) unsafe fn add_node(
     unsafe {
         match operation {
             Operation::Kernel(call) => {
-                checked!(cuda, sys::cuGraphAddKernelNode(node, graph, after, count, &kernel(call)))
+                checked!(
+                    cuda,
+                    sys::cuGraphAddKernelNode(node, graph, after, count, &kernel(call))
+                )?;
+                // An update of the node's parameters leaves these as they are.
+                attributes(call).try_for_each(|it| {
+                    checked!(cuda, sys::cuGraphKernelNodeSetAttribute(*node, it.id, &it.value))
+                })
             }
             Operation::Copy(transfer) => {
                 let (copy, context) = (&copy(transfer), cuda.context());
@@ -44,6 +52,22 @@ pub(crate) unsafe fn add_node(
         }
     }?;
     Ok(added.cast())
+}
+
+/// # Safety
+///
+/// That of [`Driver::add_programmatic_edge`].
+pub(crate) unsafe fn add_programmatic_edge(
+    cuda: &Cuda,
+    graph: CUgraph,
+    from: CUgraphNode,
+    to: CUgraphNode,
+) -> Result<()> {
+    let add = cuda.api.newer.cuGraphAddDependencies_v2;
+    let add = add.ok_or_else(|| Error::unsupported("programmatic edges on this driver"))?;
+    // SAFETY: the caller vouches for the nodes, and each list has one item.
+    let status = unsafe { add(graph, &from, &to, &sys::PROGRAMMATIC_EDGE, 1) };
+    cuda.check("cuGraphAddDependencies_v2", Status(status))
 }
 
 /// # Safety

@@ -1,93 +1,11 @@
-//! Compiling with NVRTC, and loading modules.
+//! Loading modules, and asking the driver about their kernels.
 
 use crate::device::Cuda;
-use crate::library::Api;
-use crate::sys::{
-    self, CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUjit_option,
-};
-use gangway_core::{ByteSize, DriverError, Error, ErrorKind, Result};
-use gangway_gpu::{Compiler, Driver, Library, Object, checked, install_roots};
-use std::ffi::{CStr, c_int};
-use std::sync::{Arc, OnceLock};
-
-/// A compute capability as NVRTC writes it: 90 for 9.0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(transparent)]
-pub(crate) struct Architecture(u32);
-
-impl Architecture {
-    pub(crate) fn of(api: &Api, device: CUdevice) -> Result<Self> {
-        use CUdevice_attribute::*;
-        let major = api.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = api.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(Self(major * 10 + minor))
-    }
-
-    /// The option and the output that suit this device, given what a compiler knows: machine code
-    /// if it can, which loads at once, or else the newest PTX that the driver can finish.
-    fn target(self, known: &[Self]) -> Option<(String, &'static str)> {
-        let best = *known.iter().filter(|&&other| other <= self).max()?;
-        let (prefix, output) = if best == self { ("sm", "CUBIN") } else { ("compute", "PTX") };
-        Some((format!("--gpu-architecture={prefix}_{}", best.0), output))
-    }
-}
-
-/// NVRTC is loaded here and not by cudarc, which looks for the version that it was built for.
-struct Nvrtc {
-    compiler: Compiler,
-    architectures: Vec<Architecture>,
-}
-
-impl Nvrtc {
-    fn load(api: &Api) -> Result<Self> {
-        type Query<T> = unsafe extern "C" fn(*mut T) -> c_int;
-        let roots = install_roots(&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda");
-        // SAFETY: the library is NVRTC, whose second query writes as many as its first says.
-        unsafe {
-            let library = match std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty()) {
-                Some(path) => Library::find("NVRTC", &[path], &[]),
-                None => Library::find("NVRTC", &library_names(api.major_version), &roots),
-            }?;
-            let mut count = 0;
-            library.function::<Query<c_int>>("nvrtcGetNumSupportedArchs")?(&raw mut count);
-            let mut architectures = vec![Architecture(0); count as usize];
-            library.function::<Query<_>>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-            Ok(Self { compiler: Compiler::new(library, "nvrtc", &roots), architectures })
-        }
-    }
-}
-
-/// Newest first. A driver cannot load what a later major version compiles.
-fn library_names(driver_major_version: c_int) -> Vec<String> {
-    let name = |major| match cfg!(windows) {
-        true => format!("nvrtc64_{major}0_0.dll"),
-        false => format!("libnvrtc.so.{major}"),
-    };
-    (12..=driver_major_version).rev().map(name).collect()
-}
-
-pub(crate) fn compile(
-    api: &Api,
-    architecture: Architecture,
-    name: &str,
-    source: &str,
-) -> Result<Arc<[u8]>> {
-    static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
-    let nvrtc = NVRTC.get_or_init(|| Nvrtc::load(api)).as_ref().map_err(|error| {
-        error.clone().context(format_args!(
-            "kernel `{name}` needs a PTX or cubin image, or else NVRTC to compile its source"
-        ))
-    })?;
-    let (target, output) = architecture.target(&nvrtc.architectures).ok_or_else(|| {
-        let message = format!(
-            "this NVRTC is too new to compile kernel `{name}` for sm_{}: name an older one in \
-             GANGWAY_NVRTC",
-            architecture.0
-        );
-        Error::new(ErrorKind::DriverUnavailable, message)
-    })?;
-    nvrtc.compiler.compile(name, source, &target, output)
-}
+use crate::sys::{self, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
+use gangway_core::kernel::{CompiledParam, ParamClass};
+use gangway_core::{ByteSize, DriverError, Error, Result};
+use gangway_gpu::{Driver, KernelLimits, Object, Status, checked};
+use std::ffi::{CStr, c_int, c_uint};
 
 /// # Safety
 ///
@@ -113,50 +31,88 @@ pub(crate) unsafe fn load_module(cuda: &Cuda, image: &[u8]) -> Result<Object> {
     })
 }
 
-/// Raises a kernel's limit on dynamic shared memory from 48 KiB to `total` less its static use.
+/// # Safety
+///
+/// That of [`Driver::kernel_symbols`].
+pub(crate) unsafe fn symbols(cuda: &Cuda, module: CUmodule) -> Result<Option<Vec<String>>> {
+    let newer = &cuda.api.newer;
+    let (Some(count), Some(enumerate), Some(get_name)) =
+        (newer.cuModuleGetFunctionCount, newer.cuModuleEnumerateFunctions, newer.cuFuncGetName)
+    else {
+        return Ok(None);
+    };
+    let mut len = 0;
+    // SAFETY: the caller vouches for the module. The list has room for as many functions as it has,
+    // and each name lasts as long as it does.
+    unsafe {
+        cuda.check("cuModuleGetFunctionCount", Status(count(&raw mut len, module)))?;
+        let mut functions = vec![std::ptr::null_mut(); len as usize];
+        if len > 0 {
+            let status = enumerate(functions.as_mut_ptr(), len, module);
+            cuda.check("cuModuleEnumerateFunctions", Status(status))?;
+        }
+        let symbol = |function| {
+            let mut name = c"".as_ptr();
+            cuda.check("cuFuncGetName", Status(get_name(&raw mut name, function)))?;
+            Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
+        };
+        functions.into_iter().map(symbol).collect::<Result<_>>().map(Some)
+    }
+}
+
+/// # Safety
+///
+/// That of [`Driver::compiled_params`].
+pub(crate) unsafe fn params(
+    cuda: &Cuda,
+    function: CUfunction,
+) -> Result<Option<Vec<CompiledParam>>> {
+    let Some(get) = cuda.api.newer.cuFuncGetParamInfo else { return Ok(None) };
+    let (mut params, mut offset, mut size) = (Vec::new(), 0, 0);
+    loop {
+        // SAFETY: the caller vouches for the function, and the call writes two sizes.
+        match Status(unsafe { get(function, params.len(), &raw mut offset, &raw mut size) }) {
+            // Nothing else tells how many there are.
+            Status::INVALID_VALUE => return Ok(Some(params)),
+            Status::NOT_SUPPORTED => return Ok(None),
+            status => cuda.check("cuFuncGetParamInfo", status)?,
+        }
+        params.push(CompiledParam::new(ByteSize::new(size), ParamClass::Unknown));
+    }
+}
+
+/// Raises a kernel's limit on dynamic shared memory from 48 KiB to all that its static use leaves,
+/// and its limit on clusters from 8 blocks to the device's.
 ///
 /// # Safety
 ///
 /// That of [`Driver::prepare_function`].
-pub(crate) unsafe fn allow_shared_memory(
-    cuda: &Cuda,
-    function: CUfunction,
-    total: ByteSize,
-) -> Result<()> {
-    use CUfunction_attribute::{
-        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
-        CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
+pub(crate) unsafe fn prepare(cuda: &Cuda, function: CUfunction) -> Result<KernelLimits> {
+    use CUfunction_attribute::*;
+    let get = |which| {
+        let mut value = 0;
+        // SAFETY: the caller vouches for the function, and the call writes one integer.
+        unsafe { checked!(cuda, sys::cuFuncGetAttribute(&raw mut value, which, function)) }
+            .map(|()| value as u32)
     };
-    let mut used = 0;
-    // SAFETY: the caller vouches for the function, and the first call writes one integer.
-    unsafe {
-        checked!(cuda, sys::cuFuncGetAttribute(&raw mut used, STATIC, function))?;
-        checked!(cuda, sys::cuFuncSetAttribute(function, DYNAMIC, total.get() as c_int - used))
-    }
-}
+    // SAFETY: the caller vouches for the function.
+    let set = |which, to| unsafe { checked!(cuda, sys::cuFuncSetAttribute(function, which, to)) };
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use rstest::rstest;
-
-    #[rstest]
-    #[case::known(90, Some(("--gpu-architecture=sm_90", "CUBIN")))]
-    #[case::between(89, Some(("--gpu-architecture=compute_80", "PTX")))]
-    #[case::newer(120, Some(("--gpu-architecture=compute_90", "PTX")))]
-    #[case::older(70, None)]
-    fn the_target_is_the_best_that_nvrtc_knows(
-        #[case] device: u32,
-        #[case] expected: Option<(&str, &str)>,
-    ) {
-        let target = Architecture(device).target(&[75, 80, 90].map(Architecture));
-        assert_eq!(target.as_ref().map(|(option, output)| (option.as_str(), *output)), expected);
+    let used = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as c_uint)? as usize;
+    let shared = cuda.shared_memory.get().saturating_sub(used);
+    set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as c_uint, shared as c_int)?;
+    let mut cluster = None;
+    if cuda.has_clusters {
+        set(sys::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        let [x, y, z] = sys::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER.map(get);
+        cluster = Some([x?, y?, z?]).filter(|blocks| !blocks.contains(&0));
     }
-
-    #[test]
-    #[cfg(unix)]
-    fn nvrtc_is_looked_for_from_the_drivers_version_down() {
-        assert_eq!(library_names(13), ["libnvrtc.so.13", "libnvrtc.so.12"]);
-        assert_eq!(library_names(12), ["libnvrtc.so.12"]);
-    }
+    Ok(KernelLimits {
+        threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK as c_uint)?,
+        shared: ByteSize::new(shared),
+        cluster,
+        // PTX for an older GPU has no wait, whichever GPU the driver then compiles it for.
+        has_dependent_launch: cuda.api.newer.cuGraphAddDependencies_v2.is_some()
+            && get(CU_FUNC_ATTRIBUTE_PTX_VERSION as c_uint)? >= 90,
+    })
 }

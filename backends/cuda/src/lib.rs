@@ -23,8 +23,11 @@ mod device;
 mod error;
 mod graph_capture;
 mod kernel;
+mod launch;
 mod library;
+mod nvrtc;
 mod sys;
+mod toolkit;
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;

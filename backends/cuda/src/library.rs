@@ -5,7 +5,7 @@ use gangway_core::{
     AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
 };
 use gangway_gpu::{COMMON_CAPABILITIES, Library, checked};
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_uint};
 use std::sync::LazyLock;
 
 /// In cudarc's order, so that a program which also calls cudarc gets the same library.
@@ -15,6 +15,8 @@ const NAMES: &[&str] =
 /// Proof that a recent driver is loaded and initialised.
 pub(crate) struct Api {
     pub(crate) major_version: c_int,
+    version: c_int,
+    pub(crate) newer: sys::Newer,
 }
 
 impl Api {
@@ -33,7 +35,7 @@ impl Api {
             library.function::<GetVersion>("cuDriverGetVersion")?(&raw mut version);
             let major_version = supported_major(version)?;
             sys::bind(&library)?;
-            Self { major_version }
+            Self { major_version, version, newer: sys::Newer::find(&library) }
         };
         // SAFETY: the driver is there, and the call has no other requirement.
         unsafe { checked!(api, sys::cuInit(0)) }?;
@@ -61,6 +63,10 @@ impl Api {
     }
 
     pub(crate) fn attribute(&self, device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+        self.numbered_attribute(device, which as c_uint)
+    }
+
+    fn numbered_attribute(&self, device: CUdevice, which: c_uint) -> Result<u32> {
         let mut value = 0;
         // SAFETY: the call writes one integer.
         unsafe { checked!(self, sys::cuDeviceGetAttribute(&raw mut value, which, device)) }?;
@@ -93,6 +99,19 @@ impl Api {
             if get(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)? != 0 {
                 info.capabilities = info.capabilities.with(Capability::ReadOnlyRegistration);
             }
+        }
+        if get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0 {
+            info.capabilities = info.capabilities.with(Capability::CooperativeLaunch);
+        }
+        if self.numbered_attribute(device, sys::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0 {
+            info.capabilities = info.capabilities.with(Capability::ClusterLaunch);
+        }
+        let generation = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        if let 9 | 10 = generation {
+            info.limits.max_cluster_blocks = 16;
+        }
+        if self.version >= 12_010 && generation >= 7 {
+            info.limits.max_param_bytes = ByteSize::new(32_764);
         }
         info.limits.max_block_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         info.limits.max_block = [

@@ -1,4 +1,4 @@
-//! The part of CUDA's driver API that the backend uses. CUDA 12.0 has all of it.
+//! The part of CUDA's driver API that the backend uses. CUDA 12.0 has all but [`Newer`].
 //!
 //! The types and constants are cudarc's. The functions are declared here, because cudarc's return
 //! an enum that lacks the statuses of newer drivers, and panic if the driver lacks the symbol.
@@ -17,6 +17,72 @@ pub(crate) use cudarc::driver::sys::{
     CUstream_flags, CUstreamCaptureMode,
 };
 
+// cudarc has these only under later version features.
+pub(crate) const CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: c_uint = 120;
+pub(crate) const CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER: [c_uint; 3] = [11, 12, 13];
+pub(crate) const CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
+pub(crate) const CU_LAUNCH_ATTRIBUTE_COOPERATIVE: c_uint = 2;
+pub(crate) const CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_uint = 4;
+
+/// `CUlaunchAttributeValue`, a union of which only leading integers are used.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+pub(crate) struct AttributeValue(pub(crate) [c_uint; 16]);
+
+/// `CUlaunchAttribute`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct LaunchAttribute {
+    pub(crate) id: c_uint,
+    pub(crate) value: AttributeValue,
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(crate) struct LaunchConfig {
+    pub(crate) grid: [c_uint; 3],
+    pub(crate) block: [c_uint; 3],
+    pub(crate) shared: c_uint,
+    pub(crate) stream: CUstream,
+    pub(crate) attributes: *const LaunchAttribute,
+    pub(crate) attribute_count: c_uint,
+}
+
+/// `CUgraphEdgeData`.
+#[repr(C)]
+pub(crate) struct EdgeData([u8; 8]);
+
+/// An edge of the programmatic type, from a kernel's programmatic port.
+pub(crate) const PROGRAMMATIC_EDGE: EdgeData = EdgeData([1, 0, 1, 0, 0, 0, 0, 0]);
+
+/// Declares [`Newer`].
+macro_rules! newer {
+    ($($name:ident($($type:ty),*);)*) => {
+        /// The functions of CUDA 12.3 and 12.4, each if the driver has it.
+        pub(crate) struct Newer {
+            $(pub(crate) $name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
+        }
+
+        impl Newer {
+            /// # Safety
+            ///
+            /// The library is NVIDIA's driver.
+            pub(crate) unsafe fn find(library: &Library) -> Self {
+                // SAFETY: these are the functions' types.
+                unsafe { Self { $($name: library.function(stringify!($name)).ok(),)* } }
+            }
+        }
+    };
+}
+
+newer! {
+    cuGraphAddDependencies_v2(CUgraph, *const CUgraphNode, *const CUgraphNode, *const EdgeData, usize);
+    cuFuncGetName(*mut *const c_char, CUfunction);
+    cuFuncGetParamInfo(CUfunction, usize, *mut usize, *mut usize);
+    cuModuleGetFunctionCount(*mut c_uint, CUmodule);
+    cuModuleEnumerateFunctions(*mut CUfunction, c_uint, CUmodule);
+}
+
 /// Looks a function up, and has the compiler check its parameters against cudarc's declaration.
 macro_rules! function {
     // cudarc's names for these two depend on its version feature.
@@ -32,6 +98,28 @@ macro_rules! function {
     };
     ($library:ident, cuThreadExchangeStreamCaptureMode $parameters:tt) => {
         $library.function("cuThreadExchangeStreamCaptureMode")?
+    };
+    // cudarc lacks these, or some of their enums' values, under its oldest version features.
+    ($library:ident, cuDeviceGetAttribute $parameters:tt) => {
+        $library.function("cuDeviceGetAttribute")?
+    };
+    ($library:ident, cuFuncGetAttribute $parameters:tt) => {
+        $library.function("cuFuncGetAttribute")?
+    };
+    ($library:ident, cuFuncSetAttribute $parameters:tt) => {
+        $library.function("cuFuncSetAttribute")?
+    };
+    ($library:ident, cuLaunchKernelEx $parameters:tt) => {
+        $library.function("cuLaunchKernelEx")?
+    };
+    ($library:ident, cuOccupancyMaxActiveClusters $parameters:tt) => {
+        $library.function("cuOccupancyMaxActiveClusters")?
+    };
+    ($library:ident, cuGraphKernelNodeSetAttribute $parameters:tt) => {
+        $library.function("cuGraphKernelNodeSetAttribute")?
+    };
+    ($library:ident, cuGraphNodeSetEnabled $parameters:tt) => {
+        $library.function("cuGraphNodeSetEnabled")?
     };
     ($library:ident, $name:ident($($arg:ident: $type:ty),*)) => {{
         const _: () = _ = |$($arg: $type),*| {
@@ -50,7 +138,7 @@ gangway_gpu::functions! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
-    cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, which: c_uint, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     cuCtxGetCurrent(context: *mut CUcontext);
@@ -89,8 +177,21 @@ gangway_gpu::functions! {
     );
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
-    cuFuncGetAttribute(value: *mut c_int, which: CUfunction_attribute, function: CUfunction);
-    cuFuncSetAttribute(function: CUfunction, which: CUfunction_attribute, value: c_int);
+    cuFuncGetAttribute(value: *mut c_int, which: c_uint, function: CUfunction);
+    cuFuncSetAttribute(function: CUfunction, which: c_uint, value: c_int);
+    cuModuleGetGlobal_v2(
+        start: *mut CUdeviceptr, len: *mut usize, module: CUmodule, name: *const c_char
+    );
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: CUfunction, threads: c_int, shared: usize
+    );
+    cuOccupancyMaxActiveClusters(
+        clusters: *mut c_int, function: CUfunction, config: *const LaunchConfig
+    );
+    cuLaunchKernelEx(
+        config: *const LaunchConfig, function: CUfunction, arguments: *mut *mut c_void,
+        extra: *mut *mut c_void
+    );
     cuLaunchKernel(
         function: CUfunction, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32,
         shared: u32, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void
@@ -114,6 +215,8 @@ gangway_gpu::functions! {
         node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
         event: CUevent
     );
+    cuGraphKernelNodeSetAttribute(node: CUgraphNode, which: c_uint, value: *const AttributeValue);
+    cuGraphNodeSetEnabled(executable: CUgraphExec, node: CUgraphNode, is_enabled: c_uint);
     cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
     cuGraphExecDestroy(executable: CUgraphExec);
     cuGraphLaunch(executable: CUgraphExec, stream: CUstream);

@@ -24,6 +24,8 @@ impl Status {
     pub const NO_BINARY_FOR_GPU: Self = Self(209);
     /// A system call failed.
     pub const OPERATING_SYSTEM: Self = Self(304);
+    /// A module has no kernel or variable of that name.
+    pub const NOT_FOUND: Self = Self(500);
     /// Work has yet to finish.
     pub const NOT_READY: Self = Self(600);
     /// Someone has registered part of the range already.
@@ -91,6 +93,8 @@ table! {
 
     /// Finds and loads a module's kernel of some name.
     find_function(*mut Object, Object, *const c_char);
+    /// Writes the address and the size of a module's variable of some name.
+    find_variable(*mut Object, *mut usize, Object, *const c_char);
     /// Releases a module.
     unload_module(Object);
     /// Launches a function with a grid, a block, shared bytes, a stream and arguments.
@@ -104,6 +108,8 @@ table! {
     instantiate(*mut Object, Object);
     /// Releases an executable.
     destroy_executable(Object);
+    /// Lets a node of an executable run, or with 0 makes it an empty node.
+    enable_node(Object, Object, c_uint);
     /// Launches an executable on a stream.
     launch_graph(Object, Object);
     /// Starts capturing a stream in relaxed mode, the one that restricts no thread.

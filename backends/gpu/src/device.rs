@@ -3,14 +3,16 @@
 use crate::allocator::Memory;
 use crate::calls::{call, make};
 use crate::kernel::Kernel;
+use crate::module::Module;
 use crate::operation::Arguments;
 use crate::thread_state::{Entered, RelaxedCaptureMode};
 use crate::transfer_kernels::TransferKernels;
 use crate::{Driver, KernelCall, Operation, Status};
-use gangway_core::kernel::KernelSpec;
+use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
     Backend, Capabilities, Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle,
-    EventStatus, EventWait, KernelHandle, Ordinal, Origin, RawHandle, Result, StreamHandle,
+    EventStatus, EventWait, KernelHandle, ModuleHandle, Ordinal, Origin, RawHandle, Region, Result,
+    StreamHandle,
 };
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -28,7 +30,11 @@ pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
     .with(Capability::HostParameters)
     .with(Capability::AdoptedStreams)
     .with(Capability::AdoptedMemory)
-    .with(Capability::GraphEvents);
+    .with(Capability::GraphEvents)
+    .with(Capability::Modules)
+    .with(Capability::StructArguments)
+    .with(Capability::IndirectBuffers)
+    .with(Capability::ResizableLaunches);
 
 /// Both vendors' name for the calling thread's own default stream.
 const PER_THREAD_STREAM: usize = 2;
@@ -81,9 +87,9 @@ impl OpenDevices {
         let gpu = start(info)
             .and_then(|driver| Gpu::new(driver, info.clone()))
             .map_err(|error| error.context(format_args!("opening {info}")))?;
-        // SAFETY: `Gpu` builds and patches event nodes, and `Driver` vouches for them.
-        let backend =
-            unsafe { Backend::with_graphs(Arc::new(gpu)).confirm(Capability::GraphEvents) };
+        // SAFETY: `Gpu` does the work of each capability that a vendor claims, and `Driver` vouches
+        // for the driver's part.
+        let backend = unsafe { Backend::with_graphs(Arc::new(gpu)).confirm_all(info.capabilities) };
         Ok(open.entry(ordinal).or_insert(backend).clone())
     }
 }
@@ -149,7 +155,12 @@ unsafe impl<D: Driver> Device for Gpu<D> {
             }
             match self.lower(command, &mut arguments)? {
                 Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
-                Operation::Kernel(KernelCall { function, grid, block, shared, arguments }) => {
+                Operation::Kernel(call) if call.has_attributes() => {
+                    driver.launch_with_attributes(stream.as_ptr(), &call)
+                }
+                Operation::Kernel(KernelCall {
+                    function, grid, block, shared, arguments, ..
+                }) => {
                     let ([x, y, z], [width, height, depth]) = (grid, block);
                     let (stream, arguments) = (stream.as_ptr(), arguments.as_ptr().cast_mut());
                     call!(
@@ -209,13 +220,51 @@ unsafe impl<D: Driver> Device for Gpu<D> {
 
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
         // SAFETY: whoever gave the spec its images vouched for them.
-        let kernel = unsafe { Kernel::load(&self.enter()?, spec) }?;
-        Ok(KernelHandle::from_ptr(Box::into_raw(Box::new(kernel))))
+        unsafe { Kernel::load(&self.enter()?, spec) }.map(Kernel::into_handle)
     }
 
     unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {
-        // SAFETY: the caller gives up a handle that `load_kernel` boxed, and no work uses it.
+        // SAFETY: the caller gives up a handle that is a box, and no work uses it.
         unsafe { Box::<Kernel>::from_raw(kernel.as_ptr()).unload(&self.enter()?) }
+    }
+
+    unsafe fn check_config(&self, kernel: KernelHandle, config: LaunchConfig) -> Result<()> {
+        // SAFETY: the caller vouches for the handle.
+        let kernel = unsafe { Kernel::of(kernel) };
+        // SAFETY: the kernel is loaded, and the device is current during the call.
+        let fits =
+            |()| unsafe { self.enter()?.check_fit(kernel.function(), kernel.limits, config) };
+        kernel.check_limits(config).and_then(fits).map_err(|error| kernel.blame(error))
+    }
+
+    unsafe fn load_module(&self, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        // SAFETY: the spec is valid, and whoever gave it its images vouched for them.
+        let module = unsafe { Module::load(&self.enter()?, spec) }?;
+        Ok(ModuleHandle::from_ptr(Box::into_raw(Box::new(module))))
+    }
+
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: the caller gives up a handle that `load_module` boxed, and nothing uses it.
+        unsafe { Box::<Module>::from_raw(module.as_ptr()).unload(&self.enter()?) }
+    }
+
+    unsafe fn module_kernel_names(&self, module: ModuleHandle) -> Result<Vec<String>> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { Module::of(module) }.kernel_names()
+    }
+
+    unsafe fn load_module_kernel(
+        &self,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { Module::of(module) }.kernel(&self.enter()?, spec).map(Kernel::into_handle)
+    }
+
+    unsafe fn module_variable(&self, module: ModuleHandle, name: &str) -> Result<Region> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { Module::of(module) }.variable(name)
     }
 
     unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {

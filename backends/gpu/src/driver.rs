@@ -1,11 +1,12 @@
 //! What each vendor does in its own way.
 
-use crate::{Calls, Flags, Object, Operation, Status, Transfer};
-use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec};
+use crate::{
+    Calls, Compiler, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target, Transfer,
+};
+use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     ByteSize, DeviceAddress, DriverError, Error, ErrorKind, HostAddress, Pattern, Result,
 };
-use std::sync::Arc;
 
 /// One device, as its vendor's driver presents it.
 ///
@@ -22,7 +23,7 @@ pub unsafe trait Driver: Send + Sync + 'static {
     const CALLS: &'static Calls;
     /// Their flags.
     const FLAGS: Flags;
-    /// The language that [`compile`](Self::compile) takes.
+    /// The language that [the compiler](Self::compiler) takes.
     const DIALECT: Dialect;
     /// The images that [`load_module`](Self::load_module) takes, best first.
     const IMAGE_FORMATS: &'static [ImageFormat];
@@ -124,8 +125,45 @@ pub unsafe trait Driver: Send + Sync + 'static {
         operation: &Operation<'_>,
     ) -> Result<()>;
 
-    /// Compiles a source file for this device.
-    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>>;
+    /// Adds an edge along which the kernel node `to` can start while the kernel node `from` ends.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self). The kernel of `to` [was compiled](KernelLimits::has_dependent_launch)
+    /// to wait for `from` by itself.
+    unsafe fn add_programmatic_edge(
+        &self,
+        _graph: Object,
+        _from: Object,
+        _to: Object,
+    ) -> Result<()> {
+        Err(Error::unsupported("programmatic dependent launch"))
+    }
+
+    /// Queues a cluster launch or a cooperative one.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn launch_with_attributes(&self, _stream: Object, _call: &KernelCall<'_>) -> Result<()> {
+        Err(Error::unsupported("cluster and cooperative launches"))
+    }
+
+    /// Refuses a launch that keeps to the kernel's [limits](KernelLimits), and that the device still
+    /// has no room for.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn check_fit(
+        &self,
+        function: Object,
+        limits: KernelLimits,
+        config: LaunchConfig,
+    ) -> Result<()>;
+
+    /// The compiler, and its target for this device or for an `architecture` that a user named.
+    fn compiler(&self, architecture: Option<&str>) -> Result<(&'static Compiler, Target)>;
 
     /// Loads a module.
     ///
@@ -140,14 +178,30 @@ pub unsafe trait Driver: Send + Sync + 'static {
         matches!(status, Status::INVALID_IMAGE | Status::NO_BINARY_FOR_GPU)
     }
 
-    /// Lets a kernel be launched with all that the device's limits allow.
+    /// The symbols of a module's kernels, if the driver can tell.
     ///
     /// # Safety
     ///
     /// See [the trait](Self).
-    unsafe fn prepare_function(&self, _function: Object) -> Result<()> {
-        Ok(())
+    unsafe fn kernel_symbols(&self, _module: Object) -> Result<Option<Vec<String>>> {
+        Ok(None)
     }
+
+    /// A kernel's parameters, if the driver can tell.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn compiled_params(&self, _function: Object) -> Result<Option<Vec<CompiledParam>>> {
+        Ok(None)
+    }
+
+    /// Lets a kernel be launched with all that the device allows it, and says how much that is.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn prepare_function(&self, function: Object) -> Result<KernelLimits>;
 
     /// Adds the vendor's prebuilt image, if it has one, to a transfer kernel.
     fn with_prebuilt_image(kernel: KernelSpec) -> KernelSpec {

@@ -5,7 +5,7 @@ use crate::calls::call;
 use crate::kernel::Kernel;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Transfer};
-use gangway_core::kernel::KernelSpec;
+use gangway_core::kernel::{KernelSpec, Param, StructLayout};
 use gangway_core::{Region, Result};
 
 /// As many table entries as fit in the 4 KiB that a launch's arguments may take on every GPU.
@@ -21,9 +21,10 @@ const VECTOR: u64 = 16;
 pub(crate) struct Gather(pub(crate) Kernel);
 
 impl Gather {
-    /// A signature cannot describe the table, so the kernel comes only as the vendor's image.
+    /// The kernel comes only as the vendor's image.
     pub(crate) fn spec<D: Driver>() -> KernelSpec {
-        D::with_prebuilt_image(KernelSpec::new("gw_gather", []))
+        let table = Param::structure("table", StructLayout::of::<[[u64; 3]; COPIES_PER_LAUNCH]>());
+        D::with_prebuilt_image(KernelSpec::new("gw_gather", [table]))
     }
 
     /// # Safety

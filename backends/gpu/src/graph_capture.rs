@@ -3,19 +3,23 @@
 use crate::calls::{call, make};
 use crate::device::Gpu;
 use crate::driver::reclassify;
+use crate::kernel::Kernel;
 use crate::operation::Arguments;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation};
 use gangway_core::{
-    Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex, Origin, RawHandle,
-    Recording, Result, StreamHandle, Work,
+    ByteSize, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
+    Origin, RawHandle, Recording, Result, StreamHandle, Work,
 };
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 struct Graph {
     /// Kept for as long as the executable, because updating a node takes the node of this graph.
     graph: Object,
     executable: Object,
     nodes: Vec<Object>,
+    /// For each node, whether its grid is empty.
+    disabled: Vec<AtomicBool>,
 }
 
 impl Graph {
@@ -26,6 +30,47 @@ impl Graph {
         // SAFETY: such a handle points at a live record.
         unsafe { &*handle.as_ptr() }
     }
+
+    /// The drivers refuse an empty grid, so its node is disabled. That keeps the node's edges.
+    ///
+    /// # Safety
+    ///
+    /// The graph is `driver`'s, and the node is a launch if it is to be disabled.
+    unsafe fn set_disabled<D: Driver>(
+        &self,
+        driver: &Entered<'_, D>,
+        index: usize,
+        is_disabled: bool,
+    ) -> Result<()> {
+        if self.disabled[index].load(Relaxed) != is_disabled {
+            let (node, is_enabled) = (self.nodes[index], (!is_disabled).into());
+            // SAFETY: the node is of the graph that the executable was made from.
+            unsafe { call!(driver, enable_node(self.executable, node, is_enabled)) }?;
+            self.disabled[index].store(is_disabled, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+fn is_empty_launch(work: &Work<'_>) -> bool {
+    matches!(work, Work::Command(Command::Launch(launch)) if launch.config.is_empty())
+}
+
+/// `work`, with the smallest grid that a driver takes in place of an empty one.
+///
+/// # Safety
+///
+/// The work's kernel is alive.
+unsafe fn with_blocks<'a>(mut work: Work<'a>) -> Work<'a> {
+    if let Work::Command(Command::Launch(launch)) = &mut work
+        && launch.config.is_empty()
+    {
+        // SAFETY: the contracts are the same.
+        let own_cluster = unsafe { Kernel::of(launch.kernel) }.limits.cluster;
+        launch.config.grid = launch.config.cluster.or(own_cluster).unwrap_or([1; 3]);
+        launch.config.shared = ByteSize::ZERO;
+    }
+    work
 }
 
 /// For each node, the first event node that it has a path to or is, and else the number of nodes. A
@@ -77,16 +122,36 @@ impl<D: Driver> Gpu<D> {
         }
         let (mut nodes, mut last) = (vec![std::ptr::null_mut(); order.len()], None);
         let (mut after, mut arguments) = (Vec::new(), Arguments::new());
+        // An edge is programmatic only between two kernels that can overlap. A disabled node runs
+        // no wait, and a cooperative one needs the whole device, so both keep plain edges.
+        let (mut can_overlap, mut overlapped) = (vec![false; order.len()], Vec::new());
         for (index, node) in order {
+            // SAFETY: the caller vouches for the work.
+            let operation = unsafe { self.lower_work(&with_blocks(node.work), &mut arguments) }?;
+            can_overlap[index] = !node.is_resizable
+                && matches!(operation, Operation::Kernel(call) if !call.is_cooperative);
+            let starts_early = can_overlap[index]
+                && matches!(node.work, Work::Command(Command::Launch(launch))
+                    // SAFETY: the caller vouches for the kernel.
+                    if unsafe { Kernel::of(launch.kernel) }.can_start_early);
             after.clear();
+            overlapped.clear();
             if D::ORDERS_BRANCHES {
-                after.extend(node.after.iter().map(|earlier| nodes[earlier.get()]));
+                for earlier in node.after.iter().map(|earlier| earlier.get()) {
+                    match starts_early && can_overlap[earlier] {
+                        true => overlapped.push(nodes[earlier]),
+                        false => after.push(nodes[earlier]),
+                    }
+                }
             } else {
                 after.extend(last);
             }
             // SAFETY: the caller vouches for the work, and the earlier nodes are this graph's.
             let added = unsafe {
-                driver.add_node(graph, &after, &self.lower_work(&node.work, &mut arguments)?)
+                driver.add_node(graph, &after, &operation).and_then(|added| {
+                    let link = |&from| driver.add_programmatic_edge(graph, from, added);
+                    overlapped.iter().try_for_each(link).map(|()| added)
+                })
             };
             nodes[index] = added.map_err(|error| {
                 error.context(format_args!("adding the work of {} to a graph", node.origin))
@@ -95,7 +160,16 @@ impl<D: Driver> Gpu<D> {
         }
         // SAFETY: the graph is alive.
         let executable = unsafe { make!(driver, instantiate(graph)) }?;
-        Ok(Graph { graph, executable, nodes })
+        let disabled = nodes.iter().map(|_| AtomicBool::new(false)).collect();
+        let built = Graph { graph, executable, nodes, disabled };
+        for (index, node) in recording.nodes.iter().enumerate() {
+            // SAFETY: only a launch is disabled, and nothing else knows the new executable.
+            unsafe {
+                (built.set_disabled(driver, index, is_empty_launch(&node.work)))
+                    .inspect_err(|_| _ = call!(driver, destroy_executable(executable)))
+            }?;
+        }
+        Ok(built)
     }
 }
 
@@ -129,8 +203,15 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         let (driver, mut arguments) = (self.enter()?, Arguments::new());
         // SAFETY: the caller vouches for the graph and the work.
         let updated = unsafe {
-            let (graph, operation) = (Graph::of(graph), self.lower_work(work, &mut arguments)?);
-            driver.update_node(graph.executable, graph.nodes[node.get()], &operation)
+            let (graph, index) = (Graph::of(graph), node.get());
+            if is_empty_launch(work) {
+                graph.set_disabled(&driver, index, true)
+            } else {
+                let operation = self.lower_work(work, &mut arguments)?;
+                (graph.set_disabled(&driver, index, false)).and_then(|()| {
+                    driver.update_node(graph.executable, graph.nodes[index], &operation)
+                })
+            }
         };
         // The drivers refuse some changes, such as a child of another shape, with no code of their
         // own. If something else is wrong, instantiating afresh reports it.

@@ -8,8 +8,8 @@
 //! - a [`Driver`], for what really differs: choosing the device, copies, the layout of graph nodes,
 //!   compiler options and the meaning of status codes.
 //!
-//! Streams, events and captured foreign work are the driver's own objects. Memory, kernels and
-//! graphs are pointers to small records, so submitting work looks nothing up and takes no lock.
+//! Streams, events and captured foreign work are the driver's own objects. Memory, modules, kernels
+//! and graphs are pointers to small records, so submitting work looks nothing up and takes no lock.
 
 #![doc(hidden)]
 
@@ -22,16 +22,22 @@ mod functions;
 mod gather;
 mod graph_capture;
 mod host_pinned;
+mod image;
 mod kernel;
 mod library;
+mod module;
+mod names;
 mod operation;
+mod ptx;
 mod thread_state;
 mod transfer_kernels;
 
 pub use calls::{Call, Calls, Flags, Object, Status};
-pub use compiler::Compiler;
+pub use compiler::{Compiled, Compiler, Source, Target, Toolkit};
 pub use device::{COMMON_CAPABILITIES, OpenDevices};
 pub use driver::Driver;
-pub use library::{Library, folder_of, install_roots};
+pub use kernel::KernelLimits;
+pub use library::{Library, file_identity, folder_of, install_roots};
+pub use names::Names;
 pub use operation::{Direction, KernelCall, Operation, Transfer};
 pub use transfer_kernels::transfer_kernels;

@@ -68,6 +68,15 @@ impl Library {
         Err(Error::new(ErrorKind::DriverUnavailable, message))
     }
 
+    /// The file that it was loaded from, given the name of one of its functions.
+    pub fn file(&self, function: &str) -> PathBuf {
+        // SAFETY: the symbol is taken as a bare address, which any symbol is.
+        let found = unsafe { self.function(function) }.ok().and_then(file_of);
+        let path = found.unwrap_or_else(|| self.path.clone());
+        // Windows would give a form of path that compilers do not take.
+        if cfg!(unix) { path.canonicalize().unwrap_or(path) } else { path }
+    }
+
     /// One of its functions.
     ///
     /// # Safety
@@ -82,9 +91,19 @@ impl Library {
     }
 }
 
+/// A text that changes when the library at `path` is replaced by another build.
+pub fn file_identity(path: &Path) -> String {
+    let stamp = path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
+    format!("{} {stamp:?}", path.display())
+}
+
 /// The folder of the shared library that defines `function`.
-#[cfg(unix)]
 pub fn folder_of(function: *const ()) -> Option<PathBuf> {
+    file_of(function)?.parent().map(Path::to_owned)
+}
+
+#[cfg(unix)]
+fn file_of(function: *const ()) -> Option<PathBuf> {
     use std::ffi::{CStr, OsStr};
     use std::os::unix::ffi::OsStrExt;
     // SAFETY: the struct holds only pointers, and the call takes any address. The name that it
@@ -94,14 +113,13 @@ pub fn folder_of(function: *const ()) -> Option<PathBuf> {
         if libc::dladdr(function.cast(), &raw mut info) == 0 || info.dli_fname.is_null() {
             return None;
         }
-        let file = Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()));
-        file.parent().map(Path::to_owned)
+        Some(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
     }
 }
 
 /// Only Unix is asked which library defines a function.
 #[cfg(not(unix))]
-pub fn folder_of(_function: *const ()) -> Option<PathBuf> {
+fn file_of(_function: *const ()) -> Option<PathBuf> {
     None
 }
 

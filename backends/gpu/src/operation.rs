@@ -6,7 +6,7 @@ use crate::kernel::Kernel;
 use crate::transfer_kernels::launch_config;
 use crate::{Driver, Object};
 use gangway_core::kernel::{KernelSpec, LaunchConfig};
-use gangway_core::{Arg, Command, Error, Result};
+use gangway_core::{Arg, Command, Error, Launch, Result};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
@@ -72,20 +72,46 @@ pub struct KernelCall<'a> {
     pub block: [u32; 3],
     /// Bytes of dynamic shared memory.
     pub shared: u32,
+    /// Blocks of a cluster along each dimension.
+    pub cluster: Option<[u32; 3]>,
+    /// Whether all the blocks run at once.
+    pub is_cooperative: bool,
     /// A pointer to each argument's value. The driver only reads through them.
     pub arguments: &'a [*mut c_void],
+}
+
+impl<'a> KernelCall<'a> {
+    /// Gathers the parts of a launch.
+    #[inline]
+    pub fn new(function: Object, config: LaunchConfig, arguments: &'a [*mut c_void]) -> Self {
+        let LaunchConfig { grid, block, cluster, is_cooperative, .. } = config;
+        let shared = u32::try_from(config.shared.get()).unwrap_or(u32::MAX);
+        Self { function, grid, block, shared, cluster, is_cooperative, arguments }
+    }
+
+    /// Whether it takes more than the drivers' plain launch.
+    #[inline]
+    pub fn has_attributes(&self) -> bool {
+        self.cluster.is_some() || self.is_cooperative
+    }
 }
 
 /// Room on the stack for one launch's arguments, left uninitialised because a launch uses little.
 pub(crate) struct Arguments {
     values: [MaybeUninit<u64>; KernelSpec::MAX_PARAMS],
     pointers: [MaybeUninit<*mut c_void>; KernelSpec::MAX_PARAMS],
+    /// All the bytes of a launch that is not plain.
+    packed: Vec<u8>,
 }
 
 impl Arguments {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self { values: [const { MaybeUninit::uninit() }; _], pointers: [MaybeUninit::uninit(); _] }
+        Self {
+            values: [const { MaybeUninit::uninit() }; _],
+            pointers: [MaybeUninit::uninit(); _],
+            packed: Vec::new(),
+        }
     }
 
     /// The host is little-endian, so a narrow scalar is found at the start of its word.
@@ -101,14 +127,37 @@ impl Arguments {
             pointer.write(std::ptr::from_mut(value.write(word)).cast());
             count += 1;
         }
-        Operation::Kernel(KernelCall {
-            function: kernel.function(),
-            grid: config.grid,
-            block: config.block,
-            shared: u32::try_from(config.shared.get()).unwrap_or(u32::MAX),
-            // SAFETY: the loop wrote that many.
-            arguments: unsafe { self.pointers[..count].assume_init_ref() },
-        })
+        // SAFETY: the loop wrote that many.
+        let arguments = unsafe { self.pointers[..count].assume_init_ref() };
+        Operation::Kernel(KernelCall::new(kernel.function(), config, arguments))
+    }
+
+    /// Like [`call`](Self::call), for a kernel with a struct, a list or an integer to convert.
+    ///
+    /// # Safety
+    ///
+    /// The launch's regions are alive.
+    #[inline(never)]
+    unsafe fn pack(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<Operation<'_>> {
+        // SAFETY: the caller vouches for every region.
+        self.packed = kernel.signature.pack(launch, |region| unsafe { Memory::at(region) }.device);
+        let mut resized = kernel.resized.iter().peekable();
+        let (slots, mut count) = (self.values.iter_mut().zip(&mut self.pointers), 0);
+        for ((value, pointer), (_, place)) in slots.zip(kernel.signature.passed()) {
+            let bytes = &self.packed[place];
+            pointer.write(match resized.next_if(|integer| integer.index() == count) {
+                None => bytes.as_ptr().cast_mut().cast(),
+                Some(integer) => {
+                    let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                    let word = integer.convert(bits).map_err(|error| kernel.blame(error))?;
+                    std::ptr::from_mut(value.write(word)).cast()
+                }
+            });
+            count += 1;
+        }
+        // SAFETY: the loop wrote that many.
+        let arguments = unsafe { self.pointers[..count].assume_init_ref() };
+        Ok(Operation::Kernel(KernelCall::new(kernel.function(), launch.config, arguments)))
     }
 }
 
@@ -129,14 +178,20 @@ impl<D: Driver> Gpu<D> {
         let locate = |region| unsafe { Memory::at(region) };
         let kernels = &self.transfer_kernels;
         match *command {
-            Command::Launch(launch) => {
+            Command::Launch(ref launch) => {
+                // SAFETY: the caller vouches for the kernel.
+                let kernel = unsafe { Kernel::of(launch.kernel) };
+                if !kernel.is_plain {
+                    // SAFETY: the caller vouches for every region.
+                    return unsafe { arguments.pack(kernel, launch) };
+                }
+                // A module's variables follow the parameters, where the driver does not look.
                 let words = launch.args.iter().map(|arg| match *arg {
                     Arg::Scalar(scalar) => scalar.bits(),
                     Arg::Buffer { region, .. } => locate(region).device.get(),
                     Arg::EmptyBuffer => 0,
                 });
-                // SAFETY: a live kernel handle points at a `Kernel`.
-                Ok(arguments.call(unsafe { &*launch.kernel.as_ptr() }, launch.config, words))
+                Ok(arguments.call(kernel, launch.config, words))
             }
             Command::Fill { to, pattern } => {
                 let bytes = pattern.as_bytes();

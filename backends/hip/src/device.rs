@@ -2,23 +2,31 @@
 
 use crate::library::Api;
 use crate::{calls, error, graph_capture, kernel, sys};
-use gangway_core::kernel::{Dialect, ImageFormat};
-use gangway_core::{DeviceInfo, DriverError, ErrorKind, HostAddress, Result};
-use gangway_gpu::{Calls, Direction, Driver, Flags, Object, Operation, Status, Transfer, checked};
+use gangway_core::kernel::{Dialect, ImageFormat, LaunchConfig};
+use gangway_core::{ByteSize, DeviceInfo, DriverError, Error, ErrorKind, HostAddress, Result};
+use gangway_gpu::{
+    Calls, Compiler, Direction, Driver, Flags, KernelLimits, Object, Operation, Status, Target,
+    Transfer, checked,
+};
 use std::ffi::{c_int, c_uint};
-use std::sync::Arc;
 
 pub(crate) struct Hip {
     api: &'static Api,
     device: c_int,
     architecture: String,
+    shared_memory: ByteSize,
 }
 
 impl Hip {
     pub(crate) fn start(info: &DeviceInfo) -> Result<Self> {
         let api = Api::get()?;
         let architecture = api.architecture(info.ordinal)?;
-        Ok(Self { api, device: info.ordinal.0 as c_int, architecture })
+        Ok(Self {
+            api,
+            device: info.ordinal.0 as c_int,
+            architecture,
+            shared_memory: info.limits.max_dynamic_shared,
+        })
     }
 }
 
@@ -121,8 +129,34 @@ unsafe impl Driver for Hip {
         unsafe { graph_capture::update_node(self, executable, node, operation) }
     }
 
-    fn compile(&self, name: &str, source: &str) -> Result<Arc<[u8]>> {
-        kernel::compile(self.api, &self.architecture, name, source)
+    unsafe fn check_fit(&self, _: Object, _: KernelLimits, config: LaunchConfig) -> Result<()> {
+        let LaunchConfig { grid, block, .. } = config;
+        if (0..3).all(|axis| grid[axis].checked_mul(block[axis]).is_some()) {
+            return Ok(());
+        }
+        let message =
+            format!("HIP counts threads in 32 bits, too few for {grid:?} blocks of {block:?}");
+        Err(Error::new(ErrorKind::LimitExceeded, message))
+    }
+
+    fn compiler(&self, architecture: Option<&str>) -> Result<(&'static Compiler, Target)> {
+        kernel::compiler(self.api, &self.architecture, architecture)
+    }
+
+    unsafe fn prepare_function(&self, function: Object) -> Result<KernelLimits> {
+        let get = |which| {
+            let mut value = 0;
+            // SAFETY: the caller vouches for the function, and the call writes one integer.
+            unsafe { checked!(self, sys::hipFuncGetAttribute(&raw mut value, which, function)) }
+                .map(|()| value as u32)
+        };
+        let used = get(sys::HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize;
+        Ok(KernelLimits {
+            threads: get(sys::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            shared: ByteSize::new(self.shared_memory.get().saturating_sub(used)),
+            cluster: None,
+            has_dependent_launch: false,
+        })
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Object> {

@@ -2,9 +2,9 @@
 
 use cudarc::driver::result::device::get_attribute;
 use cudarc::driver::sys::CUdevice_attribute;
-use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig};
+use gangway_core::kernel::{CompileOptions, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{Arg, ByteSize, Command, ErrorKind, Launch, Result, Scalar};
-use gangway_gpu::{Compiler, Library, install_roots, transfer_kernels};
+use gangway_gpu::{Compiler, Library, Source, Target, Toolkit, install_roots, transfer_kernels};
 use gangway_test_support::gpu::{Bench, add_one, assert_fails, buffers, graphs, in_child};
 
 const PTX: &str = include_str!("add_one.ptx");
@@ -35,19 +35,33 @@ pub(crate) fn without_nvrtc(bench: &Bench) -> Result<()> {
     graphs::patch_each_sort_of_node(bench, &prebuilt())
 }
 
-pub(crate) fn a_cubin_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
+/// The first device's compute capability: 90 for 9.0.
+pub(crate) fn architecture() -> i32 {
     use CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR;
     use CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR;
+    // SAFETY: the first device exists.
+    let [major, minor] = [MAJOR, MINOR].map(|part| unsafe { get_attribute(0, part) }.unwrap());
+    major * 10 + minor
+}
+
+pub(crate) fn cubin(text: &str, architecture: i32) -> Result<Vec<u8>> {
     let roots = install_roots(&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda");
-    // SAFETY: the library is NVRTC, and the first device exists.
-    let (nvrtc, [major, minor]) = unsafe {
+    let (dialect, include_folders, system_folders) = (Dialect::Cuda, Vec::new(), Vec::new());
+    // SAFETY: the library is NVRTC.
+    let nvrtc = unsafe {
         let library = Library::find("NVRTC", &["libnvrtc.so.12", "libnvrtc.so.13"], &roots)?;
-        let version = [MAJOR, MINOR].map(|part| get_attribute(0, part).unwrap());
-        (Compiler::new(library, "nvrtc", &roots), version)
+        let identity = gangway_gpu::file_identity(&library.file("nvrtcVersion"));
+        Compiler::new(library, Toolkit { dialect, identity, include_folders, system_folders })
     };
+    let source = Source { name: "prebuilt.cu", text, options: &CompileOptions::default() };
+    let target = Target { option: format!("-arch=sm_{architecture}"), output: "CUBIN" };
+    nvrtc.build(source, &target, |compiled| Ok(compiled.image.into()))
+}
+
+pub(crate) fn a_cubin_for_another_gpu_gives_way(bench: &Bench) -> Result<()> {
     let source = add_one().portable(Bench::ADD_ONE).source_for(Dialect::Cuda).unwrap();
-    let cubin = |sm| nvrtc.compile("add_one", &source, &format!("-arch=sm_{sm}"), "CUBIN");
-    let (ours, other) = (cubin(major * 10 + minor)?, cubin(if major == 8 { 90 } else { 80 })?);
+    let ours = cubin(&source, architecture())?;
+    let other = cubin(&source, if architecture() / 10 == 8 { 90 } else { 80 })?;
 
     bench.assert_adds_one(&with_image(add_one(), ImageFormat::Cubin, ours))?;
     bench.assert_adds_one(&with_image(prebuilt(), ImageFormat::Cubin, other.clone()))?;

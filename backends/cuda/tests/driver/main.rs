@@ -1,18 +1,26 @@
 //! What is CUDA's own: prebuilt kernels, contexts, faults, and drivers that cannot be used.
 
+mod compiling;
+mod dependent_launch;
 mod early_release;
 mod kernels;
+mod launches;
 mod other_libraries;
 mod stub;
+mod support;
 
+use compiling::count_compiles;
 use cudarc::driver::sys;
 use gangway_core::{
     Access, Arg, ByteSize, Command, DeviceAddress, ErrorKind, HostAddress, Launch, Ordinal,
     RawHandle, Result,
 };
 use gangway_gpu::Library;
-use gangway_test_support::cases;
-use gangway_test_support::gpu::{Bench, Suite, assert_fails, buffers, foreign, graphs, in_child};
+use gangway_test_support::gpu::{
+    Bench, Case, Suite, assert_fails, buffers, foreign, graphs, in_child,
+};
+use gangway_test_support::{cases, trial_with_driver};
+use libtest_mimic::{Completion, Trial};
 use std::process::ExitCode;
 use std::ptr::null_mut;
 
@@ -27,6 +35,12 @@ fn main() -> ExitCode {
             kernels::bad_kernels_are_explained,
             kernels::all_shared_memory_can_be_used,
             kernels::the_transfer_kernels_source_is_right,
+            launches::the_largest_struct_is_passed_and_patched,
+            launches::integers_of_another_width_keep_their_values,
+            launches::variables_are_read_and_written,
+            launches::a_kernels_own_limits_are_checked,
+            launches::a_node_is_resized_in_place,
+            launches::disabling_a_node_spares_queued_launches,
             graphs::nodes_are_patched_in_place,
             graphs::event_nodes_are_patched_in_place,
             graphs::a_child_is_patched_only_with_its_own_shape,
@@ -47,6 +61,15 @@ fn main() -> ExitCode {
         children: cases![
             kernels::without_nvrtc,
             fault,
+            count_compiles,
+            compiling::standard_headers_need_no_options,
+            compiling::a_source_can_declare_what_nvcc_would,
+            compiling::options_reach_the_compiler,
+            compiling::files_load_as_they_are_saved_and_errors_name_them,
+            compiling::kernels_are_found_by_their_names,
+            compiling::a_wrong_signature_is_refused,
+            compiling::a_second_process_compiles_only_what_changed,
+            stub::cuda_12_0_takes_4_kib_of_parameters,
             stub::pinning_falls_back_when_registration_is_refused,
             stub::an_unknown_status_keeps_its_code,
             stub::a_thread_with_no_context_is_left_with_none,
@@ -55,7 +78,34 @@ fn main() -> ExitCode {
             stub::an_unsuitable_image_gives_way_with_a_warning,
         ],
     };
-    suite.run(stub::trials(suite.children.iter().map(|&(name, _)| name)))
+    let children = || suite.children.iter().map(|&(name, _)| name);
+    let on_stubs = stub::trials(children()).into_iter().chain(compiling::trials(children()));
+    suite.run(on_stubs.chain(NEED_A_RECENT_GPU.iter().map(on_a_recent_gpu)))
+}
+
+const NEED_A_RECENT_GPU: &[Case] = cases![
+    launches::a_prebuilt_cubin_is_searched_and_checked,
+    launches::blocks_of_a_cluster_share_memory,
+    launches::a_cooperative_grid_synchronizes,
+    launches::a_tma_descriptor_reaches_a_tensor_that_is_also_used,
+    dependent_launch::only_a_kernel_that_waits_starts_early,
+    dependent_launch::order_passes_through_every_sort_of_node,
+    dependent_launch::a_kernel_waits_for_all_its_predecessors,
+    dependent_launch::an_event_and_the_graphs_end_wait_for_everything,
+    dependent_launch::a_constant_that_a_kernel_wrote_is_seen,
+];
+
+fn on_a_recent_gpu(&(name, case): &Case) -> Trial {
+    let open = || gangway_cuda::open(Ordinal(0));
+    trial_with_driver(name, "cuda", open, move |backend| {
+        let mut version = 0;
+        // SAFETY: the driver is loaded, and the call writes one integer.
+        unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().unwrap();
+        if kernels::architecture() < 90 || version < 12_040 {
+            return Ok(Completion::ignored_with("it needs sm_90 and a driver for CUDA 12.4"));
+        }
+        case(&Bench::new(backend)?).map(|()| Completion::Completed)
+    })
 }
 
 fn foreign_work_follows_a_replacement(bench: &Bench) -> Result<()> {

@@ -10,9 +10,11 @@ static int register_status;
 void stub_fail_registration(int status) { register_status = status; }
 int cuMemHostRegister_v2(void) { return register_status; }
 
-/* An image of the form "status 218" fails to load with that status. */
+/* An image of the form "status 218" fails to load with that status. So does the first cubin, with
+   200, if a variable says so. */
 int cuModuleLoadDataEx(void** module, const char* image) {
-  int status = 0;
+  static int cubins;
+  int status = *image == 0x7f && getenv("STUB_REFUSES_A_CUBIN") && !cubins++ ? 200 : 0;
   sscanf(image, "status %d", &status);
   *module = NULL;
   return status;
@@ -30,7 +32,10 @@ int cuMemsetD8Async(void) { return 1000 + (current != NULL); }
 
 int cuDriverGetVersion(int* version) { return *version = VERSION, 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
-int cuDeviceGetAttribute(int* value) { return *value = 1024, 0; }
+/* The compute capability is 9.0. */
+int cuDeviceGetAttribute(int* value, int which) {
+  return *value = which == 75 ? 9 : which == 76 ? 0 : 1024, 0;
+}
 int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = 1 << 30, 0; }
 int cuMemHostAlloc(void** start, size_t len) { return posix_memalign(start, 4096, len) ? 2 : 0; }
 int cuMemFreeHost(void* start) { return free(start), 0; }
@@ -53,3 +58,6 @@ SUCCEED(cuGraphExecKernelNodeSetParams) SUCCEED(cuGraphExecMemcpyNodeSetParams)
 SUCCEED(cuGraphExecChildGraphNodeSetParams) SUCCEED(cuStreamBeginCapture_v2)
 SUCCEED(cuStreamEndCapture) SUCCEED(cuThreadExchangeStreamCaptureMode)
 SUCCEED(cuGraphAddEventRecordNode) SUCCEED(cuGraphExecEventRecordNodeSetEvent)
+SUCCEED(cuModuleGetGlobal_v2) SUCCEED(cuLaunchKernelEx) SUCCEED(cuGraphKernelNodeSetAttribute)
+SUCCEED(cuGraphNodeSetEnabled) SUCCEED(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+SUCCEED(cuOccupancyMaxActiveClusters)

@@ -16,7 +16,7 @@ use std::ptr::without_provenance_mut;
 use std::sync::Mutex;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-const SOURCE: &str = include_str!("stub.c");
+pub(crate) const SOURCE: &str = include_str!("stub.c");
 
 /// A trial for each of `children` that is in this module, and those that only open a stub.
 pub(crate) fn trials(children: impl Iterator<Item = &'static str>) -> Vec<Trial> {
@@ -79,6 +79,11 @@ pub(crate) fn pinning_falls_back_when_registration_is_refused(bench: &Bench) -> 
         assert_eq!((error.kind(), code(&error)), (kind, Some(status.into())), "{error}");
         Context::new(bench.backend.clone())?.pinned([4 << 20], DType::U8)?;
     }
+    Ok(())
+}
+
+pub(crate) fn cuda_12_0_takes_4_kib_of_parameters(bench: &Bench) -> Result<()> {
+    assert_eq!(bench.backend.info().limits.max_param_bytes, ByteSize::kib(4));
     Ok(())
 }
 

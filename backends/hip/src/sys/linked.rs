@@ -4,7 +4,7 @@ use gangway_core::Result;
 use std::ffi::c_int;
 use std::path::PathBuf;
 
-/// `hip-sys` has the functions of HIP 5.4, and ROCm 6 replaced one of them.
+/// `hip-sys` has the functions of HIP 5.4, and ROCm 6 has these beside them.
 pub(super) mod symbols {
     pub(crate) use hip_sys::hiprt::*;
 
@@ -12,6 +12,11 @@ pub(super) mod symbols {
         pub(crate) fn hipGetDevicePropertiesR0600(
             properties: *mut crate::sys::DeviceProperties,
             device: std::ffi::c_int,
+        ) -> u32;
+        pub(crate) fn hipGraphNodeSetEnabled(
+            executable: gangway_gpu::Object,
+            node: gangway_gpu::Object,
+            is_enabled: std::ffi::c_uint,
         ) -> u32;
     }
 }
@@ -89,6 +94,7 @@ mod tests {
             (Status::NO_BINARY_FOR_GPU, hipError_t::hipErrorNoBinaryForGpu),
             (Status::OPERATING_SYSTEM, hipError_t::hipErrorOperatingSystem),
             (Status::NOT_SUPPORTED, hipError_t::hipErrorNotSupported),
+            (Status::NOT_FOUND, hipError_t::hipErrorNotFound),
             (Status::NOT_READY, hipError_t::hipErrorNotReady),
             (Status::ALREADY_REGISTERED, hipError_t::hipErrorHostMemoryAlreadyRegistered),
         ] {

@@ -26,6 +26,8 @@ pub(crate) const hipMemcpyHostToDevice: c_uint = 1;
 pub(crate) const hipMemcpyDeviceToHost: c_uint = 2;
 pub(crate) const hipMemcpyDeviceToDevice: c_uint = 3;
 pub(crate) const hipMemoryTypeUnregistered: c_uint = 0;
+pub(crate) const HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: c_uint = 0;
+pub(crate) const HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: c_uint = 1;
 
 pub(crate) const hipErrorECCNotCorrectable: u32 = 214;
 pub(crate) const hipErrorIllegalAddress: u32 = 700;
@@ -106,6 +108,8 @@ gangway_gpu::functions! {
     hipModuleLoadData(module: *mut Object, image: *const c_void);
     hipModuleUnload(module: Object);
     hipModuleGetFunction(function: *mut Object, module: Object, name: *const c_char);
+    hipModuleGetGlobal(start: *mut Object, len: *mut usize, module: Object, name: *const c_char);
+    hipFuncGetAttribute(value: *mut c_int, which: c_uint, function: Object);
     hipModuleLaunchKernel(
         function: Object, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32, shared: u32,
         stream: Object, arguments: *mut *mut c_void, extra: *mut *mut c_void
@@ -129,6 +133,7 @@ gangway_gpu::functions! {
     );
     hipGraphInstantiateWithFlags(executable: *mut Object, graph: Object, flags: u64);
     hipGraphExecDestroy(executable: Object);
+    hipGraphNodeSetEnabled(executable: Object, node: Object, is_enabled: c_uint);
     hipGraphLaunch(executable: Object, stream: Object);
     hipGraphExecKernelNodeSetParams(
         executable: Object, node: Object, params: *const KernelNodeParams
