@@ -16,6 +16,7 @@ fn goals(row: Row) -> &'static [Goal] {
         Row::Allocate(_) => &[(&["cuMemAllocAsync"], Speed(5.0))],
         Row::Launch => &[(&["cuLaunchKernel"], Time(1.10)), (&["cudarc"], Speed(1.0))],
         Row::ReplayChain => &[(&["driver"], Time(1.03))],
+        Row::ReplayPortable => &[(&["driver"], Speed(1.15))],
         Row::ReplayParallel => &[(&["driver"], Speed(3.0))],
         Row::ReplaceLarge | Row::ReplaceShared => &[(&["driver"], Time(1.05))],
         Row::MovePinned => &[(&["cuMemcpyBatchAsync"], Speed(4.0))],
@@ -114,6 +115,10 @@ impl<'a> Peers<'a> {
                 Row::Launch => vec![
                     side("cuLaunchKernel", &|it| it.launch(chains)),
                     side("cudarc's safe launch", &|it| it.safe_launch(chains)),
+                ],
+                Row::ReplayPortable => vec![
+                    side("driver, plain edges", &|it| it.replay(chains)),
+                    side("driver, plain edges and no wait", &|it| it.replay_with_no_wait(chains)),
                 ],
                 _ if chains.replaces() => vec![
                     side("driver, patching", &|it| it.patch_and_replay(chains)),

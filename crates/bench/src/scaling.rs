@@ -5,7 +5,7 @@ use crate::restricted::Restriction;
 use crate::{Options, names, threads};
 use gangway::{Context, DType, Graph, Place, Result, Stream, Tensor};
 use gangway_workloads::{
-    Chains, Direction, Feed, Model, Schedule, Setup, Step, Workload, expect_same, timed,
+    Body, Chains, Direction, Feed, Model, Schedule, Setup, Step, Workload, expect_same, timed,
 };
 use std::time::{Duration, Instant};
 
@@ -154,8 +154,13 @@ struct Nodes {
 
 impl Nodes {
     fn new(ctx: &Context, count: usize) -> Result<Self> {
-        let model =
-            Model::new(Chains { count: 1, depth: 1, len: count * NODE_LEN, feed: Feed::Replay });
+        let model = Model::new(Chains {
+            count: 1,
+            depth: 1,
+            len: count * NODE_LEN,
+            feed: Feed::Replay,
+            body: Body::Prebuilt,
+        });
         let stream = ctx.stream()?;
         let upload = |words: &[u32]| stream.upload([count, NODE_LEN], words);
         let total = upload(&model.starts[0])?;

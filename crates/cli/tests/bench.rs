@@ -18,7 +18,7 @@ fn every_row_is_measured_and_checked() {
     assert!(output.status.success(), "{output:?}");
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     let rows = report["rows"].as_array().unwrap();
-    assert_eq!(rows.len(), 15);
+    assert_eq!(rows.len(), 16);
     for row in rows {
         // A temporary folder can be in memory, and then has no cold page cache.
         let is_excused = row["id"] == "load-cold" && row["outcome"] == "skipped";

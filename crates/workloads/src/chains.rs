@@ -17,9 +17,23 @@ pub const STEP_PTX: &str = include_str!("step.ptx");
 #[derive(Clone, Debug)]
 pub struct Step(Kernel);
 
+/// What a [`Step`] is built from on CUDA. Other backends have only the portable body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// [`STEP_PTX`].
+    Prebuilt,
+    /// The portable body, which needs NVRTC.
+    Portable,
+}
+
 impl Step {
-    /// Loads it.
+    /// Loads it, with its prebuilt PTX.
     pub fn load(ctx: &Context) -> Result<Self> {
+        ctx.load_kernel(&Self::spec(Body::Prebuilt)).map(Self)
+    }
+
+    /// Its signature and its bodies.
+    pub fn spec(body: Body) -> KernelSpec {
         let params = [
             Param::read_write("total", DType::U32),
             Param::read("x", DType::U32),
@@ -34,8 +48,11 @@ impl Step {
                 }
                 Ok(())
             });
-        // SAFETY: the image is whole PTX.
-        ctx.load_kernel(&unsafe { spec.image(ImageFormat::Ptx, STEP_PTX.as_bytes()) }).map(Self)
+        match body {
+            // SAFETY: the image is whole PTX.
+            Body::Prebuilt => unsafe { spec.image(ImageFormat::Ptx, STEP_PTX.as_bytes()) },
+            Body::Portable => spec,
+        }
     }
 
     /// Runs it over two tensors of one length.
@@ -74,6 +91,8 @@ pub struct Chains {
     pub len: usize,
     /// How they run.
     pub feed: Feed,
+    /// What their kernel is built from.
+    pub body: Body,
 }
 
 impl Chains {
@@ -88,7 +107,12 @@ impl Chains {
     }
 
     pub(crate) fn workload(self, ctx: &Context) -> Result<Workload<'static>> {
-        let (stream, step, model) = (ctx.stream()?, Step::load(ctx)?, Model::new(self));
+        // A machine with a driver and no compiler still runs the other rows.
+        let step = ctx.load_kernel(&Step::spec(self.body)).map_err(|error| match error.kind() {
+            ErrorKind::DriverUnavailable => Error::with_detail(ErrorKind::Unsupported, error),
+            _ => error,
+        });
+        let (stream, step, model) = (ctx.stream()?, Step(step?), Model::new(self));
         let upload = |all: &[Vec<u32>]| {
             all.iter().map(|words| stream.upload([self.len], words)).collect::<Result<Vec<_>>>()
         };
@@ -185,7 +209,13 @@ mod tests {
         #[case] inputs: &[usize],
         #[case] accepted: bool,
     ) {
-        let mut model = Model::new(Chains { count: 1, depth: 2, len: 1, feed: Feed::Replace });
+        let mut model = Model::new(Chains {
+            count: 1,
+            depth: 2,
+            len: 1,
+            feed: Feed::Replace,
+            body: Body::Prebuilt,
+        });
         model.advance(1);
         model.advance(1);
         let step = |total: u32, &x: &usize| total.wrapping_mul(3).wrapping_add(model.inputs[x][0]);

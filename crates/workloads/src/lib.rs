@@ -14,7 +14,7 @@ mod row;
 mod setup;
 mod transfers;
 
-pub use chains::{Chains, Feed, Model, STEP_NAME, STEP_PTX, Step};
+pub use chains::{Body, Chains, Feed, Model, STEP_NAME, STEP_PTX, Step};
 pub use checkpoint::RandomCheckpoint;
 pub use measure::{Schedule, Timing, Workload, expect_same, figure, measure, timed};
 pub use memory::{BLOCK, SMALL_TENSORS};

@@ -1,7 +1,7 @@
 //! The list of what is measured.
 
 use crate::memory::{self, SMALL_TENSORS};
-use crate::{Chains, Direction, Feed, Schedule, Setup, Workload, transfers};
+use crate::{Body, Chains, Direction, Feed, Schedule, Setup, Workload, transfers};
 use gangway::{ByteSize, Place, Result};
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ pub enum Row {
     Launch,
     /// Replaying a chain of 100 kernels.
     ReplayChain,
+    /// Replaying a chain of 100 kernels that are built from a portable body.
+    ReplayPortable,
     /// Replaying 8 independent chains that were recorded on one stream.
     ReplayParallel,
     /// Replacing a large input that one kernel reads, and replaying.
@@ -36,11 +38,12 @@ pub enum Row {
 
 impl Row {
     /// Every row with its id, the quickest first.
-    pub const ALL: [(&str, Self); 15] = [
+    pub const ALL: [(&str, Self); 16] = [
         ("alloc-device", Self::Allocate(Place::Device)),
         ("alloc-pinned", Self::Allocate(Place::Pinned)),
         ("launch", Self::Launch),
         ("replay-chain", Self::ReplayChain),
+        ("replay-portable", Self::ReplayPortable),
         ("replay-parallel", Self::ReplayParallel),
         ("replace-large", Self::ReplaceLarge),
         ("replace-shared", Self::ReplaceShared),
@@ -65,6 +68,7 @@ impl Row {
             Self::Allocate(place) => format!("Cached allocate and free, {place}"),
             Self::Launch => "Eager launch".into(),
             Self::ReplayChain => "Replay a chain of 100 kernels".into(),
+            Self::ReplayPortable => "Replay a chain of 100 portable kernels".into(),
             Self::ReplayParallel => "Replay 128 kernels in 8 independent chains".into(),
             Self::ReplaceLarge => format!("Replace {} with 1 reader, replay", large_input(setup)),
             Self::ReplaceShared => format!("Replace {small} with 1,000 readers, replay, wait"),
@@ -92,13 +96,14 @@ impl Row {
     pub fn chains(self, setup: &Setup) -> Option<Chains> {
         let (count, depth, size, feed) = match self {
             Self::Launch => (1, 1, setup.small(), Feed::Eager),
-            Self::ReplayChain => (1, 100, setup.small(), Feed::Replay),
+            Self::ReplayChain | Self::ReplayPortable => (1, 100, setup.small(), Feed::Replay),
             Self::ReplayParallel => (8, 16, setup.small(), Feed::Replay),
             Self::ReplaceLarge => (1, 1, large_input(setup), Feed::Replace),
             Self::ReplaceShared => (1, 1000, setup.small(), Feed::ReplaceAndWait),
             _ => return None,
         };
-        Some(Chains { count, depth, len: size.get() / size_of::<u32>(), feed })
+        let body = if self == Self::ReplayPortable { Body::Portable } else { Body::Prebuilt };
+        Some(Chains { count, depth, len: size.get() / size_of::<u32>(), feed, body })
     }
 
     /// The time that it is given.

@@ -4,8 +4,9 @@ use super::{Buffer, Checked, Driver};
 use crate::workers::Job;
 use cudarc::driver::{self, PushKernelArg, result, sys};
 use cudarc::nvrtc::Ptx;
-use gangway::{LaunchConfig, Result};
-use gangway_workloads::{Chains, Feed, Model, STEP_NAME, STEP_PTX, Workload, timed};
+use gangway::kernel::Dialect;
+use gangway::{Error, ErrorKind, LaunchConfig, Result};
+use gangway_workloads::{Body, Chains, Feed, Model, STEP_NAME, STEP_PTX, Step, Workload, timed};
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -46,7 +47,11 @@ struct Rig {
 
 impl Rig {
     fn new(driver: &Driver, chains: Chains) -> Result<Self> {
-        Self::with_module(driver, driver.load_step()?, chains)
+        let module = match chains.body {
+            Body::Prebuilt => driver.load_step(),
+            Body::Portable => driver.compile_step(&portable_source()),
+        };
+        Self::with_module(driver, module?, chains)
     }
 
     fn with_module(driver: &Driver, module: Arc<Module>, chains: Chains) -> Result<Self> {
@@ -217,9 +222,30 @@ impl Job for Launches {
     }
 }
 
+/// The text that Gangway compiles for the step's portable body.
+fn portable_source() -> String {
+    Step::spec(Body::Portable).source_for(Dialect::Cuda).expect("it has a portable body")
+}
+
 impl Driver {
     pub(crate) fn load_step(&self) -> Result<Arc<Module>> {
-        let [text, name] = [STEP_PTX, STEP_NAME].map(|it| CString::new(it).expect("it has no NUL"));
+        self.load_ptx(STEP_PTX)
+    }
+
+    /// cudarc looks for NVRTC by itself, and panics if it finds none.
+    fn compile_step(&self, source: &str) -> Result<Arc<Module>> {
+        let (major, minor) = self.0.context().compute_capability().checked()?;
+        let options = vec![format!("--gpu-architecture=compute_{major}{minor}")];
+        let options = cudarc::nvrtc::CompileOptions { options, ..Default::default() };
+        let ptx = Error::catch_panic("cudarc", || {
+            let compiled = cudarc::nvrtc::compile_ptx_with_opts(source, options);
+            compiled.map_err(|error| Error::with_detail(ErrorKind::KernelBuild, error))
+        })?;
+        self.load_ptx(&ptx.to_src())
+    }
+
+    fn load_ptx(&self, ptx: &str) -> Result<Arc<Module>> {
+        let [text, name] = [ptx, STEP_NAME].map(|it| CString::new(it).expect("it has no NUL"));
         self.bind()?;
         // SAFETY: the text is whole PTX, ended by a NUL.
         let module = unsafe { result::module::load_data(text.as_ptr().cast()) }.checked()?;
@@ -261,6 +287,13 @@ impl Driver {
 
     pub(crate) fn replay(&self, chains: Chains) -> Result<Workload<'static>> {
         Ok(Rig::new(self, chains)?.captured(None)?.workload(|rig, _| rig.replay()))
+    }
+
+    /// The portable kernel without the wait at its top, for which plain edges have no use.
+    pub(crate) fn replay_with_no_wait(&self, chains: Chains) -> Result<Workload<'static>> {
+        let module =
+            self.compile_step(&portable_source().replace("GW_WAIT_FOR_DEPENDENCIES();", ""))?;
+        Ok(Rig::with_module(self, module, chains)?.captured(None)?.workload(|rig, _| rig.replay()))
     }
 
     pub(crate) fn patch_and_replay(&self, chains: Chains) -> Result<Workload<'static>> {
