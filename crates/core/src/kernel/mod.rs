@@ -22,8 +22,10 @@
 //! ```
 
 pub mod builtin;
+mod compiled;
 mod config;
 mod host;
+mod library;
 mod module;
 mod param;
 mod portable;
@@ -31,6 +33,7 @@ mod signature;
 mod spec;
 mod unwritten;
 
+pub use compiled::{Agreement, CompiledParam, ParamClass, ResizedInteger};
 pub use config::LaunchConfig;
 pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};
 pub use module::{CompileOptions, ModuleSpec};
