@@ -27,7 +27,6 @@ mod launch;
 mod library;
 mod nvrtc;
 mod sys;
-mod toolkit;
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;

@@ -1,17 +1,14 @@
-//! Loading NVRTC, and choosing what it compiles for.
+//! Choosing an NVRTC, and what it compiles for.
 
 use crate::library::Api;
 use crate::sys::{CUdevice, CUdevice_attribute};
-use crate::toolkit::Search;
-use gangway_core::kernel::Dialect;
 use gangway_core::{Error, ErrorKind, Result};
-use gangway_gpu::{Compiler, Library, Target, Toolkit, file_identity};
+use gangway_gpu::{Compiler, Nvrtc, Target};
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 /// A compute capability as NVRTC writes it: 90 for 9.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(transparent)]
 pub(crate) struct Architecture(u32);
 
 impl Architecture {
@@ -66,49 +63,6 @@ fn target(name: &str) -> Target {
     Target { option: format!("--gpu-architecture={name}"), output }
 }
 
-/// NVRTC is loaded here and not by cudarc, which looks for the version that it was built for.
-struct Nvrtc {
-    compiler: Compiler,
-    architectures: Vec<Architecture>,
-}
-
-impl Nvrtc {
-    fn load(api: &Api) -> Result<Self> {
-        type Query<T> = unsafe extern "C" fn(*mut T) -> c_int;
-        type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-        let search = Search::new(|name| std::env::var_os(name));
-        // SAFETY: the library is NVRTC, whose list of architectures is as long as it says.
-        unsafe {
-            let library = match std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty()) {
-                Some(path) => Library::find("NVRTC", &[path], &[]),
-                None => Library::find("NVRTC", &library_names(api.major_version), &search.roots),
-            }?;
-            let (mut major, mut minor, mut count) = (0, 0, 0);
-            library.function::<Version>("nvrtcVersion")?(&raw mut major, &raw mut minor);
-            library.function::<Query<c_int>>("nvrtcGetNumSupportedArchs")?(&raw mut count);
-            let mut architectures = vec![Architecture(0); count as usize];
-            library.function::<Query<_>>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
-
-            // NVRTC asks the loader for this library by name, which fails in a folder that the
-            // loader does not search. If it is not here either, NVRTC's own error says so.
-            let file = library.file("nvrtcVersion");
-            let builtins = file.with_file_name(match cfg!(windows) {
-                true => format!("nvrtc-builtins64_{major}{minor}.dll"),
-                false => format!("libnvrtc-builtins.so.{major}.{minor}"),
-            });
-            _ = Library::find("NVRTC's built-ins", &[builtins], &[]);
-
-            let toolkit = Toolkit {
-                dialect: Dialect::Cuda,
-                identity: format!("NVRTC {major}.{minor} {}", file_identity(&file)),
-                include_folders: search.include_folders(&file, major),
-                system_folders: Vec::new(),
-            };
-            Ok(Self { compiler: Compiler::new(library, toolkit), architectures })
-        }
-    }
-}
-
 /// Newest first. A driver cannot load what a later major version compiles.
 fn library_names(driver_major_version: c_int) -> Vec<String> {
     let name = |major| match cfg!(windows) {
@@ -125,12 +79,20 @@ pub(crate) fn compiler(
     named: Option<&str>,
 ) -> Result<(&'static Compiler, Target)> {
     static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
-    let nvrtc = NVRTC.get_or_init(|| Nvrtc::load(api)).as_ref().map_err(|error| {
+    // SAFETY: a library of these names, or the one that the user names, is NVRTC.
+    let load = || unsafe {
+        match std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty()) {
+            Some(path) => Nvrtc::load(&[path]),
+            None => Nvrtc::load(&library_names(api.major_version)),
+        }
+    };
+    let nvrtc = NVRTC.get_or_init(load).as_ref().map_err(|error| {
         error.clone().context("it needs a PTX or cubin image, or else NVRTC to compile its source")
     })?;
+    let known: Vec<_> = nvrtc.architectures.iter().copied().map(Architecture).collect();
     let target = match named {
-        Some(name) => device.named_target(name, &nvrtc.architectures),
-        None => device.best_target(&nvrtc.architectures),
+        Some(name) => device.named_target(name, &known),
+        None => device.best_target(&known),
     };
     Ok((&nvrtc.compiler, target?))
 }

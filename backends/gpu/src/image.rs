@@ -1,8 +1,8 @@
 //! Choosing among images and source, and loading the one that suits the device.
 
+use crate::Names;
 use crate::calls::call;
 use crate::driver::{reclassify, status_of};
-use crate::names::Names;
 use crate::thread_state::Entered;
 use crate::{Compiled, Driver, Object, Source, ptx};
 use gangway_core::kernel::ImageFormat;

@@ -15,7 +15,6 @@
 
 mod allocator;
 mod calls;
-mod compiler;
 mod device;
 mod driver;
 mod functions;
@@ -24,20 +23,19 @@ mod graph_capture;
 mod host_pinned;
 mod image;
 mod kernel;
-mod library;
 mod module;
-mod names;
 mod operation;
 mod ptx;
 mod thread_state;
 mod transfer_kernels;
 
 pub use calls::{Call, Calls, Flags, Object, Status};
-pub use compiler::{Compiled, Compiler, Source, Target, Toolkit};
 pub use device::{COMMON_CAPABILITIES, OpenDevices};
 pub use driver::Driver;
+pub use gangway_compiler::{
+    Compiled, Compiler, Library, Names, Nvrtc, Source, Target, Toolkit, file_identity, folder_of,
+    install_roots,
+};
 pub use kernel::KernelLimits;
-pub use library::{Library, file_identity, folder_of, install_roots};
-pub use names::Names;
 pub use operation::{Direction, KernelCall, Operation, Transfer};
 pub use transfer_kernels::transfer_kernels;

@@ -5,9 +5,9 @@ use crate::calls::call;
 use crate::driver::status_of;
 use crate::image::{Bodies, Image, Loaded};
 use crate::kernel::Kernel;
-use crate::names::{Names, variable_symbol};
 use crate::thread_state::Entered;
 use crate::{Driver, Source, Status};
+use gangway_compiler::{Names, variable_symbol};
 use gangway_core::kernel::{Agreement, KernelSpec, ModuleSpec};
 use gangway_core::{DeviceAddress, Error, ErrorKind, ModuleHandle, Region, Result};
 

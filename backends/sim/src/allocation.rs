@@ -112,8 +112,12 @@ impl Allocation {
     /// Whose byte a kernel used at `offset` without being given it, unless no one ever had that.
     pub(crate) fn explain_stray(&self, offset: usize) -> Option<Finding> {
         let (kind, block, fate) = match self.owners.get(&offset)? {
-            Owner::Live(block) => (FindingKind::OutOfBounds, block, "which the launch does not declare there"),
-            Owner::Released(block) if block.generation > 0 => (FindingKind::UseAfterFree, block, "which was dropped"),
+            Owner::Live(block) => {
+                (FindingKind::OutOfBounds, block, "which the launch does not declare there")
+            }
+            Owner::Released(block) if block.generation > 0 => {
+                (FindingKind::UseAfterFree, block, "which was dropped")
+            }
             Owner::Released(_) => return None,
         };
         let (byte, name) = (offset - block.bytes.start, self.memory.name(block));
@@ -127,7 +131,9 @@ impl Allocation {
     /// `bytes` is as long as the allocation, which no one else is using.
     pub(crate) unsafe fn initialise(&self, bytes: &[u8]) {
         // SAFETY: the caller's contract.
-        unsafe { transfer(self.memory.device_view, HostAddress::new(bytes.as_ptr()), &self.whole.bytes) };
+        unsafe {
+            transfer(self.memory.device_view, HostAddress::new(bytes.as_ptr()), &self.whole.bytes)
+        };
         self.memory.mark_written(self.whole.bytes.clone(), &self.whole);
     }
 

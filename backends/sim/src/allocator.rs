@@ -143,12 +143,18 @@ impl State {
         }
         let live = &self.space.by_device_address;
         if let Some((range, memory)) = live.get_key_value(&address) {
-            return self.allocations.get(memory.word()).ok()?.explain_stray((address - range.start) as usize);
+            return self
+                .allocations
+                .get(memory.word())
+                .ok()?
+                .explain_stray((address - range.start) as usize);
         }
         // An allocation has unused addresses around it, which an overrun reaches first.
-        let is_overrun = live.overlaps(&(address.saturating_sub(PAGE)..address.saturating_add(PAGE)));
-        (self.space.is_device_address(address) && !is_overrun)
-            .then(|| Finding::new(FindingKind::UseAfterFree, "the memory there was given back to the driver"))
+        let is_overrun =
+            live.overlaps(&(address.saturating_sub(PAGE)..address.saturating_add(PAGE)));
+        (self.space.is_device_address(address) && !is_overrun).then(|| {
+            Finding::new(FindingKind::UseAfterFree, "the memory there was given back to the driver")
+        })
     }
 
     /// The `len` bytes at a device address.

@@ -117,7 +117,8 @@ impl State {
             .and_then(|()| self.action(command));
         match checked.map_err(|finding| finding.line(format_args!("in the command at {origin}")))? {
             Some(action) => {
-                if let (Action::Launch { kernel, .. }, Command::Launch(launch)) = (&action, command) {
+                if let (Action::Launch { kernel, .. }, Command::Launch(launch)) = (&action, command)
+                {
                     kernel.check_refusals(launch)?;
                 }
                 Ok(OwnedCommand { action, regions, origin })

@@ -93,7 +93,10 @@ impl Machine {
             validity.map_err(|error| Finding::new(FindingKind::Contract, error))?;
             signature.needs().iter().try_for_each(|needed| self.need(needed))?;
             let size = signature.size();
-            require!(size <= state.limits.max_param_bytes, "kernel `{name}` takes {size} of parameters");
+            require!(
+                size <= state.limits.max_param_bytes,
+                "kernel `{name}` takes {size} of parameters"
+            );
             Ok(())
         })?;
         let kernel = load().map_err(|error| error.context(format_args!("kernel `{name}`")))?;
@@ -219,7 +222,9 @@ unsafe impl Device for Machine {
     }
 
     unsafe fn load_module(&self, spec: &ModuleSpec) -> Result<ModuleHandle> {
-        self.call(|_| Ok(spec.validate().map_err(|error| Finding::new(FindingKind::Contract, error))?))?;
+        self.call(|_| {
+            Ok(spec.validate().map_err(|error| Finding::new(FindingKind::Contract, error))?)
+        })?;
         let module = Module::load(self, spec)
             .map_err(|error| error.context(format_args!("loading module {:?}", spec.name())))?;
         Ok(ModuleHandle::from_word(self.state.lock().modules.insert(Arc::new(module))))
@@ -239,7 +244,11 @@ unsafe impl Device for Machine {
         self.call(|state| state.modules.get(module.word())?.kernel_names())
     }
 
-    unsafe fn load_module_kernel(&self, module: ModuleHandle, spec: &KernelSpec) -> Result<KernelHandle> {
+    unsafe fn load_module_kernel(
+        &self,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
         let module = self.call(|state| Ok(state.modules.get(module.word())?.clone()))?;
         self.add_kernel(spec, spec.validate_in_module(), || self.load_from(module, spec))
     }

@@ -152,7 +152,9 @@ impl Machine {
         });
         state.schedule.running -= 1;
         self.progress.notify_all();
-        outcome.map_err(|finding: Finding| finding.explained(|address| state.explain_stray(address)))?;
+        outcome.map_err(|finding: Finding| {
+            finding.explained(|address| state.explain_stray(address))
+        })?;
         state.schedule.done.insert(point);
         state.check_sound().map(|()| true)
     }

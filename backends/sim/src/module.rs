@@ -35,9 +35,11 @@ pub(crate) struct Program {
     names: Names,
     /// Where each variable is.
     addresses: Vec<u64>,
-    /// The variables that only kernels reach, each with its address.
-    undeclared: Option<Mutex<Vec<(u64, Vec<u8>)>>>,
+    undeclared: Option<Mutex<Undeclared>>,
 }
+
+/// The variables that only kernels reach, each with its address.
+type Undeclared = Vec<(u64, Vec<u8>)>;
 
 pub(crate) fn from_ptx(error: ptx::Error) -> Error {
     let kind = match error {
@@ -50,7 +52,11 @@ pub(crate) fn from_ptx(error: ptx::Error) -> Error {
 
 impl Program {
     /// Gives each variable memory that holds its initial value. After an error nothing is allocated.
-    pub(crate) fn new(state: &mut State, ptx: Ptx, wanted: &[Param]) -> Result<(Self, Vec<Declared>)> {
+    pub(crate) fn new(
+        state: &mut State,
+        ptx: Ptx,
+        wanted: &[Param],
+    ) -> Result<(Self, Vec<Declared>)> {
         let mut declared = Vec::new();
         let placed = place(state, &ptx.module, wanted, &mut declared);
         let (addresses, undeclared) = placed.inspect_err(|_| {
@@ -76,20 +82,18 @@ impl Program {
     }
 
     /// Nothing orders the launches that use these, so they take turns.
-    pub(crate) fn undeclared_variables(&self) -> Option<MutexGuard<'_, Vec<(u64, Vec<u8>)>>> {
+    pub(crate) fn undeclared_variables(&self) -> Option<MutexGuard<'_, Undeclared>> {
         self.undeclared.as_ref().map(Mutex::lock)
     }
 }
 
-/// The address of each variable, and the bytes of those that are not `wanted`.
-type Placed = (Vec<u64>, Vec<(u64, Vec<u8>)>);
-
+/// Returns the address of each variable, and the bytes of those that are not `wanted`.
 fn place(
     state: &mut State,
     module: &ptx::Module,
     wanted: &[Param],
     declared: &mut Vec<Declared>,
-) -> Result<Placed> {
+) -> Result<(Vec<u64>, Undeclared)> {
     let variables = module.variables();
     let mut handles: Vec<Option<MemoryHandle>> = vec![None; variables.len()];
     for param in wanted {
@@ -127,13 +131,15 @@ fn place(
 impl Module {
     pub(crate) fn load(machine: &Machine, spec: &ModuleSpec) -> Result<Self> {
         let (image, source) = (spec.image_for(ImageFormat::Ptx), spec.source_for(Dialect::Cuda));
+        let others = [ImageFormat::Cubin, ImageFormat::CodeObject, ImageFormat::Vendor];
+        let has_other_image = others.into_iter().any(|format| spec.image_for(format).is_some());
         match compiling::ptx(&machine.settings, spec.name(), image, source, spec.options())? {
             Some(ptx) => {
                 let (program, declared) =
                     machine.call(|state| Program::new(state, ptx, spec.variables()))?;
                 Ok(Self { program: Some(Arc::new(program)), declared })
             }
-            None if spec.variables().is_empty() && spec.has_any_body() => {
+            None if spec.variables().is_empty() && has_other_image => {
                 Ok(Self { program: None, declared: Vec::new() })
             }
             None => Err(needs_ptx("a module")),
@@ -166,7 +172,8 @@ impl Module {
 
     /// Frees the variables, which no work may be using.
     pub(crate) fn free(&self, state: &mut State) -> Checked {
-        let removed: Vec<_> = self.declared.iter().map(|it| state.remove(it.region.memory)).collect();
+        let removed: Vec<_> =
+            self.declared.iter().map(|it| state.remove(it.region.memory)).collect();
         removed.into_iter().try_for_each(|it| it?.check_unused(&state.schedule.host))
     }
 }

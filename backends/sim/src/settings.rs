@@ -144,7 +144,8 @@ impl Chosen {
             _ => Err(invalid(format!("{text:?} is not 0 or 1"))),
         };
         let budget = |text: &str| {
-            let count = text.parse().map_err(|_| invalid(format!("{text:?} is not a whole number")));
+            let count =
+                text.parse().map_err(|_| invalid(format!("{text:?} is not a whole number")));
             count.map(InstructionBudget)
         };
         let nvrtc = || std::env::var_os(NVRTC).filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -152,13 +153,18 @@ impl Chosen {
             bodies: setting(self.bodies, BODIES, str::parse)?.unwrap_or_default(),
             tolerance: setting(self.tolerance, TOLERANCE, str::parse)?.unwrap_or_default(),
             budget: setting(self.budget, BUDGET, budget)?.unwrap_or_default(),
-            is_optimized: setting(self.is_unoptimized.then_some(false), OPTIMIZE, switch)?.unwrap_or(true),
+            is_optimized: setting(self.is_unoptimized.then_some(false), OPTIMIZE, switch)?
+                .unwrap_or(true),
             nvrtc: self.nvrtc.clone().or_else(nvrtc),
         })
     }
 }
 
-fn setting<T>(chosen: Option<T>, name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+fn setting<T>(
+    chosen: Option<T>,
+    name: &str,
+    parse: impl Fn(&str) -> Result<T>,
+) -> Result<Option<T>> {
     match std::env::var_os(name).filter(|text| chosen.is_none() && !text.is_empty()) {
         Some(text) => parse(&text.to_string_lossy()).map(Some).map_err(|error| error.context(name)),
         None => Ok(chosen),

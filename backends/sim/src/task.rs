@@ -84,9 +84,10 @@ impl Task {
             match &self.action {
                 Action::Copy => copy(&self.buffers[0], &self.buffers[1]),
                 Action::Fill(pattern) => fill(&self.buffers[0], pattern),
-                Action::Launch { handle, kernel, config, args, extras } => {
-                    kernel.run(Launch::new(*handle, *config, args).with_extras(extras.as_deref()), self)?
-                }
+                Action::Launch { handle, kernel, config, args, extras } => kernel.run(
+                    Launch::new(*handle, *config, args).with_extras(extras.as_deref()),
+                    self,
+                )?,
             }
         }
         Ok(())

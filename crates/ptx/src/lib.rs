@@ -65,4 +65,4 @@ pub use finding::{Action, Finding, FindingKind, Location, Owner, Place, Site, So
 pub use kernel::Kernel;
 pub use launch::{Launch, Outcome, Strictness};
 pub use memory::{Memory, Permission, Stretch, StretchId, Unwritten, View, ViewId};
-pub use module::{Entry, Module, Parameter, Variable, VariableSpace};
+pub use module::{Entry, Module, Parameter, ParameterKind, Variable, VariableSpace};

@@ -85,7 +85,7 @@ impl<'a> Stretch<'a> {
         Self { address, bytes: Bytes::Writable(bytes), unwritten: Unwritten::default() }
     }
 
-    /// The same for bytes that only read-only views and `.const` variables lie in.
+    /// The same for bytes that no writable view lies in. A variable in them is read-only.
     pub fn read_only(address: u64, bytes: &'a [u8]) -> Self {
         Self { address, bytes: Bytes::ReadOnly(bytes), unwritten: Unwritten::default() }
     }

@@ -116,6 +116,20 @@ pub struct Parameter {
     pub size: usize,
     /// What its offset is a multiple of.
     pub alignment: usize,
+    /// What its type says of it.
+    pub kind: ParameterKind,
+}
+
+/// What a [`Parameter`]'s bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ParameterKind {
+    /// An integer or a pointer.
+    Integer,
+    /// A floating-point number.
+    Float,
+    /// Untyped bits, as a struct is.
+    Bits,
 }
 
 /// The state space of a [`Variable`].

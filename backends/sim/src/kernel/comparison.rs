@@ -21,7 +21,8 @@ impl Output<'_> {
     /// `None` if any of these bytes was never written.
     fn get(&self, bytes: Range<usize>) -> Option<&[u8]> {
         let next = self.unwritten.partition_point(|gap| gap.end <= self.start + bytes.start);
-        let is_unwritten = self.unwritten.get(next).is_some_and(|it| it.start < self.start + bytes.end);
+        let is_unwritten =
+            self.unwritten.get(next).is_some_and(|it| it.start < self.start + bytes.end);
         (!is_unwritten).then(|| &self.bytes[bytes])
     }
 }
@@ -40,7 +41,8 @@ pub(super) unsafe fn run(call: &Call<'_>, real: &RealBody, tolerance: Tolerance)
     for operand in call.operands().filter(Operand::is_writable) {
         let Some(buffer) = operand.buffer else { continue };
         let Lent { span, copy, unwritten, .. } = &lent[span_of(&spans, buffer)];
-        let (start, copy) = (buffer.bytes.start - span.bytes.start, copy.as_deref().unwrap_or_default());
+        let (start, copy) =
+            (buffer.bytes.start - span.bytes.start, copy.as_deref().unwrap_or_default());
         let by_real = Output { bytes: &copy[start..][..buffer.bytes.len()], unwritten, start };
         // SAFETY: the caller vouches for the buffer.
         let (bytes, unwritten) = (unsafe { buffer.contents() }, &buffer.unwritten());
@@ -49,7 +51,12 @@ pub(super) unsafe fn run(call: &Call<'_>, real: &RealBody, tolerance: Tolerance)
     Ok(())
 }
 
-fn compare(operand: &Operand<'_>, real: &Output<'_>, rust: &Output<'_>, tolerance: Tolerance) -> Checked {
+fn compare(
+    operand: &Operand<'_>,
+    real: &Output<'_>,
+    rust: &Output<'_>,
+    tolerance: Tolerance,
+) -> Checked {
     let dtype = operand.param.dtype();
     let (size, len) = (dtype.alignment().get(), rust.bytes.len());
     let element = |index: usize| index * size..(index + 1) * size;

@@ -11,10 +11,14 @@ use std::sync::Arc;
 impl Kernel {
     /// Refuses a configuration that the device allows and this kernel cannot have.
     pub(crate) fn check_config(&self, config: LaunchConfig) -> Result<()> {
-        let count = |sizes: [u32; 3]| sizes.iter().fold(1, |all: usize, &it| all.saturating_mul(it as _));
+        let count =
+            |sizes: [u32; 3]| sizes.iter().fold(1, |all: usize, &it| all.saturating_mul(it as _));
         let most = LIVE_THREADS / count(config.block).next_multiple_of(32);
         if config.is_cooperative && count(config.grid) > most {
-            let message = format!("a cooperative grid of {:?} is over the {most} blocks that run at once", config.grid);
+            let message = format!(
+                "a cooperative grid of {:?} is over the {most} blocks that run at once",
+                config.grid
+            );
             return Err(Error::new(ErrorKind::LimitExceeded, message));
         }
         match &self.body {
@@ -25,12 +29,14 @@ impl Kernel {
 
     /// Refuses a launch that keeps the caller's contract, and that a GPU's driver refuses too.
     pub(crate) fn check_refusals(&self, launch: &Launch<'_>) -> Result<()> {
-        self.check_config(launch.config).and_then(|()| match &self.body {
-            Body::Real(real) | Body::Both(real, _) if !real.resized.is_empty() => {
-                real.parameters(self.spec.signature(), launch, |_| DeviceAddress::NULL).map(drop)
-            }
-            _ => Ok(()),
-        }).map_err(|error| error.context(format_args!("launching `{}`", self.name)))
+        self.check_config(launch.config)
+            .and_then(|()| match &self.body {
+                Body::Real(real) | Body::Both(real, _) if !real.resized.is_empty() => real
+                    .parameters(self.spec.signature(), launch, |_| DeviceAddress::NULL)
+                    .map(drop),
+                _ => Ok(()),
+            })
+            .map_err(|error| error.context(format_args!("launching `{}`", self.name)))
     }
 }
 
@@ -135,13 +141,18 @@ impl Call<'_> {
     pub(super) unsafe fn check_tables(&self) -> Checked {
         let groups = self.kernel.spec.signature().split(self.extras());
         for table in groups.filter(|group| matches!(group.param.kind(), ParamKind::Table(_))) {
-            let (Some(array), name) = (self.buffers[table.args.start], table.param.name()) else { continue };
+            let (Some(array), name) = (self.buffers[table.args.start], table.param.name()) else {
+                continue;
+            };
             require!(array.unwritten().is_empty(), "the array of table `{name}` was never filled");
             // SAFETY: the caller vouches for the array.
             let (held, _) = unsafe { array.contents() }.as_chunks();
             for (index, (&held, position)) in held.iter().zip(table.operands()).enumerate() {
                 let (held, entry) = (u64::from_le_bytes(held), self.address(position));
-                require!(held == entry.get(), "`{name}[{index}]` is {held:#x}, and its buffer is at {entry}");
+                require!(
+                    held == entry.get(),
+                    "`{name}[{index}]` is {held:#x}, and its buffer is at {entry}"
+                );
             }
         }
         Ok(())

@@ -5,7 +5,9 @@ use super::{Body, Kernel};
 use crate::machine::Machine;
 use crate::module::{Module, Program, from_ptx};
 use crate::{Bodies, compiling};
-use gangway_core::kernel::{Agreement, CompiledParam, Dialect, ImageFormat, KernelSpec, ParamClass};
+use gangway_core::kernel::{
+    Agreement, CompiledParam, Dialect, ImageFormat, KernelSpec, ParamClass,
+};
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
 use gangway_ptx::ParameterKind;
 use std::sync::Arc;
@@ -17,12 +19,16 @@ impl Machine {
             Some(body) => body,
             None => {
                 let (name, options) = (spec.name(), Default::default());
-                let (image, source) = (spec.image_for(ImageFormat::Ptx), spec.source_for(Dialect::Cuda));
+                let (image, source) =
+                    (spec.image_for(ImageFormat::Ptx), spec.source_for(Dialect::Cuda));
                 match compiling::ptx(&self.settings, name, image, source.as_deref(), &options)? {
                     None => fallback(spec)?,
                     Some(ptx) => {
                         let program = Arc::new(self.call(|state| Program::new(state, ptx, &[]))?.0);
-                        self.with_real_body(spec, self.real_body(spec, program, Agreement::Lenient)?)
+                        self.with_real_body(
+                            spec,
+                            self.real_body(spec, program, Agreement::Lenient)?,
+                        )
                     }
                 }
             }
@@ -37,7 +43,9 @@ impl Machine {
             (Some(program), preferred) => {
                 match (self.real_body(spec, program.clone(), Agreement::Exact), preferred) {
                     // Only the real body can reach a variable.
-                    (Ok(real), _) if !spec.is_opaque() && module.declares_any(real.kernel.variables()) => {
+                    (Ok(real), _)
+                        if !spec.is_opaque() && module.declares_any(real.kernel.variables()) =>
+                    {
                         Body::Real(real)
                     }
                     (Ok(_), Some(body)) => body,
@@ -64,7 +72,12 @@ impl Machine {
         }
     }
 
-    fn real_body(&self, spec: &KernelSpec, program: Arc<Program>, agreement: Agreement) -> Result<RealBody> {
+    fn real_body(
+        &self,
+        spec: &KernelSpec,
+        program: Arc<Program>,
+        agreement: Agreement,
+    ) -> Result<RealBody> {
         let entry = program.entry(spec.name())?;
         let compiled = entry.parameters().iter().map(|parameter| {
             let class = match parameter.kind {
@@ -76,9 +89,8 @@ impl Machine {
         });
         let resized = spec.signature().check_against(&Vec::from_iter(compiled), agreement)?;
         let kernel = program.ptx().load(entry.name()).map_err(|error| match from_ptx(error) {
-            error if error.kind() == ErrorKind::Unsupported => error.context(
-                "the simulator cannot run it, so give it a Rust body or mark it `opaque`",
-            ),
+            error if error.kind() == ErrorKind::Unsupported => error
+                .context("the simulator cannot run it, so give it a Rust body or mark it `opaque`"),
             error => error,
         })?;
         let (budget, seed) = (self.settings.budget, self.seed.0.into());

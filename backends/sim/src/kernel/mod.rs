@@ -88,7 +88,10 @@ impl Kernel {
                 Body::Rust => rust_body::run(&call),
                 Body::Real(real) => real.run(&call),
                 Body::Both(real, tolerance) => comparison::run(&call, real, *tolerance),
-                Body::Opaque => Ok(call.count_outputs_as_written()),
+                Body::Opaque => {
+                    call.count_outputs_as_written();
+                    Ok(())
+                }
             })
         };
         outcome.map_err(|finding: Finding| finding.line(format_args!("in {}", task.operation)))

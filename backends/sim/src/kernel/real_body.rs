@@ -75,8 +75,9 @@ impl RealBody {
         let names: Vec<_> = operands.iter().map(Operand::name).collect();
         // SAFETY: the contracts are the same.
         let mut lent = unsafe { lend(&operands, writes) };
-        let parameters = (self.parameters(call.kernel.spec.signature(), &call.launch, |it| call.locate(it)))
-            .map_err(|error| Finding::new(FindingKind::KernelFailed, error))?;
+        let parameters = (self
+            .parameters(call.kernel.spec.signature(), &call.launch, |it| call.locate(it)))
+        .map_err(|error| Finding::new(FindingKind::KernelFailed, error))?;
         let mut variables = self.program.undeclared_variables();
 
         let mut memory = ptx::Memory::new();
@@ -117,7 +118,8 @@ impl RealBody {
         launch: &Launch<'_>,
         address_of: impl FnMut(Region) -> DeviceAddress,
     ) -> Result<Vec<u8>> {
-        let (packed, places) = (signature.pack(launch, address_of), signature.passed().map(|it| it.1));
+        let (packed, places) =
+            (signature.pack(launch, address_of), signature.passed().map(|it| it.1));
         let entry = self.kernel.entry();
         let mut bytes = vec![0; entry.parameter_bytes()];
         for (index, (compiled, place)) in entry.parameters().iter().zip(places).enumerate() {
@@ -136,7 +138,8 @@ impl RealBody {
     fn view<'a>(&self, call: &Call<'_>, operand: &Operand<'_>, name: &'a str) -> View<'a> {
         let start = operand.buffer.map_or(0, |buffer| buffer.address().get());
         let len = operand.buffer.map_or(0, |buffer| buffer.bytes.len() as u64);
-        let permission = if operand.is_writable() { Permission::Writable } else { Permission::ReadOnly };
+        let permission =
+            if operand.is_writable() { Permission::Writable } else { Permission::ReadOnly };
         let element = if operand.is_array { 8 } else { operand.param.dtype().alignment().get() };
         let view = View::new(name, start..start + len, permission).with_element_size(element);
         let Some(offset) = operand.passed_at else { return view };
@@ -226,7 +229,8 @@ impl Lent {
                 Some(copy) => Stretch::new(address, copy),
                 None if self.writable.is_empty() => Stretch::read_only(address, span.contents()),
                 None => {
-                    let bytes = std::slice::from_raw_parts_mut(span.start().as_ptr(), span.bytes.len());
+                    let bytes =
+                        std::slice::from_raw_parts_mut(span.start().as_ptr(), span.bytes.len());
                     Stretch::new(address, bytes)
                 }
             }
@@ -251,7 +255,9 @@ impl Lent {
         if !writable.is_empty() {
             // A kernel can copy unwritten bytes, such as a struct's padding, over written ones.
             let start = span.bytes.start;
-            unwritten.iter().for_each(|gap| span.memory.mark_unwritten(start + gap.start..start + gap.end));
+            unwritten
+                .iter()
+                .for_each(|gap| span.memory.mark_unwritten(start + gap.start..start + gap.end));
             span.add_written(unwritten);
         }
     }

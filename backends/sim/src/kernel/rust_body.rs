@@ -16,7 +16,9 @@ pub(super) unsafe fn run(call: &Call<'_>) -> Checked {
     let args: SmallVec<[_; 8]> = (call.launch.args.iter().zip(&call.buffers))
         .map(|pair| match pair {
             (Arg::Scalar(scalar), _) => HostArg::Scalar(*scalar),
-            (_, Some(buffer)) => HostArg::Buffer { address: buffer.start(), len: buffer.bytes.len() },
+            (_, Some(buffer)) => {
+                HostArg::Buffer { address: buffer.start(), len: buffer.bytes.len() }
+            }
             (_, None) => HostArg::Buffer { address: HostAddress::new(&()), len: 0 },
         })
         .collect();

@@ -9,6 +9,7 @@ mod compare;
 mod convert;
 mod float;
 mod integer;
+pub(crate) mod libm;
 pub(crate) mod soft;
 
 use crate::lanes::{ALL, Lanes, Mask, each};

@@ -99,8 +99,11 @@ impl<'a> Global<'a> {
                     VariableSpace::Global => Permission::Writable,
                 };
                 let addresses = start..start.checked_add(variable.size as u64)?;
-                let view = View::new(&variable.name, addresses, permission)
+                let mut view = View::new(&variable.name, addresses, permission)
                     .with_element_size(variable.element_size);
+                if bank_of(&view).is_none() {
+                    view.permission = Permission::ReadOnly;
+                }
                 Some(Region { bank: bank_of(&view)?, view, owner: Owner::Variable(index) })
             });
             if is_used && region.is_none() {

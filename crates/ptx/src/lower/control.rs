@@ -2,13 +2,15 @@
 
 use super::body::{Body, Jump};
 use super::names::Binding;
+use crate::alu::libm;
 use crate::error::within;
 use crate::opcode::Opcode;
-use crate::program::{Call, Callee, Op, Slot, Span};
+use crate::program::{Call, Callee, Op, Slot, Span, ZERO};
 use crate::syntax::operand::Operand;
 use crate::syntax::outline::Symbol;
 use crate::types::Type;
 use crate::{Error, Result, limits};
+use std::sync::Arc;
 
 impl<'a> Body<'a, '_> {
     pub(super) fn control(&mut self, op: &mut Opcode<'a>, operands: &[Operand<'a>]) -> Result<()> {
@@ -61,7 +63,7 @@ impl<'a> Body<'a, '_> {
                     (Some(&function), _) => Callee::Function(function),
                     (None, "vprintf") if arguments.len() == 2 => Callee::Printf,
                     (None, "__assertfail") if arguments.len() == 5 => Callee::AssertFail,
-                    _ => return Err(Error::unsupported(self.source.ptx_line, name)),
+                    _ => return self.call_libm(name, arguments, results),
                 };
                 (callee, Vec::new())
             }
@@ -90,6 +92,38 @@ impl<'a> Body<'a, '_> {
         returned.into_iter().for_each(|((slot, ty), span)| self.load_argument(slot, ty, &span));
         self.names.close();
         Ok(())
+    }
+
+    /// A call of one of C's math functions becomes one operation.
+    fn call_libm(
+        &mut self,
+        name: &str,
+        arguments: &[Operand<'a>],
+        results: &[Operand<'a>],
+    ) -> Result<()> {
+        let (alu, result_type) =
+            libm::function(name).ok_or_else(|| Error::unsupported(self.source.ptx_line, name))?;
+        let ([result], true) = (results, arguments.len() == alu.operands.len()) else {
+            return Err(self.wrong_operands());
+        };
+        let mut inputs = [ZERO; 4];
+        for ((input, argument), &ty) in inputs.iter_mut().zip(arguments).zip(&alu.operands) {
+            let span = self.declared_argument(argument, ty)?;
+            *input = self.names.fresh();
+            self.load_argument(*input, ty, &span);
+        }
+        let (span, value) = (self.declared_argument(result, result_type)?, self.names.fresh());
+        self.emit(Op::Alu(Arc::new(alu)), &[value], &inputs);
+        self.store_argument(value, result_type, &span);
+        Ok(())
+    }
+
+    /// The `.param` variable that `operand` names, which must be as large as `ty`.
+    fn declared_argument(&mut self, operand: &Operand<'a>, ty: Type) -> Result<Span> {
+        match self.actual(operand)? {
+            (span, None) if span.len() >= ty.bytes() => Ok(span),
+            _ => Err(self.wrong_operands()),
+        }
     }
 
     /// The `.param` variable for an argument or a result, and the register that it stands in for.

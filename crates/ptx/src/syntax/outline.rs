@@ -3,7 +3,8 @@
 use super::declaration::{Declared, Element, Initial, Signature};
 use super::lexer::{Lexer, Position, Token};
 use crate::error::within;
-use crate::module::{Parameter, Relocation, Variable, VariableSpace};
+use crate::module::{Parameter, ParameterKind, Relocation, Variable, VariableSpace};
+use crate::types::Kind;
 use crate::types::Space;
 use crate::{Error, Result, limits};
 use std::collections::{BTreeSet, HashMap};
@@ -223,7 +224,13 @@ impl Outline {
         for formal in &signature.parameters {
             let (size, alignment) = (formal.declared.size(), formal.declared.element.alignment);
             let (name, offset) = (formal.declared.name.into(), end.next_multiple_of(alignment));
-            function.parameters.push(Parameter { name, offset, size, alignment });
+            let ty = formal.declared.element.ty;
+            let kind = match ty.kind {
+                Kind::Signed | Kind::Unsigned if size == ty.bytes() => ParameterKind::Integer,
+                Kind::Float(_) if size == ty.bytes() => ParameterKind::Float,
+                _ => ParameterKind::Bits,
+            };
+            function.parameters.push(Parameter { name, offset, size, alignment, kind });
             end = offset + size;
         }
         tuning_directives(lexer, &mut function)?;

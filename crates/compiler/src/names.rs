@@ -83,7 +83,7 @@ impl Names {
     }
 
     /// For each kernel, the shortest name that finds it, in order.
-    pub(crate) fn list(&self) -> Vec<String> {
+    pub fn list(&self) -> Vec<String> {
         let mut names: Vec<_> =
             (0..self.kernels.len()).map(|index| self.name_of(index).to_owned()).collect();
         names.sort();
@@ -191,7 +191,7 @@ fn loose(name: &str) -> String {
 }
 
 /// The symbol of a variable, which can be in a namespace.
-pub(crate) fn variable_symbol(name: &str) -> String {
+pub fn variable_symbol(name: &str) -> String {
     let name = name.trim_start_matches(':');
     if !name.contains("::") {
         return name.into();

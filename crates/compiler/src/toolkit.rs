@@ -57,6 +57,11 @@ impl Search {
         installations.sort_by_key(|folders| {
             folders.iter().find_map(|folder| major_version(folder)).is_some_and(|it| it != major)
         });
+        self.choose(&installations)
+    }
+
+    /// For each part of CUDA's headers, the first of the installations' folders that has it.
+    fn choose(&self, installations: &[Vec<PathBuf>]) -> Vec<PathBuf> {
         let mut chosen = Vec::new();
         for header in ["cuda_fp16.h", "crt/mma.h", "cuda/std/type_traits", "cub/block"] {
             let mut folders = installations.iter().flatten();
@@ -69,6 +74,12 @@ impl Search {
         chosen.retain(|folder| seen.insert(folder.canonicalize().unwrap_or(folder.clone())));
         chosen
     }
+}
+
+/// The folders of the CUDA headers that are installed, if any are, for a compiler other than NVRTC.
+pub fn cuda_include_folders() -> Vec<PathBuf> {
+    let search = Search::new(|name| std::env::var_os(name));
+    search.choose(&Vec::from_iter(search.roots.iter().map(|root| header_folders(root))))
 }
 
 /// The entries of `folder` whose names start so, the last name first.

@@ -1,9 +1,11 @@
 //! The calls that compile one program.
 
 use super::Compiler;
-use crate::Object;
 use gangway_core::{DriverError, Error, ErrorKind, Result};
 use std::ffi::{CStr, CString, c_char, c_int};
+
+/// A handle of the compiler's.
+type Object = *mut std::ffi::c_void;
 
 type Text = *const c_char;
 

@@ -1,0 +1,20 @@
+//! Turning C++ kernels into what a device loads. It serves Gangway's backends alone, and changes
+//! with them.
+//!
+//! CUDA compiles with [NVRTC](Nvrtc) and HIP with hiprtc, which are one [`Compiler`] under two
+//! prefixes. The simulator compiles with clang, or with NVRTC where the user names that. All of them
+//! find a kernel by its [C++ name](Names).
+
+#![doc(hidden)]
+
+mod library;
+mod names;
+mod nvrtc;
+mod rtc;
+mod toolkit;
+
+pub use library::{Library, file_identity, folder_of, install_roots};
+pub use names::{Names, variable_symbol};
+pub use nvrtc::Nvrtc;
+pub use rtc::{Compiled, Compiler, Source, Target, Toolkit};
+pub use toolkit::cuda_include_folders;
