@@ -52,7 +52,8 @@ impl Gpu {
                     }
                 }
             }
-            let mut values: Vec<*mut c_void> = values.iter_mut().map(|v| v.as_mut_ptr().cast()).collect();
+            let mut values: Vec<*mut c_void> =
+                values.iter_mut().map(|v| v.as_mut_ptr().cast()).collect();
             let (grid, block, stream) = (job.grid.into(), job.block.into(), result::stream::null());
             result::launch_kernel(function, grid, block, job.shared as u32, stream, &mut values)?;
             for (address, bytes) in buffers {

@@ -15,7 +15,8 @@ use support::forms::Form;
 
 /// A few of the threads in which the interpreter's results differ from the GPU's.
 fn differences(form: &Form, real: &[u8]) -> Result<Vec<String>, Box<dyn Error>> {
-    let (ours, real, inputs) = (form.results(&form.interpret()?), form.results(real), form.values());
+    let (ours, real, inputs) =
+        (form.results(&form.interpret()?), form.results(real), form.values());
     let wrong: Vec<_> = (0..ours.len()).filter(|&i| !form.agrees(ours[i], real[i])).collect();
     let line = |&i: &usize| {
         let (inputs, count) = (inputs[i / 2], wrong.len());
@@ -73,6 +74,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     }
     save.map(|folder| std::fs::write(folder.join("recorded.txt"), digests)).transpose()?;
     let name = gpu.map_or("saved results".into(), |gpu| gpu.name);
-    println!("{name}: {exact} forms exact, {near} within bounds, {failed} differ, {refused} not run");
+    println!(
+        "{name}: {exact} forms exact, {near} within bounds, {failed} differ, {refused} not run"
+    );
     Ok(if failed == 0 && exact > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -132,7 +132,7 @@ impl Test {
 
 fn classify(op: &mut Opcode<'_>, ty: Type) -> Option<Alu> {
     let format = ty.format()?;
-    let (infinity, normal) = (format.infinity(), 1 << format.infinity().trailing_zeros());
+    let (infinity, normal) = (format.infinity(), format.least_normal());
     let (magnitudes, zero) = op.take_with(|class| match class {
         "finite" => Some((0..infinity, true)),
         "infinite" => Some((infinity..infinity + 1, false)),

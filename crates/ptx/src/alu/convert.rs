@@ -55,8 +55,9 @@ fn between_floats(
 ) -> Alu {
     let (mode, finite) = (Mode::take(op, format), op.flag("satfinite"));
     let rounding = op.take_with(Rounding::named).unwrap_or(Rounding::Nearest);
-    // `.ftz` concerns only an operand or a result that is an `f32`.
-    let input = Mode { format: source, flushes: mode.flushes && source == Format::F32, ..mode };
+    // `.ftz` concerns only an `f32`, and GPUs ignore it in a conversion to `f16`.
+    let flushes = mode.flushes && source == Format::F32 && format != Format::F16;
+    let input = Mode { format: source, flushes, ..mode };
     let output = Mode { flushes: mode.flushes && format == Format::F32, ..mode };
     let convert = move |a: u64| {
         let value = whole.map_or(input.read(a), |whole| whole.to_integer(input.read(a)));
@@ -69,16 +70,19 @@ fn between_floats(
             alu.flow = super::Flow::Narrow;
             alu
         }
-        (Kind::Float(Format::TF32), _) => Alu::costly(&[from], move |[a, ..]| convert(a) << 13),
+        (Kind::Float(Format::TF32), _) => Alu::costly(&[from], move |[a, ..]| {
+            let is_cut = rounding == Rounding::Away && source.is_nan(a);
+            (if is_cut { a >> 13 } else { convert(a) }) << 13
+        }),
         (Kind::Float(Format::F32), Format::BF16) if !mode.flushes && !mode.saturates => {
             Alu::cheap(&[from], |[a, ..]| a << 16)
         }
         (Kind::Float(Format::F32), Format::F16) if !mode.saturates => {
             Alu::costly(&[from], |[a, ..]| single_bits(Format::F16.decode(a) as f32))
         }
-        (Kind::Float(Format::F32), Format::F64) if !mode.saturates => {
+        (_, Format::F64) if !mode.saturates => {
             Alu::costly(&[from], move |[a, ..]| match source.is_nan(a) {
-                true => a >> 32 & 1 << 31 | 0x7fc0_0000 | a >> 29 & 0x3f_ffff,
+                true => format.narrow_nan(a),
                 false => convert(a),
             })
         }

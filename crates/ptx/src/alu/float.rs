@@ -111,8 +111,17 @@ fn rounded(name: &str, ty: Type, mode: Mode, rounding: Rounding) -> Option<Alu> 
         "sqrt" => (1, |format, [a, ..], r| format.sqrt(a, r)),
         _ => return None,
     };
+    let scales = matches!(name, "mul" | "fma" | "mad" | "div");
     Some(Alu::costly(&[ty; 3][..count], move |[a, b, c, _]| {
-        mode.finish(exact(mode.format, [mode.read(a), mode.read(b), mode.read(c)], rounding))
+        let (format, [a, b, c]) = (mode.format, [a, b, c].map(|x| mode.read(x)));
+        let bits = exact(format, [a, b, c], rounding);
+        // A GPU flushes a result that only the coarser steps of subnormal numbers round up to normal.
+        let is_tiny = mode.flushes
+            && scales
+            && format.magnitude(bits) == format.least_normal()
+            && format.magnitude(exact(format, [2.0 * a, b, 2.0 * c], rounding))
+                < 2 * format.least_normal();
+        mode.finish(if is_tiny { bits & format.sign() } else { bits })
     }))
 }
 

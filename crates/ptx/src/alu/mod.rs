@@ -91,11 +91,12 @@ impl Alu {
         if !matches!(ty.kind, Kind::Pair(_)) {
             return self;
         }
-        let half = self.eval;
+        let (half, has_predicate) = (self.eval, self.operands.last() == Some(&Type::PRED));
         let eval = move |operands: [&Lanes; 4], mask: Mask, out: &mut Lanes| {
             let (upper, mut high) = (operands.map(|lanes| lanes.map(|x| x >> 16)), [0; 32]);
             half(operands, mask, out);
-            half(upper.each_ref(), mask, &mut high);
+            let [a, b, c, d] = upper.each_ref();
+            half([a, b, if has_predicate { operands[2] } else { c }, d], mask, &mut high);
             each(ALL).for_each(|lane| out[lane] = out[lane] & 0xffff | high[lane] << 16);
         };
         Self { eval: Arc::new(eval), flow: Flow::Halves, ..self }

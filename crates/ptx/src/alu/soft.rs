@@ -101,6 +101,16 @@ impl Format {
         ((1 << self.exponent) - 1) << self.fraction
     }
 
+    pub(crate) fn least_normal(self) -> u64 {
+        1 << self.fraction
+    }
+
+    /// The quiet NaN that keeps the sign and the leading payload of the `f64` NaN `bits`.
+    pub(crate) fn narrow_nan(self, bits: u64) -> u64 {
+        let payload = (bits | 1 << 51) >> (52 - self.fraction) & (self.least_normal() - 1);
+        ((bits >> 63) * self.sign()) | self.infinity() | payload
+    }
+
     /// The NaN that a GPU makes when it keeps no payload.
     pub(crate) fn nan(self) -> u64 {
         if self == Self::F64 { 0xfff8 << 48 } else { self.sign() - 1 }

@@ -3,11 +3,9 @@
 #![allow(dead_code, unreachable_pub, reason = "each test or example uses only a part")]
 
 pub mod forms;
-pub mod fuzz;
-pub mod programs;
 
 use gangway_ptx::{
-    Kernel, Launch, Memory, Module, Outcome, Permission, Result, Strictness, Stretch, Unwritten,
+    Kernel, Launch, Memory, Module, Outcome, Permission, Result, Stretch, Strictness, Unwritten,
     View,
 };
 
@@ -107,7 +105,9 @@ impl Job {
 
         let mut parameters = vec![0; kernel.entry().parameter_bytes()];
         let (mut next, mut records) = (BASE, Vec::new());
-        for ((arg, parameter), name) in self.args.iter_mut().zip(kernel.entry().parameters()).zip(NAMES) {
+        for ((arg, parameter), name) in
+            self.args.iter_mut().zip(kernel.entry().parameters()).zip(NAMES)
+        {
             let slot = parameters[parameter.offset..][..parameter.size].iter_mut();
             match arg {
                 Arg::Scalar(bytes) => slot.zip(bytes).for_each(|(to, from)| *to = *from),

@@ -10,7 +10,8 @@ struct List(Vec<Form>);
 
 impl List {
     fn add(&mut self, pattern: &str, result: &str, inputs: &[&'static str]) {
-        self.0.extend(expand(pattern).into_iter().map(|opcode| Form::plain(opcode, result, inputs)));
+        self.0
+            .extend(expand(pattern).into_iter().map(|opcode| Form::plain(opcode, result, inputs)));
     }
 
     /// Forms whose result and `count` operands are all of type `ty`, with which the opcode ends.
@@ -27,7 +28,9 @@ impl List {
 
 pub(super) fn forms() -> Vec<Form> {
     let mut list = List::default();
-    [integers, bits, floats, approximations, comparisons, conversions].iter().for_each(|add| add(&mut list));
+    [integers, bits, floats, approximations, comparisons, conversions]
+        .iter()
+        .for_each(|add| add(&mut list));
     list.0
 }
 

@@ -16,7 +16,11 @@ pub enum Bound {
     /// Which operand's payload an `f64` NaN keeps is up to the GPU's compiler.
     AnyNan,
     /// Floats of this type may differ by `relative` of their size, plus `absolute`.
-    Near { ty: &'static str, relative: f64, absolute: f64 },
+    Near {
+        ty: &'static str,
+        relative: f64,
+        absolute: f64,
+    },
 }
 
 /// Some PTX that reads up to four inputs and writes two 64-bit results.
@@ -125,7 +129,8 @@ impl Form {
     pub fn agrees(&self, ours: u64, real: u64) -> bool {
         let Bound::Near { ty, relative, absolute } = self.bound else { return ours == real };
         values::floats(ty, ours).into_iter().zip(values::floats(ty, real)).all(|(ours, real)| {
-            let is_near = ours.is_finite() && (ours - real).abs() <= relative * ours.abs() + absolute;
+            let is_near =
+                ours.is_finite() && (ours - real).abs() <= relative * ours.abs() + absolute;
             ours == real || (ours.is_nan() && real.is_nan()) || is_near
         })
     }
@@ -142,6 +147,9 @@ impl Form {
 fn expand(pattern: &str) -> Vec<String> {
     pattern.split(' ').fold(vec![String::new()], |starts, part| {
         let choices = part.trim_matches(['{', '}']).split(',');
-        starts.iter().flat_map(|start| choices.clone().map(move |end| format!("{start}{end}"))).collect()
+        starts
+            .iter()
+            .flat_map(|start| choices.clone().map(move |end| format!("{start}{end}")))
+            .collect()
     })
 }

@@ -46,7 +46,9 @@ impl Random {
         // Short fractions make ties and exact results.
         let dropped = if self.next() & 3 == 0 { self.next() % u64::from(fraction) } else { 0 };
         let digits = (self.next() & ((1 << fraction) - 1)) >> dropped << dropped;
-        (self.next() & 1) << (exponent + fraction) | (biased.clamp(0, 2 * bias) as u64) << fraction | digits
+        (self.next() & 1) << (exponent + fraction)
+            | (biased.clamp(0, 2 * bias) as u64) << fraction
+            | digits
     }
 
     fn value(&mut self, kind: &str) -> u64 {
@@ -79,13 +81,17 @@ fn edges(kind: &str) -> [u64; 24] {
     let Some((exponent, fraction)) = layout(kind) else {
         let top = 1_u64 << (kind[1..].parse().unwrap_or(32) - 1);
         let some = [0, 1, 2, 31, 32, 127, 255, 0x7fff, 0xff_ffff, top / 2, top - 2, top - 1];
-        return std::array::from_fn(|index| if index < 12 { some[index] } else { !some[index - 12] });
+        return std::array::from_fn(
+            |index| if index < 12 { some[index] } else { !some[index - 12] },
+        );
     };
     let (unit, infinity) = (1_u64 << fraction, ((1_u64 << exponent) - 1) << fraction);
     let (one, half) = (infinity / 2 - unit / 2, unit / 2);
     let small = [0, 1, unit - 1, unit, one - unit, one - 1];
     let large = [one, one + half, infinity - 1, infinity, infinity + 1, infinity + half + 5];
-    std::array::from_fn(|index| [small, large][index / 6 % 2][index % 6] | (index as u64 / 12) << (exponent + fraction))
+    std::array::from_fn(|index| {
+        [small, large][index / 6 % 2][index % 6] | (index as u64 / 12) << (exponent + fraction)
+    })
 }
 
 /// Every pair of edge values for the first two inputs, and then random ones.
@@ -93,7 +99,12 @@ pub(super) fn draw(kinds: &[&str], count: usize) -> Vec<[u64; 4]> {
     let mut random = Random(7);
     let mut one = |thread: usize, input: usize| match kinds.get(input) {
         None => 0,
-        Some(&kind) if thread < 576 && input < 2 && kind.len() <= 4 && kind.ends_with(['2', '4', '6', '8']) => {
+        Some(&kind)
+            if thread < 576
+                && input < 2
+                && kind.len() <= 4
+                && kind.ends_with(['2', '4', '6', '8']) =>
+        {
             edges(kind)[[thread % 24, thread / 24][input]]
         }
         Some(kind) => random.value(kind),

@@ -17,14 +17,19 @@ fn exchanges(forms: &mut Vec<Form>) {
     let halves = "setp.lt.u32 %q, %lane, 16; selp.b32 %t0, 0xffff, 0xffff0000, %q;";
     let rare = "setp.lt.u32 %p0, %w0, 31;";
     for opcode in expand("vote.sync {.all.pred,.any.pred,.uni.pred,.ballot.b32}") {
-        let (first, second) = if opcode.ends_with("pred") { ("%dp0", "%dp1") } else { ("%dw0", "%dw2") };
-        let body = format!("{halves} {rare} {opcode} {first}, %p0, -1; {opcode} {second}, !%p0, %t0;");
+        let (first, second) =
+            if opcode.ends_with("pred") { ("%dp0", "%dp1") } else { ("%dw0", "%dw2") };
+        let body =
+            format!("{halves} {rare} {opcode} {first}, %p0, -1; {opcode} {second}, !%p0, %t0;");
         forms.push(Form::new(opcode, &["lane"], body));
     }
     for (ty, input) in [("b32", "%w0"), ("b64", "%x0")] {
         let any = format!("{halves} match.any.sync.{ty} %dw0, {input}, %t0;");
         forms.push(Form::new(format!("match.any.sync.{ty}"), &["few"], any));
-        let all = format!("min.u{} {input}, {input}, 1; match.all.sync.{ty} %dw0|%dp1, {input}, -1;", &ty[1..]);
+        let all = format!(
+            "min.u{} {input}, {input}, 1; match.all.sync.{ty} %dw0|%dp1, {input}, -1;",
+            &ty[1..]
+        );
         forms.push(Form::new(format!("match.all.sync.{ty}"), &["lane"], all));
     }
     let sums = expand("redux.sync {.add,.min,.max} {.u32,.s32}");
@@ -33,12 +38,27 @@ fn exchanges(forms: &mut Vec<Form>) {
         forms.push(Form::new(opcode, &["s32"], body));
     }
     let others = [
-        ("bar.red", "setp.lt.u32 %q, %w0, 71; bar.red.popc.u32 %dw1, 0, %q; bar.red.and.pred %dp0, 0, %q; bar.red.or.pred %dp1, 1, 64, !%q;"),
+        (
+            "bar.red",
+            "setp.lt.u32 %q, %w0, 71; bar.red.popc.u32 %dw1, 0, %q; bar.red.and.pred %dp0, 0, %q; bar.red.or.pred %dp1, 1, 64, !%q;",
+        ),
         ("activemask", "@%p0 bra SKIP; activemask.b32 %dw0; SKIP: bar.warp.sync -1;"),
-        ("%lanemask", "mov.u32 %dw0, %lanemask_lt; mov.u32 %dw1, %lanemask_le; mov.u32 %dw2, %lanemask_gt; mov.u32 %t0, %lanemask_ge; mov.u32 %t1, %lanemask_eq; add.u32 %dw3, %t0, %t1;"),
-        ("shfl.diverged", "@%p0 bra ODD; shfl.sync.bfly.b32 %dw0, %w0, 1, 31, -1; bra END; ODD: shfl.sync.bfly.b32 %dw1, %lane, 2, 31, -1; END:"),
-        ("isspacep", "cvt.u64.u32 %y0, %sh; cvta.shared.u64 %y0, %y0; selp.b64 %y0, %y0, %in, %p0; isspacep.shared %dp0, %y0; isspacep.global %dp1, %y0;"),
-        ("brx.idx", "and.b32 %t0, %w0, 1; T: .branchtargets A, B; brx.idx %t0, T; A: mov.b32 %dw0, 5; B: add.u32 %dw0, %dw0, 1;"),
+        (
+            "%lanemask",
+            "mov.u32 %dw0, %lanemask_lt; mov.u32 %dw1, %lanemask_le; mov.u32 %dw2, %lanemask_gt; mov.u32 %t0, %lanemask_ge; mov.u32 %t1, %lanemask_eq; add.u32 %dw3, %t0, %t1;",
+        ),
+        (
+            "shfl.diverged",
+            "@%p0 bra ODD; shfl.sync.bfly.b32 %dw0, %w0, 1, 31, -1; bra END; ODD: shfl.sync.bfly.b32 %dw1, %lane, 2, 31, -1; END:",
+        ),
+        (
+            "isspacep",
+            "cvt.u64.u32 %y0, %sh; cvta.shared.u64 %y0, %y0; selp.b64 %y0, %y0, %in, %p0; isspacep.shared %dp0, %y0; isspacep.global %dp1, %y0;",
+        ),
+        (
+            "brx.idx",
+            "and.b32 %t0, %w0, 1; T: .branchtargets A, B; brx.idx %t0, T; A: mov.b32 %dw0, 5; B: add.u32 %dw0, %dw0, 1;",
+        ),
     ];
     forms.extend(others.map(|(name, body)| Form::new(name, &["count"], body)));
 }
@@ -48,11 +68,15 @@ fn accesses(forms: &mut Vec<Form>) {
     for (space, at) in spaces {
         let fill = format!(".local .align 16 .b8 own[16]; st{space}.v2.b64 [{at}], {{%x0, %x1}};");
         for ty in ["u8", "s8", "u16", "s16", "u32", "s32", "b64"] {
-            let body = format!("{fill} st{space}.{ty} [{at}+8], %x2; ld{space}.{ty} %dx0, [{at}]; ld{space}.b64 %dx1, [{at}+8];");
+            let body = format!(
+                "{fill} st{space}.{ty} [{at}+8], %x2; ld{space}.{ty} %dx0, [{at}]; ld{space}.b64 %dx1, [{at}+8];"
+            );
             forms.push(Form::new(format!("ld+st{space}.{ty}"), &["b64"; 3], body));
         }
         for ty in ["s8", "u16", "b32"] {
-            let body = format!("{fill} st{space}.v2.{ty} [{at}], {{%w2, %w3}}; ld{space}.v4.{ty} {{%dw3, %dw2, %dw1, %dw0}}, [{at}];");
+            let body = format!(
+                "{fill} st{space}.v2.{ty} [{at}], {{%w2, %w3}}; ld{space}.v4.{ty} {{%dw3, %dw2, %dw1, %dw0}}, [{at}];"
+            );
             forms.push(Form::new(format!("ld+st{space}.v4.{ty}"), &["b64"; 4], body));
         }
     }
@@ -63,7 +87,11 @@ fn accesses(forms: &mut Vec<Form>) {
                 cp.async.{cache}.shared.global [%sh], [%in], {size}{read}; cp.async.commit_group;
                 cp.async.wait_group 0; ld.shared.v2.b64 {{%dx0, %dx1}}, [%sh];"
             );
-            forms.push(Form::new(format!("cp.async.{cache}.{size}{name}"), &["b64", "b64", "lane", "b64"], body));
+            forms.push(Form::new(
+                format!("cp.async.{cache}.{size}{name}"),
+                &["b64", "b64", "lane", "b64"],
+                body,
+            ));
         }
     }
 }
@@ -80,7 +108,9 @@ fn atomics(forms: &mut Vec<Form>) {
     ];
     for (space, at) in [("global", "%out"), ("shared", "%sh")] {
         for (pattern, types) in updates {
-            for (&ty, update) in types.iter().flat_map(|ty| expand(pattern).into_iter().map(move |u| (ty, u))) {
+            for (&ty, update) in
+                types.iter().flat_map(|ty| expand(pattern).into_iter().map(move |u| (ty, u)))
+            {
                 let r = class(ty);
                 let (width, last) = match r {
                     'h' => (16, "%dh1"),
@@ -89,10 +119,15 @@ fn atomics(forms: &mut Vec<Form>) {
                 };
                 let swap = if update == "cas" { format!(", %{r}2") } else { String::new() };
                 let mut steps = vec![("atom", format!("%d{r}0, [{at}], %{r}1{swap}"))];
-                steps.extend((update != "cas" && update != "exch").then(|| ("red", format!("[{at}], %{r}1"))));
+                steps.extend(
+                    (update != "cas" && update != "exch")
+                        .then(|| ("red", format!("[{at}], %{r}1"))),
+                );
                 for (name, operands) in steps {
                     let opcode = format!("{name}.{space}.{update}.{ty}");
-                    let body = format!("st.{space}.v2.b64 [{at}], {{%x0, %x0}}; {opcode} {operands}; ld.{space}.b{width} {last}, [{at}];");
+                    let body = format!(
+                        "st.{space}.v2.b64 [{at}], {{%x0, %x0}}; ld.volatile.global.b{width} %{r}1, [%in+8]; {opcode} {operands}; ld.{space}.b{width} {last}, [{at}];"
+                    );
                     let bound = if ty == "f64" { Bound::AnyNan } else { Bound::Exact };
                     forms.push(Form { bound, ..Form::new(opcode, &[ty; 3], body) });
                 }
@@ -105,14 +140,21 @@ fn atomics(forms: &mut Vec<Form>) {
 
 /// `{name0, name1, ..}`, counting from `first`.
 fn vector(name: &str, first: usize, count: usize) -> String {
-    format!("{{{}}}", Vec::from_iter((first..first + count).map(|i| format!("{name}{i}"))).join(", "))
+    format!(
+        "{{{}}}",
+        Vec::from_iter((first..first + count).map(|i| format!("{name}{i}"))).join(", ")
+    )
 }
 
 fn matrices(forms: &mut Vec<Form>) {
     for count in [1, 2, 4] {
-        for opcode in expand(&format!("ldmatrix.sync.aligned.m8n8.x{count} {{,.trans}} .shared.b16")) {
+        for opcode in
+            expand(&format!("ldmatrix.sync.aligned.m8n8.x{count} {{,.trans}} .shared.b16"))
+        {
             let outputs = vector("%dw", 0, count);
-            let body = format!("st.shared.v2.b64 [%sh], {{%x0, %x1}}; bar.sync 0; {opcode} {outputs}, [%sh];");
+            let body = format!(
+                "st.shared.v2.b64 [%sh], {{%x0, %x1}}; bar.sync 0; {opcode} {outputs}, [%sh];"
+            );
             forms.push(Form::new(opcode, &["b64", "b64"], body));
         }
     }
@@ -145,8 +187,10 @@ fn matrices(forms: &mut Vec<Form>) {
             let addends = ["%t6", "%t7", "%t7", "%t6"][..c].join(", ");
             let unpack = (0..4).map(|i| format!("mov.b64 {}, %x{i};", vector("%t", 2 * i, 2)));
             let (d, a, b) = (vector("%dw", 0, c), vector("%t", 0, a), vector("%t", 4, b));
-            let body = format!("{} {opcode} {d}, {a}, {b}, {{{addends}}};", String::from_iter(unpack));
-            let form = Form::new(opcode, &[kind(factor), kind(factor), kind(factor), kind(sum)], body);
+            let body =
+                format!("{} {opcode} {d}, {a}, {b}, {{{addends}}};", String::from_iter(unpack));
+            let form =
+                Form::new(opcode, &[kind(factor), kind(factor), kind(factor), kind(sum)], body);
             // The ISA leaves the rounding of a sum open. Its terms here are below 4.
             forms.push(match sum {
                 "f32" => form.near(sum, 2_f64.powi(-22), 2_f64.powi(-18)),
