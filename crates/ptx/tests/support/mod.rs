@@ -3,8 +3,6 @@
 #![allow(dead_code, unreachable_pub, reason = "each test or example uses only a part")]
 
 pub mod forms;
-pub mod fuzz;
-pub mod programs;
 
 use gangway_ptx::{
     Kernel, Launch, Memory, Module, Outcome, Permission, Result, Stretch, Strictness, Unwritten,

@@ -126,7 +126,7 @@ fn atomics(forms: &mut Vec<Form>) {
                 for (name, operands) in steps {
                     let opcode = format!("{name}.{space}.{update}.{ty}");
                     let body = format!(
-                        "st.{space}.v2.b64 [{at}], {{%x0, %x0}}; {opcode} {operands}; ld.{space}.b{width} {last}, [{at}];"
+                        "st.{space}.v2.b64 [{at}], {{%x0, %x0}}; ld.volatile.global.b{width} %{r}1, [%in+8]; {opcode} {operands}; ld.{space}.b{width} {last}, [{at}];"
                     );
                     let bound = if ty == "f64" { Bound::AnyNan } else { Bound::Exact };
                     forms.push(Form { bound, ..Form::new(opcode, &[ty; 3], body) });
