@@ -43,6 +43,34 @@ static bool run_fill(const task *fill) {
   memcpy(bytes + done, bytes, size - done);
   return true;
 }
+
+static bool run_nothing(const task *launch) { return true; }
+
+static void bind_launch(task *made, const gw_command *launch) {
+  *made = launch->kernel->prototype;
+  memcpy(made->grid, launch->grid, sizeof made->grid);
+  memcpy(made->block, launch->block, sizeof made->block);
+  /* Only a resizable node's grid can be empty. */
+  if (!launch->grid[0] || !launch->grid[1] || !launch->grid[2]) made->run = run_nothing;
+  if (GW_HAS(gw_command, launch, packed_size)) {
+    memcpy(made->cluster, launch->cluster, sizeof made->cluster);
+    made->packed_size = launch->packed_size;
+    if (launch->packed) memcpy(made->packed, launch->packed, launch->packed_size);
+  }
+  for (size_t i = 0, bound = 0; i < launch->arg_count; i++) {
+    const gw_arg *arg = launch->args[i];
+    /* A kernel finds the others by their addresses, and this device needs no warning of that. */
+    if (GW_HAS(gw_arg, arg, role) && arg->role != GW_ROLE_PASSED) continue;
+    made->args[bound].scalar = arg->scalar;
+    made->args[bound].size = arg->scalar_size;
+    if (arg->kind == GW_ARG_BUFFER) bind_region(made, bound, &arg->region);
+    if (arg->kind == GW_ARG_BUFFER && made->packed_size) {
+      const uint64_t address = (uintptr_t)made->args[bound].bytes;
+      memcpy(made->packed + arg->offset, &address, sizeof address);
+    }
+    bound++;
+  }
+}
 #endif
 
 gw_status make_task(const gw_command *command, const gw_origin *origin, task *made,
@@ -61,15 +89,7 @@ gw_status make_task(const gw_command *command, const gw_origin *origin, task *ma
       made->args[1].size = command->pattern_size;
       break;
     case GW_COMMAND_LAUNCH:
-      *made = command->kernel->prototype;
-      memcpy(made->grid, command->grid, sizeof made->grid);
-      memcpy(made->block, command->block, sizeof made->block);
-      for (size_t i = 0; i < command->arg_count; i++) {
-        const gw_arg *arg = command->args[i];
-        made->args[i].scalar = arg->scalar;
-        made->args[i].size = arg->scalar_size;
-        if (arg->kind == GW_ARG_BUFFER) bind_region(made, i, &arg->region);
-      }
+      bind_launch(made, command);
       break;
 #endif
     default:
@@ -185,5 +205,11 @@ const gw_device_table device_table = {
     .raw_stream = raw_stream,
     .adopt_stream = adopt_stream,
     .disown_stream = disown_stream,
+    .check_config = check_config,
+    .load_module = load_module,
+    .unload_module = unload_module,
+    .load_module_kernel = load_module_kernel,
+    .module_kernel_name = module_kernel_name,
+    .module_variable = module_variable,
 #endif
 };

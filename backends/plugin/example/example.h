@@ -21,6 +21,8 @@
 #define TOTAL_MEMORY ((size_t)1 << 30)
 #define ALIGNMENT 256
 #define MAX_ARGS 12
+#define MAX_PACKED 128
+#define MAX_COOPERATIVE_BLOCKS 64
 
 struct gw_device {
   bool coherent;          /* whether work uses host memory where it lies */
@@ -48,12 +50,14 @@ struct task {
   gw_origin origin;
   gw_dtype from, to; /* a built-in kernel's types */
   char symbol;       /* and its operation */
-  uint32_t grid[3], block[3];
+  uint32_t grid[3], block[3], cluster[3];
   struct {
     unsigned char *bytes; /* a buffer */
     uint64_t scalar;      /* or a value */
     size_t size;          /* of either */
-  } args[MAX_ARGS];
+  } args[MAX_ARGS]; /* those that are passed; the last can be a module's variables */
+  unsigned char packed[MAX_PACKED];
+  size_t packed_size;
 };
 
 /* Tasks that run one after another. */
@@ -112,13 +116,46 @@ struct gw_foreign {
 gw_status load_kernel(gw_device *device, const gw_kernel_spec *spec, gw_kernel **kernel,
                       gw_error *error);
 gw_status unload_kernel(gw_device *device, gw_kernel *kernel, gw_error *error);
+gw_status new_kernel(const task *prototype, gw_kernel **kernel, gw_error *error);
+gw_status check_config(gw_device *device, const gw_command *launch, gw_error *error);
+/* What a kernel expects of one parameter, or of one field of a struct. */
 typedef struct slot {
   gw_dtype dtype; /* 0 ends a list */
-  gw_access access;
+  uint32_t access; /* a gw_access, with any of the bits below */
 } slot;
+#define IS_FIELD 0x10u
+#define IS_TABLE 0x20u
+#define IS_ALSO_USED 0x40u
+#define VALUE(type) {GW_DTYPE_##type, GW_ACCESS_NONE}
+#define IN(type) {GW_DTYPE_##type, GW_ACCESS_READ}
+#define OUT(type) {GW_DTYPE_##type, GW_ACCESS_WRITE}
+#define IN_OUT(type) {GW_DTYPE_##type, GW_ACCESS_READ_WRITE}
+typedef struct named_kernel {
+  const char *name; /* null ends a list */
+  bool (*run)(const task *job);
+  slot slots[MAX_ARGS + 1];
+} named_kernel;
+/* Whether argument `index` has `count` elements of `type`. */
+#define HOLDS(job, index, type, count) ((job)->args[index].size / sizeof(type) >= (count))
+#define BUFFER(job, index, type) ((type *)(job)->args[index].bytes)
+const named_kernel *find_name(const named_kernel *kernels, const char *name);
 bool has_signature(const gw_kernel_spec *spec, const slot *slots);
 bool find_builtin(const gw_kernel_spec *spec, task *prototype);
-bool find_suite_kernel(const gw_kernel_spec *spec, task *prototype);
+extern const named_kernel suite_kernels[];
+
+/* suite_arguments.c and suite_grids.c */
+extern const named_kernel argument_kernels[], grid_kernels[];
+
+/* module.c */
+gw_status load_module(gw_device *device, const gw_module_spec *spec, gw_module **module,
+                      gw_error *error);
+gw_status unload_module(gw_device *device, gw_module *module, gw_error *error);
+gw_status load_module_kernel(gw_device *device, gw_module *module, const gw_kernel_spec *spec,
+                             gw_kernel **kernel, gw_error *error);
+gw_status module_kernel_name(gw_device *device, gw_module *module, size_t index, const char **name,
+                             gw_error *error);
+gw_status module_variable(gw_device *device, gw_module *module, const char *name, gw_region *region,
+                          gw_error *error);
 
 /* graph_capture.c */
 int append_tasks(task_list *list, const task *tasks, size_t count);

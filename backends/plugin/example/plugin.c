@@ -1,6 +1,11 @@
 /* The entry point, and finding and opening devices. */
 #include "example.h"
 
+/* These count only if the device claims them and the plugin's table confirms them. */
+#define CONFIRMED                                                       \
+  (GW_CAP_MODULES | GW_CAP_STRUCT_ARGUMENTS | GW_CAP_INDIRECT_BUFFERS | \
+   GW_CAP_CLUSTER_LAUNCH | GW_CAP_COOPERATIVE_LAUNCH | GW_CAP_RESIZABLE_LAUNCHES)
+
 static gw_status count_devices(uint32_t *count, gw_error *error) {
 #ifdef EXAMPLE_FULL
   *count = 2;
@@ -21,7 +26,9 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_erro
                        GW_CAP_HOST_REGISTRATION | GW_CAP_READ_ONLY_REGISTRATION |
                        GW_CAP_NATIVE_GRAPHS | GW_CAP_FOREIGN_CAPTURE | GW_CAP_RAW_HANDLES |
                        GW_CAP_RAW_GRAPHS | GW_CAP_BLOCK_OBSERVER | GW_CAP_BATCHED_COPIES |
-                       GW_CAP_ADOPTED_STREAMS | GW_CAP_ADOPTED_MEMORY | GW_CAP_GRAPH_EVENTS;
+                       GW_CAP_ADOPTED_STREAMS | GW_CAP_ADOPTED_MEMORY | GW_CAP_GRAPH_EVENTS |
+                       CONFIRMED;
+  if (GW_HAS(gw_device_info, info, max_param_bytes)) info->max_param_bytes = MAX_PACKED;
   if (ordinal == 0) {
     info->capabilities |=
         GW_CAP_COHERENT_HOST_MEMORY | GW_CAP_PIN_BY_REGISTRATION | GW_CAP_HOST_PARAMETERS;
@@ -59,6 +66,7 @@ const gw_plugin *gangway_plugin(uint32_t abi_version) {
       .host_pinned = &host_pinned_table,
 #ifdef EXAMPLE_FULL
       .graph_capture = &graph_capture_table,
+      .confirmed = CONFIRMED,
 #endif
   };
   return &plugin;

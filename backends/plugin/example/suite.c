@@ -2,10 +2,6 @@
 #include "example.h"
 
 #ifdef EXAMPLE_FULL
-/* Whether argument `index` has `count` elements of `type`. */
-#define HOLDS(job, index, type, count) ((job)->args[index].size / sizeof(type) >= (count))
-#define BUFFER(job, index, type) ((type *)(job)->args[index].bytes)
-
 static bool step(const task *job) {
   const uint64_t n = job->args[3].scalar;
   if (!HOLDS(job, 0, uint32_t, n) || !HOLDS(job, 1, uint32_t, n)) return false;
@@ -50,16 +46,7 @@ static bool ids(const task *job) {
   return true;
 }
 
-#define VALUE(type) {GW_DTYPE_##type, GW_ACCESS_NONE}
-#define IN(type) {GW_DTYPE_##type, GW_ACCESS_READ}
-#define OUT(type) {GW_DTYPE_##type, GW_ACCESS_WRITE}
-#define IN_OUT(type) {GW_DTYPE_##type, GW_ACCESS_READ_WRITE}
-
-static const struct {
-  const char *name;
-  bool (*run)(const task *job);
-  slot slots[MAX_ARGS + 1];
-} kernels[] = {
+const named_kernel suite_kernels[] = {
     {"gw_test_step", step, {IN_OUT(U32), IN(U32), VALUE(U32), VALUE(U64)}},
     {"gw_test_address_of", address_of, {OUT(U64), IN(U8)}},
     {"gw_test_is_null", is_null, {IN(U32), OUT(U32)}},
@@ -67,15 +54,6 @@ static const struct {
     {"gw_test_scalars", scalars,
      {VALUE(U8), VALUE(U64), VALUE(I8), VALUE(F32), VALUE(I16), VALUE(I64), VALUE(U16), VALUE(U32),
       VALUE(F16), VALUE(I32), VALUE(BF16), OUT(I64)}},
+    {0},
 };
-
-bool find_suite_kernel(const gw_kernel_spec *spec, task *prototype) {
-  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
-    if (strcmp(kernels[i].name, spec->name) == 0 && has_signature(spec, kernels[i].slots)) {
-      *prototype = (task){.run = kernels[i].run};
-      return true;
-    }
-  }
-  return false;
-}
 #endif

@@ -55,6 +55,7 @@ typedef struct gw_stream gw_stream;   /* a queue of work that runs in order */
 typedef struct gw_event gw_event;     /* a point in a stream */
 typedef struct gw_memory gw_memory;   /* one allocation: device, pinned or registered memory */
 typedef struct gw_kernel gw_kernel;   /* a loaded kernel */
+typedef struct gw_module gw_module;   /* a loaded file or image of many kernels */
 typedef struct gw_graph gw_graph;     /* an instantiated graph */
 typedef struct gw_foreign gw_foreign; /* another library's work, as the driver captured it */
 
@@ -72,6 +73,10 @@ typedef int32_t gw_status;
 /* Work faulted or the device was lost. Once this is returned no queued work may touch host memory,
  * and releasing things must still be harmless. */
 #define GW_ERROR_DEVICE_FAULT 6
+/* Only for check_config and the entries of modules. From any other they mean GW_ERROR_DRIVER. */
+#define GW_ERROR_NOT_FOUND 7        /* a module has no kernel or variable of that name */
+#define GW_ERROR_LIMIT_EXCEEDED 8   /* the kernel cannot have a launch so large */
+#define GW_ERROR_INVALID_ARGUMENT 9 /* the kernel has other parameters, or needs other clusters */
 
 /* Where a failing call leaves its account. Each call has its own. */
 typedef struct gw_error gw_error;
@@ -136,6 +141,21 @@ typedef uint64_t gw_capabilities;
  * is ignored, since an older plugin that wraps a newer one can pass it on unawares. */
 #define GW_CAP_GRAPH_EVENTS 0x20000u
 
+/* For the same reason, a claim of any below is ignored unless gw_plugin.confirmed has it too. */
+/* It loads modules. Needs load_module, unload_module, load_module_kernel and GW_CAP_KERNELS. */
+#define GW_CAP_MODULES 0x40000u
+/* Its kernels take GW_PARAM_STRUCT. Needs GW_CAP_KERNELS. Only with GW_CAP_DEVICE_ADDRESSES is it
+ * given a struct that holds a pointer. */
+#define GW_CAP_STRUCT_ARGUMENTS 0x80000u
+/* Its kernels take GW_PARAM_TABLE and GW_PARAM_ALSO_USED. Needs GW_CAP_DEVICE_ADDRESSES. */
+#define GW_CAP_INDIRECT_BUFFERS 0x100000u
+/* It honours a launch's `cluster`. Needs GW_CAP_KERNELS. */
+#define GW_CAP_CLUSTER_LAUNCH 0x200000u
+/* It honours a launch's `cooperative`. Needs check_config and GW_CAP_KERNELS. */
+#define GW_CAP_COOPERATIVE_LAUNCH 0x400000u
+/* Its graphs hold GW_NODE_RESIZABLE. Needs GW_CAP_NATIVE_GRAPHS. */
+#define GW_CAP_RESIZABLE_LAUNCHES 0x800000u
+
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
 #define GW_DIALECT_NONE 0u
@@ -168,6 +188,10 @@ typedef struct gw_device_info {
   uint64_t copied_bytes_per_reader; /* and at most so many bytes for each */
   uint32_t min_batched_copies;      /* fewer copies than this are submitted one by one */
   uint64_t max_batched_copy;        /* a larger one is batched only while there is no other work */
+
+  /* Since the release after 0.1.0. Each arrives as 0, for the default in brackets. */
+  uint32_t max_cluster_blocks; /* the most blocks in one cluster [8] */
+  uint64_t max_param_bytes;    /* the largest packed_size of a kernel [4096] */
 } gw_device_info;
 
 /* ---- Work ------------------------------------------------------------------------------------ */
@@ -218,13 +242,28 @@ typedef uint32_t gw_dtype;
 #define GW_DTYPE_F8_E5M2FNUZ 21u
 #define GW_DTYPE_F8_E8M0 22u
 
-/* One parameter of a kernel. */
+typedef uint32_t gw_param_kind;
+#define GW_PARAM_SCALAR 1u
+#define GW_PARAM_BUFFER 2u
+#define GW_PARAM_STRUCT 3u    /* passed by value; its fields are scalars, buffers and tables */
+#define GW_PARAM_TABLE 4u     /* a pointer to an array of pointers, which Gangway fills */
+#define GW_PARAM_ALSO_USED 5u /* not passed: buffers that the kernel finds by its own means */
+
+/* One parameter of a kernel, one field of a struct, or one variable of a module. A kernel's packed
+ * bytes are its parameters laid out as the fields of a C struct are, with 8 bytes to a pointer. */
 typedef struct gw_param {
   size_t struct_size;
   const char *name;
   gw_dtype dtype;   /* of the value, or of the buffer's elements */
   gw_access access; /* what the kernel does to a buffer; GW_ACCESS_NONE for a value */
-  size_t alignment; /* of a buffer's start */
+  size_t alignment; /* of a buffer's start, or of a struct */
+
+  /* Since the release after 0.1.0. Before it, each was a scalar or a buffer. */
+  gw_param_kind kind;
+  size_t offset;                        /* among the kernel's packed bytes, even for a field */
+  size_t size;                          /* there; offset and size are 0 for what is not passed */
+  const struct gw_param *const *fields; /* STRUCT: the declared ones, which can leave gaps */
+  size_t field_count;                   /* STRUCT */
 } gw_param;
 
 /* A kernel to load: from the image if there is one, else from the source, else by its name. */
@@ -236,12 +275,47 @@ typedef struct gw_kernel_spec {
   const char *source; /* a whole file in the device's dialect, or null */
   const void *image;  /* what the user gave as ImageFormat::Vendor, at any alignment, or null */
   size_t image_size;
+  size_t packed_size; /* up to max_param_bytes. Since the release after 0.1.0. */
 } gw_kernel_spec;
+
+typedef struct gw_named_text {
+  const char *name;
+  const char *text;
+} gw_named_text;
+
+/* A module to load: from the image if there is one, else from the source, else by its name. */
+typedef struct gw_module_spec {
+  size_t struct_size;
+  const char *name;   /* what a compile error calls the source file */
+  const char *source; /* as in gw_kernel_spec, and so are the next two */
+  const void *image;
+  size_t image_size;
+  const gw_named_text *defines; /* macros, each with its value */
+  size_t define_count;
+  const gw_named_text *headers; /* what #include finds before any file */
+  size_t header_count;
+  const char *const *include_folders; /* where it then looks, in order */
+  size_t include_folder_count;
+  const char *const *flags; /* the user's options for the compiler of the device's dialect */
+  size_t flag_count;
+  const char *architecture;     /* to compile for in place of the device's own, or null */
+  const char *const *instances; /* template kernels to instantiate, named as in C++ */
+  size_t instance_count;
+  const gw_param *const *variables; /* those that module_variable will be asked for */
+  size_t variable_count;
+} gw_module_spec;
 
 typedef uint32_t gw_arg_kind;
 #define GW_ARG_SCALAR 1u
 #define GW_ARG_BUFFER 2u
 #define GW_ARG_EMPTY_BUFFER 3u /* a buffer with no elements: pass the kernel a null pointer */
+
+/* How the kernel comes by an argument. Only the first takes a place among its parameters. */
+typedef uint32_t gw_arg_role;
+#define GW_ROLE_PASSED 0u      /* a scalar, a buffer, a struct's field or a table's array */
+#define GW_ROLE_TABLE_ENTRY 1u /* the array that was last passed points to it */
+#define GW_ROLE_ALSO_USED 2u
+#define GW_ROLE_VARIABLE 3u /* of the kernel's module */
 
 /* One argument of a launch, of its parameter's type. Fields of the other kinds are zero. */
 typedef struct gw_arg {
@@ -251,6 +325,10 @@ typedef struct gw_arg {
   gw_region region;   /* BUFFER: two of one launch can overlap */
   uint64_t scalar;    /* SCALAR: the value is the first scalar_size bytes, and the rest are zero */
   size_t scalar_size; /* SCALAR */
+
+  /* Since the release after 0.1.0. */
+  gw_arg_role role;
+  size_t offset; /* PASSED, in a launch that has `packed`: its place there */
 } gw_arg;
 
 typedef uint32_t gw_command_kind;
@@ -274,7 +352,14 @@ typedef struct gw_copy {
 } gw_copy;
 
 /* One piece of work, on any mix of device, pinned and registered memory. Fields of the other kinds
- * are zero. */
+ * are zero.
+ *
+ * A launch's arguments are one flat list with every buffer that it touches, in the order of the
+ * parameters: one for a scalar or a buffer, those of each field for a struct, the array and then
+ * each entry for a table, and each buffer that is also used. The module's variables come last.
+ *
+ * If a parameter is more than a scalar or a buffer, `packed` has the bytes to pass, with null for
+ * each pointer. Copy them, and put each GW_ROLE_PASSED buffer's address at its `offset`. */
 typedef struct gw_command {
   size_t struct_size;
   gw_command_kind kind;
@@ -286,12 +371,18 @@ typedef struct gw_command {
   uint32_t grid[3];          /* LAUNCH: blocks along x, y and z */
   uint32_t block[3];         /* LAUNCH: threads of one block */
   size_t shared_size;        /* LAUNCH: dynamic shared bytes for each block */
-  const gw_arg *const *args; /* LAUNCH: one for each parameter */
+  const gw_arg *const *args; /* LAUNCH */
   size_t arg_count;          /* LAUNCH */
   gw_foreign *foreign;       /* FOREIGN */
   const gw_copy *copies;     /* COPY_MANY: each as for COPY */
   size_t copy_count;         /* COPY_MANY */
-  gw_event *event;           /* RECORD_EVENT. Since the release after 0.1.0. */
+
+  /* Since the release after 0.1.0. */
+  gw_event *event;      /* RECORD_EVENT */
+  uint32_t cluster[3];  /* LAUNCH: blocks of one cluster, which divide the grid's, or all 0 */
+  uint32_t cooperative; /* LAUNCH: 1 if all blocks must run at once, to wait for each other */
+  const void *packed;   /* LAUNCH: at any alignment, or null */
+  size_t packed_size;   /* LAUNCH: 0 if `packed` is null */
 } gw_command;
 
 /* ---- Streams, events and kernels ------------------------------------------------------------- */
@@ -347,6 +438,30 @@ typedef struct gw_device_table {
   gw_status (*adopt_stream)(gw_device *device, void *raw, gw_stream **stream, gw_error *error);
   /* Forgets an adopted stream, and leaves it to its owner. */
   gw_status (*disown_stream)(gw_device *device, gw_stream *stream, gw_error *error);
+  /* Refuses a launch that keeps to the device's limits and that its kernel still cannot have, such
+   * as a cooperative grid whose blocks do not all fit: GW_ERROR_LIMIT_EXCEEDED. Gangway asks before
+   * a cluster, cooperative or resizable launch that is not empty. `launch` has no arguments. */
+  gw_status (*check_config)(gw_device *device, const gw_command *launch, gw_error *error);
+  /* Compiles and loads a module. If the spec has nothing that suits, return GW_ERROR_UNSUPPORTED.
+   * The text of GW_ERROR_KERNEL_BUILD should give the file and the line. */
+  gw_status (*load_module)(gw_device *device, const gw_module_spec *spec, gw_module **module,
+                           gw_error *error);
+  /* Releases a module and the memory of its variables. Its kernels are released already. */
+  gw_status (*unload_module)(gw_device *device, gw_module *module, gw_error *error);
+  /* Like load_kernel, for the module's kernel of the spec's name, or else GW_ERROR_NOT_FOUND. The
+   * spec has no source or image. Where the kernel would misread those parameters and you can tell,
+   * return GW_ERROR_INVALID_ARGUMENT. Each call's kernel goes to unload_kernel once. */
+  gw_status (*load_module_kernel)(gw_device *device, gw_module *module, const gw_kernel_spec *spec,
+                                  gw_kernel **kernel, gw_error *error);
+  /* Names the module's kernels, from index 0, and gives null after the last. A name lasts as long
+   * as its module. The entry is null if the driver cannot tell. */
+  gw_status (*module_kernel_name)(gw_device *device, gw_module *module, size_t index,
+                                  const char **name, gw_error *error);
+  /* Gives the device memory of a variable, which holds its initial value, or GW_ERROR_NOT_FOUND.
+   * Commands and device_address take it, and free_memory never does. The entry is null if modules
+   * have no variables, and unused without GW_CAP_DEVICE_ADDRESSES. */
+  gw_status (*module_variable)(gw_device *device, gw_module *module, const char *name,
+                               gw_region *region, gw_error *error);
 } gw_device_table;
 
 /* ---- Device memory --------------------------------------------------------------------------- */
@@ -441,12 +556,18 @@ typedef struct gw_host_pinned_table {
 
 /* ---- Native graphs --------------------------------------------------------------------------- */
 
+typedef uint64_t gw_node_flags;
+/* A launch whose grid and shared_size a patch can change. Its grid can be empty, now or later: it
+ * then runs nothing, and still orders the nodes before it with the nodes after it. */
+#define GW_NODE_RESIZABLE 0x1u
+
 typedef struct gw_node {
   size_t struct_size;
   const gw_command *command;
   const uint32_t *after; /* the indices of earlier nodes that must finish first, each named once */
   size_t after_count;
   gw_origin origin;
+  gw_node_flags flags; /* Since the release after 0.1.0. */
 } gw_node;
 
 typedef struct gw_recording {
@@ -472,8 +593,8 @@ typedef struct gw_graph_capture_table {
   /* Optional. */
   /* Changes one node for later launches, without waiting for queued ones or altering them. The
    * command differs only in scalars, the pattern, regions of the same size and sort of memory, or
-   * the foreign handle. After an error the graph is only destroyed. If the entry is null or returns
-   * GW_ERROR_UNSUPPORTED, Gangway instantiates afresh. */
+   * the foreign handle, and as GW_NODE_RESIZABLE allows. After an error the graph is only
+   * destroyed. If the entry is null or returns GW_ERROR_UNSUPPORTED, Gangway instantiates afresh. */
   gw_status (*patch)(gw_device *device, gw_graph *graph, uint32_t node, const gw_command *command,
                      gw_error *error);
   /* From now on, what is queued on the stream, by submit or through its raw handle, is kept and not
@@ -514,6 +635,9 @@ typedef struct gw_plugin {
 
   /* Optional. */
   const gw_graph_capture_table *graph_capture;
+  /* The capabilities from GW_CAP_MODULES on that this plugin's own code implements. Write them out,
+   * and never copy them from another plugin. Each device still claims those that it has. */
+  gw_capabilities confirmed;
 } gw_plugin;
 
 #if defined(_WIN32)

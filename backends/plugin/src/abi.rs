@@ -49,12 +49,13 @@ macro_rules! structs {
     };
 }
 
-handles!(gw_device, gw_stream, gw_event, gw_memory, gw_kernel, gw_graph, gw_foreign);
+handles!(gw_device, gw_stream, gw_event, gw_memory, gw_kernel, gw_module, gw_graph, gw_foreign);
 
 constants! {
     u32: GW_ABI_VERSION = 1;
     i32: GW_OK = 0, GW_ERROR_DRIVER = 1, GW_ERROR_UNAVAILABLE = 2, GW_ERROR_UNSUPPORTED = 3,
-        GW_ERROR_OUT_OF_MEMORY = 4, GW_ERROR_KERNEL_BUILD = 5, GW_ERROR_DEVICE_FAULT = 6;
+        GW_ERROR_OUT_OF_MEMORY = 4, GW_ERROR_KERNEL_BUILD = 5, GW_ERROR_DEVICE_FAULT = 6,
+        GW_ERROR_NOT_FOUND = 7, GW_ERROR_LIMIT_EXCEEDED = 8, GW_ERROR_INVALID_ARGUMENT = 9;
     u32: GW_CLASS_ACCELERATOR = 0, GW_CLASS_GPU = 1, GW_CLASS_CPU = 2, GW_CLASS_SIMULATOR = 3;
     u64: GW_CAP_FILL = 0x1, GW_CAP_KERNELS = 0x2, GW_CAP_DEVICE_ADDRESSES = 0x4,
         GW_CAP_COHERENT_HOST_MEMORY = 0x8, GW_CAP_WRITE_COMBINED = 0x10,
@@ -63,7 +64,10 @@ constants! {
         GW_CAP_FOREIGN_CAPTURE = 0x200, GW_CAP_RAW_HANDLES = 0x400, GW_CAP_RAW_GRAPHS = 0x800,
         GW_CAP_HOST_PARAMETERS = 0x1000, GW_CAP_BLOCK_OBSERVER = 0x2000,
         GW_CAP_BATCHED_COPIES = 0x4000, GW_CAP_ADOPTED_STREAMS = 0x8000,
-        GW_CAP_ADOPTED_MEMORY = 0x10000, GW_CAP_GRAPH_EVENTS = 0x20000;
+        GW_CAP_ADOPTED_MEMORY = 0x10000, GW_CAP_GRAPH_EVENTS = 0x20000, GW_CAP_MODULES = 0x40000,
+        GW_CAP_STRUCT_ARGUMENTS = 0x80000, GW_CAP_INDIRECT_BUFFERS = 0x100000,
+        GW_CAP_CLUSTER_LAUNCH = 0x200000, GW_CAP_COOPERATIVE_LAUNCH = 0x400000,
+        GW_CAP_RESIZABLE_LAUNCHES = 0x800000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -72,6 +76,10 @@ constants! {
         GW_DTYPE_F4 = 15, GW_DTYPE_F6_E2M3 = 16, GW_DTYPE_F6_E3M2 = 17, GW_DTYPE_F8_E4M3 = 18,
         GW_DTYPE_F8_E5M2 = 19, GW_DTYPE_F8_E4M3FNUZ = 20, GW_DTYPE_F8_E5M2FNUZ = 21,
         GW_DTYPE_F8_E8M0 = 22;
+    u32: GW_PARAM_SCALAR = 1, GW_PARAM_BUFFER = 2, GW_PARAM_STRUCT = 3, GW_PARAM_TABLE = 4,
+        GW_PARAM_ALSO_USED = 5;
+    u32: GW_ROLE_PASSED = 0, GW_ROLE_TABLE_ENTRY = 1, GW_ROLE_ALSO_USED = 2, GW_ROLE_VARIABLE = 3;
+    u64: GW_NODE_RESIZABLE = 0x1;
     u32: GW_ARG_SCALAR = 1, GW_ARG_BUFFER = 2, GW_ARG_EMPTY_BUFFER = 3;
     u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4,
         GW_COMMAND_COPY_MANY = 5, GW_COMMAND_RECORD_EVENT = 6;
@@ -116,6 +124,8 @@ structs! {
         copied_bytes_per_reader: u64,
         min_batched_copies: u32,
         max_batched_copy: u64,
+        max_cluster_blocks: u32,
+        max_param_bytes: u64,
     }
 
     struct gw_origin {
@@ -136,6 +146,11 @@ structs! {
         dtype: u32,
         access: u32,
         alignment: usize,
+        kind: u32,
+        offset: usize,
+        size: usize,
+        fields: *const *const gw_param,
+        field_count: usize,
     }
 
     struct gw_kernel_spec {
@@ -146,6 +161,33 @@ structs! {
         source: *const c_char,
         image: *const c_void,
         image_size: usize,
+        packed_size: usize,
+    }
+
+    struct gw_named_text {
+        name: *const c_char,
+        text: *const c_char,
+    }
+
+    struct gw_module_spec {
+        struct_size: usize,
+        name: *const c_char,
+        source: *const c_char,
+        image: *const c_void,
+        image_size: usize,
+        defines: *const gw_named_text,
+        define_count: usize,
+        headers: *const gw_named_text,
+        header_count: usize,
+        include_folders: *const *const c_char,
+        include_folder_count: usize,
+        flags: *const *const c_char,
+        flag_count: usize,
+        architecture: *const c_char,
+        instances: *const *const c_char,
+        instance_count: usize,
+        variables: *const *const gw_param,
+        variable_count: usize,
     }
 
     struct gw_arg {
@@ -155,6 +197,8 @@ structs! {
         region: gw_region,
         scalar: u64,
         scalar_size: usize,
+        role: u32,
+        offset: usize,
     }
 
     struct gw_copy {
@@ -179,6 +223,10 @@ structs! {
         copies: *const gw_copy,
         copy_count: usize,
         event: *mut gw_event,
+        cluster: [u32; 3],
+        cooperative: u32,
+        packed: *const c_void,
+        packed_size: usize,
     }
 
     struct gw_device_table {
@@ -197,6 +245,14 @@ structs! {
         raw_stream: entry!(fn(*mut gw_device, *mut gw_stream, *mut *mut c_void)),
         adopt_stream: entry!(fn(*mut gw_device, *mut c_void, *mut *mut gw_stream)),
         disown_stream: entry!(fn(*mut gw_device, *mut gw_stream)),
+        check_config: entry!(fn(*mut gw_device, *const gw_command)),
+        load_module: entry!(fn(*mut gw_device, *const gw_module_spec, *mut *mut gw_module)),
+        unload_module: entry!(fn(*mut gw_device, *mut gw_module)),
+        load_module_kernel: entry!(
+            fn(*mut gw_device, *mut gw_module, *const gw_kernel_spec, *mut *mut gw_kernel)
+        ),
+        module_kernel_name: entry!(fn(*mut gw_device, *mut gw_module, usize, *mut *const c_char)),
+        module_variable: entry!(fn(*mut gw_device, *mut gw_module, *const c_char, *mut gw_region)),
     }
 
     struct gw_allocation_request {
@@ -238,6 +294,7 @@ structs! {
         after: *const u32,
         after_count: usize,
         origin: gw_origin,
+        flags: u64,
     }
 
     struct gw_recording {
@@ -271,5 +328,6 @@ structs! {
         allocator: *const gw_allocator_table,
         host_pinned: *const gw_host_pinned_table,
         graph_capture: *const gw_graph_capture_table,
+        confirmed: u64,
     }
 }

@@ -1,8 +1,10 @@
 //! Commands and their parts, as the header spells them.
 
 use crate::abi::*;
+use crate::kernel::Kernel;
+use gangway_core::kernel::{ArgExtras, LaunchConfig, ParamKind, Signature};
 use gangway_core::{Access, Arg, Capability, Command, DeviceInfo, Error, Origin, Region, Result};
-use gangway_core::{Launch, Work};
+use gangway_core::{DeviceAddress, Work};
 use smallvec::SmallVec;
 
 /// A list that needs no allocation for most kernels' arguments.
@@ -14,13 +16,18 @@ pub(crate) struct Lowered {
     args: Short<gw_arg>,
     arg_pointers: Short<*const gw_arg>,
     copies: Vec<gw_copy>,
+    packed: Vec<u8>,
 }
 
 impl Lowered {
     /// Lowers `work`, unless it is of a kind that the device has not claimed.
-    pub(crate) fn new(work: &Work<'_>, info: &DeviceInfo) -> Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// A launch's kernel is loaded on a plugin's device.
+    pub(crate) unsafe fn new(work: &Work<'_>, info: &DeviceInfo) -> Result<Self> {
         let mut command = gw_command { struct_size: size_of::<gw_command>(), ..Default::default() };
-        let (mut args, mut copies) = (Short::new(), Vec::new());
+        let (mut args, mut copies, mut packed) = (Short::new(), Vec::new(), Vec::new());
         match *work {
             Work::Command(Command::Copy { to, from }) => {
                 command.kind = GW_COMMAND_COPY;
@@ -42,12 +49,16 @@ impl Lowered {
                 command.pattern = u64::from_ne_bytes(word);
                 command.pattern_size = bytes.len() as u32;
             }
-            Work::Command(Command::Launch(Launch { kernel, config, args: given, .. })) => {
-                command.kind = GW_COMMAND_LAUNCH;
-                command.kernel = kernel.as_ptr();
-                (command.grid, command.block) = (config.grid, config.block);
-                command.shared_size = config.shared.get();
-                args.extend(given.iter().map(gw_arg::from));
+            Work::Command(Command::Launch(launch)) => {
+                // SAFETY: the caller vouches for the kernel.
+                let kernel = unsafe { Kernel::of(launch.kernel) };
+                command = bare_launch(kernel, launch.config, info)?;
+                args.extend(launch.args.iter().map(gw_arg::from));
+                assign_roles(&mut args, &kernel.signature, launch.extras);
+                if !kernel.signature.is_plain() {
+                    // Only the plugin knows which sort of memory a handle is, and so its address.
+                    packed = kernel.signature.pack(&launch, |_| DeviceAddress::NULL);
+                }
             }
             Work::Foreign(foreign) => {
                 command.kind = GW_COMMAND_FOREIGN;
@@ -60,7 +71,7 @@ impl Lowered {
             }
             _ => return Err(Error::unsupported(format_args!("{work:?}"))),
         }
-        Ok(Self { command, args, arg_pointers: Short::new(), copies })
+        Ok(Self { command, args, arg_pointers: Short::new(), copies, packed })
     }
 
     /// The finished command. It points into `self`, which the borrow keeps in place.
@@ -69,12 +80,54 @@ impl Lowered {
             self.arg_pointers = pointers(&self.args).collect();
             self.command.args = self.arg_pointers.as_ptr();
             self.command.arg_count = self.args.len();
+            if !self.packed.is_empty() {
+                self.command.packed = self.packed.as_ptr().cast();
+                self.command.packed_size = self.packed.len();
+            }
         } else if self.command.kind == GW_COMMAND_COPY_MANY {
             self.command.copies = self.copies.as_ptr();
             self.command.copy_count = self.copies.len();
         }
         &self.command
     }
+}
+
+/// A launch with no arguments yet.
+pub(crate) fn bare_launch(
+    kernel: &Kernel,
+    config: LaunchConfig,
+    info: &DeviceInfo,
+) -> Result<gw_command> {
+    if config.cluster.is_some() || config.is_cooperative {
+        config.needs().iter().try_for_each(|needed| require(info, needed))?;
+    }
+    Ok(gw_command {
+        struct_size: size_of::<gw_command>(),
+        kind: GW_COMMAND_LAUNCH,
+        kernel: kernel.raw,
+        grid: config.grid,
+        block: config.block,
+        shared_size: config.shared.get(),
+        cluster: config.cluster.unwrap_or_default(),
+        cooperative: config.is_cooperative.into(),
+        ..Default::default()
+    })
+}
+
+/// Tells each argument how the kernel comes by it.
+fn assign_roles(args: &mut [gw_arg], signature: &Signature, extras: Option<&ArgExtras>) {
+    let mut end = 0;
+    for group in signature.split(extras) {
+        end = group.args.end;
+        for (index, arg) in args[group.args].iter_mut().enumerate() {
+            (arg.role, arg.offset) = match group.param.kind() {
+                ParamKind::AlsoUsed(_) => (GW_ROLE_ALSO_USED, 0),
+                ParamKind::Table(_) if index > 0 => (GW_ROLE_TABLE_ENTRY, 0),
+                _ => (GW_ROLE_PASSED, group.offset.get()),
+            };
+        }
+    }
+    args[end..].iter_mut().for_each(|arg| arg.role = GW_ROLE_VARIABLE);
 }
 
 /// Keeps the header's promise that a device is asked only for what it claims.

@@ -1,13 +1,15 @@
 //! An open device, with its streams and events.
 
 use crate::abi::*;
-use crate::command::Lowered;
+use crate::command::{Lowered, bare_launch};
 use crate::info::Description;
+use crate::kernel::{self, Kernel};
 use crate::library::Plugin;
-use gangway_core::kernel::{Dialect, KernelSpec};
+use crate::module;
+use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
-    Command, Device, DeviceInfo, EventHandle, EventStatus, EventWait, KernelHandle, Ordinal,
-    Origin, RawHandle, Result, StreamHandle, Work,
+    Command, Device, DeviceInfo, EventHandle, EventStatus, EventWait, KernelHandle, ModuleHandle,
+    Ordinal, Origin, RawHandle, Region, Result, StreamHandle, Work,
 };
 use std::ptr::null_mut;
 
@@ -68,7 +70,8 @@ unsafe impl Device for PluginDevice {
         command: &Command<'_>,
         origin: Origin,
     ) -> Result<()> {
-        let mut lowered = Lowered::new(&Work::Command(*command), &self.info)?;
+        // SAFETY: the caller vouches for the kernel.
+        let mut lowered = unsafe { Lowered::new(&Work::Command(*command), &self.info) }?;
         let (stream, command) = (stream.as_ptr(), lowered.link());
         // SAFETY: the caller vouches for the command, and its arrays outlive the call.
         unsafe { call!(self.plugin.device, submit(self.raw, stream, command, &origin.into())) }
@@ -115,16 +118,55 @@ unsafe impl Device for PluginDevice {
 
     unsafe fn load_kernel(&self, spec: &KernelSpec) -> Result<KernelHandle> {
         // SAFETY: the contract is the same.
-        unsafe { crate::kernel::load(self, spec) }
+        unsafe { kernel::load(self, None, spec) }
             .map_err(|error| error.context(format_args!("kernel `{}`", spec.name())))
     }
 
     unsafe fn unload_kernel(&self, kernel: KernelHandle) -> Result<()> {
-        if self.plugin.device.unload_kernel.is_none() {
+        // SAFETY: the contract is the same.
+        unsafe { kernel::unload(self, kernel) }
+    }
+
+    unsafe fn check_config(&self, kernel: KernelHandle, config: LaunchConfig) -> Result<()> {
+        if self.plugin.device.check_config.is_none() {
             return Ok(());
         }
-        // SAFETY: the kernel is the plugin's, and nothing uses it.
-        unsafe { call!(self.plugin.device, unload_kernel(self.raw, kernel.as_ptr())) }
+        // SAFETY: the kernel is loaded on this device.
+        unsafe {
+            let launch = bare_launch(Kernel::of(kernel), config, &self.info)?;
+            call!(self.plugin.device, check_config(self.raw, &launch))
+        }
+    }
+
+    unsafe fn load_module(&self, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        // SAFETY: the contract is the same.
+        unsafe { module::load(self, spec) }
+            .map_err(|error| error.context(format_args!("module {:?}", spec.name())))
+    }
+
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: the module is the plugin's, and its kernels are released.
+        unsafe { call!(self.plugin.device, unload_module(self.raw, module.as_ptr())) }
+    }
+
+    unsafe fn module_kernel_names(&self, module: ModuleHandle) -> Result<Vec<String>> {
+        // SAFETY: the module is the plugin's.
+        unsafe { module::kernel_names(self, module) }
+    }
+
+    unsafe fn load_module_kernel(
+        &self,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        // SAFETY: the contract is the same.
+        unsafe { kernel::load(self, Some(module), spec) }
+            .map_err(|error| error.context(format_args!("kernel `{}`", spec.name())))
+    }
+
+    unsafe fn module_variable(&self, module: ModuleHandle, name: &str) -> Result<Region> {
+        // SAFETY: the module is the plugin's.
+        unsafe { module::variable(self, module, name) }
     }
 
     unsafe fn raw_stream(&self, stream: StreamHandle) -> Result<RawHandle> {

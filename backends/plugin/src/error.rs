@@ -88,6 +88,8 @@ pub(crate) fn check(entry: &str, call: impl FnOnce(*mut gw_error) -> i32) -> Res
 
 #[cold]
 fn failure(entry: &str, status: i32, account: Option<(i64, String)>) -> Error {
+    // A released plugin may return any number from an older entry, and mean a driver error.
+    let is_newer = entry == "check_config" || entry.contains("module");
     let (kind, stock_text) = match status {
         GW_ERROR_DRIVER => (ErrorKind::Driver, "a driver error"),
         GW_ERROR_UNAVAILABLE => (ErrorKind::DriverUnavailable, "the driver is unavailable"),
@@ -95,6 +97,9 @@ fn failure(entry: &str, status: i32, account: Option<(i64, String)>) -> Error {
         GW_ERROR_OUT_OF_MEMORY => (ErrorKind::OutOfMemory, "out of memory"),
         GW_ERROR_KERNEL_BUILD => (ErrorKind::KernelBuild, "the kernel did not build"),
         GW_ERROR_DEVICE_FAULT => (ErrorKind::DeviceFault, "the device faulted"),
+        GW_ERROR_NOT_FOUND if is_newer => (ErrorKind::NotFound, "not found"),
+        GW_ERROR_LIMIT_EXCEEDED if is_newer => (ErrorKind::LimitExceeded, "over a limit"),
+        GW_ERROR_INVALID_ARGUMENT if is_newer => (ErrorKind::InvalidArgument, "it does not suit"),
         _ => (ErrorKind::Driver, "an unknown status"),
     };
     let (code, text) = account.unwrap_or((status.into(), String::new()));

@@ -1,11 +1,11 @@
 //! Native graphs.
 
 use crate::abi::*;
-use crate::command::{Lowered, pointers};
+use crate::command::{Lowered, pointers, require};
 use crate::device::PluginDevice;
 use gangway_core::{
-    ForeignHandle, GraphCapture, GraphHandle, Node, NodeIndex, Origin, RawHandle, Recording,
-    Result, StreamHandle, Work,
+    Capability, ForeignHandle, GraphCapture, GraphHandle, Node, NodeIndex, Origin, RawHandle,
+    Recording, Result, StreamHandle, Work,
 };
 use std::ptr::null_mut;
 
@@ -17,13 +17,19 @@ fn link_node((node, lowered): (&Node<'_>, &mut Lowered)) -> gw_node {
         after: node.after.as_ptr().cast(),
         after_count: node.after.len(),
         origin: node.origin.into(),
+        flags: if node.is_resizable { GW_NODE_RESIZABLE } else { 0 },
     }
 }
 
 // SAFETY: `gw_graph_capture_table` asks the same promises of the plugin.
 unsafe impl GraphCapture for PluginDevice {
     unsafe fn instantiate(&self, recording: &Recording<'_>) -> Result<GraphHandle> {
-        let lowered = recording.nodes.iter().map(|node| Lowered::new(&node.work, &self.info));
+        if recording.nodes.iter().any(|node| node.is_resizable) {
+            require(&self.info, Capability::ResizableLaunches)?;
+        }
+        // SAFETY: the caller vouches for the kernels.
+        let lower = |node: &Node<'_>| unsafe { Lowered::new(&node.work, &self.info) };
+        let lowered = recording.nodes.iter().map(lower);
         let mut lowered = lowered.collect::<Result<Vec<_>>>()?;
         let nodes: Vec<_> = recording.nodes.iter().zip(&mut lowered).map(link_node).collect();
         let nodes: Vec<_> = pointers(&nodes).collect();
@@ -59,7 +65,8 @@ unsafe impl GraphCapture for PluginDevice {
                 call!(self.plugin.graph_capture, patch_event(self.raw, graph, node.0, event))
             };
         }
-        let mut lowered = Lowered::new(work, &self.info)?;
+        // SAFETY: the caller vouches for the kernel.
+        let mut lowered = unsafe { Lowered::new(work, &self.info) }?;
         let (graph, command) = (graph.as_ptr(), lowered.link());
         // SAFETY: the caller vouches for the change, and the command's arrays outlive the call.
         unsafe { call!(self.plugin.graph_capture, patch(self.raw, graph, node.0, command)) }

@@ -27,7 +27,16 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_ADOPTED_STREAMS, Capability::AdoptedStreams),
     (GW_CAP_ADOPTED_MEMORY, Capability::AdoptedMemory),
     (GW_CAP_GRAPH_EVENTS, Capability::GraphEvents),
+    (GW_CAP_MODULES, Capability::Modules),
+    (GW_CAP_STRUCT_ARGUMENTS, Capability::StructArguments),
+    (GW_CAP_INDIRECT_BUFFERS, Capability::IndirectBuffers),
+    (GW_CAP_CLUSTER_LAUNCH, Capability::ClusterLaunch),
+    (GW_CAP_COOPERATIVE_LAUNCH, Capability::CooperativeLaunch),
+    (GW_CAP_RESIZABLE_LAUNCHES, Capability::ResizableLaunches),
 ];
+
+/// The capabilities that are older than `gw_plugin.confirmed`, and count without it.
+const OLDER_THAN_CONFIRMED: u64 = GW_CAP_MODULES - 1;
 
 /// What a plugin says of one device.
 pub(crate) struct Description {
@@ -57,6 +66,7 @@ impl Plugin {
         if self.graph_capture.patch_event.is_none() {
             raw.capabilities &= !GW_CAP_GRAPH_EVENTS;
         }
+        raw.capabilities &= OLDER_THAN_CONFIRMED | self.root.confirmed;
         let refuse = |refusal| Error::from(refusal).context(format_args!("device {ordinal}"));
         let info = device_info(ordinal, &raw).map_err(refuse)?;
         let plugin = self.restricted_to(info.capabilities).map_err(refuse)?;
@@ -99,6 +109,15 @@ impl Plugin {
             AdoptedStreams: device.adopt_stream, device.disown_stream;
             AdoptedMemory: allocator.adopt_memory, allocator.disown_memory;
             GraphEvents: graph_capture.patch_event;
+            Modules: device.load_module, device.unload_module, device.load_module_kernel;
+        }
+        // Other launches use this entry too, so it stays whatever is claimed.
+        if claimed.contains(Capability::CooperativeLaunch) && self.device.check_config.is_none() {
+            let entry = "gw_device_table.check_config";
+            return Err(Refusal::ClaimWithoutEntry(Capability::CooperativeLaunch, entry));
+        }
+        if !claimed.contains(Capability::DeviceAddresses) {
+            self.device.module_variable = None;
         }
         Ok(self)
     }
@@ -131,12 +150,12 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
     info.limits.max_grid = raw.max_grid;
     info.limits.max_dynamic_shared = byte_size(raw.max_dynamic_shared);
     info.limits.max_patches_per_graph = Some(raw.max_patches_per_graph).filter(|&most| most != 0);
-    tune(&mut info.limits, raw);
+    override_defaults(&mut info.limits, raw);
     Ok(info)
 }
 
-/// Takes the tuning figures that the plugin has set.
-fn tune(limits: &mut Limits, raw: &gw_device_info) {
+/// Of the figures that arrive as zero, takes those that the plugin has set.
+fn override_defaults(limits: &mut Limits, raw: &gw_device_info) {
     fn set<T: Default + PartialEq>(limit: &mut T, given: T) {
         if given != T::default() {
             *limit = given;
@@ -147,6 +166,8 @@ fn tune(limits: &mut Limits, raw: &gw_device_info) {
     set(&mut limits.copied_bytes_per_reader, byte_size(raw.copied_bytes_per_reader));
     set(&mut limits.min_batched_copies, raw.min_batched_copies);
     set(&mut limits.max_batched_copy, byte_size(raw.max_batched_copy));
+    set(&mut limits.max_cluster_blocks, raw.max_cluster_blocks);
+    set(&mut limits.max_param_bytes, byte_size(raw.max_param_bytes));
 }
 
 pub(crate) fn byte_size(bytes: u64) -> ByteSize {

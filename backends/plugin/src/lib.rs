@@ -32,9 +32,11 @@ mod host_pinned;
 mod info;
 mod kernel;
 mod library;
+mod module;
+mod param;
 
 use device::PluginDevice;
-use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind, Ordinal, Result};
+use gangway_core::{Backend, DeviceInfo, Error, ErrorKind, Ordinal, Result};
 use library::Plugin;
 use std::path::Path;
 use std::sync::Arc;
@@ -82,8 +84,9 @@ pub unsafe fn open(path: impl AsRef<Path>, ordinal: Ordinal) -> Result<Backend> 
             return Err(Error::new(ErrorKind::NoSuchDevice, message));
         }
         let device = PluginDevice::open(ordinal, plugin.describe(ordinal)?)?;
-        // SAFETY: the header asks the promises of event nodes of a plugin that claims them.
-        Ok(unsafe { Backend::with_graphs(Arc::new(device)).confirm(Capability::GraphEvents) })
+        let claimed = device.info.capabilities;
+        // SAFETY: `describe` has dropped each claim that the plugin's own tables do not confirm.
+        Ok(unsafe { Backend::with_graphs(Arc::new(device)).confirm_all(claimed) })
     };
     // SAFETY: the caller vouches for the library.
     unsafe { with_plugin(path.as_ref(), open) }

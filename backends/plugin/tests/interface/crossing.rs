@@ -7,19 +7,31 @@ use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig, Param
 use gangway_core::*;
 use std::fmt::Debug;
 
-const STREAM: StreamHandle = StreamHandle::from_word(5);
-const TO: Region = Region::new(MemoryHandle::from_word(7), 0).part(16, 8);
-const FROM: Region = Region::new(MemoryHandle::from_word(9), 0).part(3, 8);
+pub(crate) const STREAM: StreamHandle = StreamHandle::from_word(5);
+pub(crate) const TO: Region = Region::new(MemoryHandle::from_word(7), 0).part(16, 8);
+pub(crate) const FROM: Region = Region::new(MemoryHandle::from_word(9), 0).part(3, 8);
 
 #[track_caller]
-fn echo(result: Result<impl Debug>) -> String {
+pub(crate) fn echo(result: Result<impl Debug>) -> String {
     let error = result.unwrap_err();
     error.detail::<DriverError>().unwrap_or_else(|| panic!("{error}")).text.clone()
 }
 
-fn launch(args: &[Arg]) -> Command<'_> {
-    let config = LaunchConfig::new([1, 2, 3], [4, 5, 6]).with_shared(ByteSize::new(64));
-    Command::Launch(Launch::new(KernelHandle::from_word(11), config, args))
+pub(crate) const CONFIG: LaunchConfig =
+    LaunchConfig::new([1, 2, 3], [4, 5, 6]).with_shared(ByteSize::new(64));
+
+/// The one kernel that the probe loads, whose handle it says is 11.
+pub(crate) fn eleven(backend: &Backend, params: impl IntoIterator<Item = Param>) -> KernelHandle {
+    // SAFETY: the spec has no image.
+    unsafe { backend.device().load_kernel(&KernelSpec::new("eleven", params)) }.unwrap()
+}
+
+fn launch<'a>(backend: &Backend, args: &'a [Arg]) -> Command<'a> {
+    let params = args.iter().enumerate().map(|(index, arg)| match arg {
+        Arg::Scalar(value) => Param::scalar(format!("p{index}"), value.dtype()),
+        _ => Param::read_write(format!("p{index}"), DType::U8),
+    });
+    Command::Launch(Launch::new(eleven(backend, params), CONFIG, args))
 }
 
 pub(crate) fn a_description_arrives_whole(bench: &Bench) {
@@ -27,7 +39,8 @@ pub(crate) fn a_description_arrives_whole(bench: &Bench) {
         "memset(info.name, 'n', sizeof info.name); info.device_class = GW_CLASS_GPU; \
          info.total_memory = 1; info.max_allocation = 2; info.alignment = 8; \
          info.max_block_threads = 3; info.max_block[2] = 4; info.max_grid[1] = 5; \
-         info.max_dynamic_shared = 6; info.max_patches_per_graph = 7; info.capabilities = 0",
+         info.max_dynamic_shared = 6; info.max_patches_per_graph = 7; info.capabilities = 0; \
+         info.max_cluster_blocks = 9; info.max_param_bytes = 10",
     ));
     let mut info = DeviceInfo::new("plugin", "n".repeat(256), DeviceClass::Gpu, ByteSize::new(1));
     (info.limits.max_allocation, info.limits.alignment) = (ByteSize::new(2), ByteSize::new(8));
@@ -35,6 +48,7 @@ pub(crate) fn a_description_arrives_whole(bench: &Bench) {
     info.limits.max_grid = [i32::MAX as u32, 5, 65_535];
     info.limits.max_dynamic_shared = ByteSize::new(6);
     info.limits.max_patches_per_graph = Some(7);
+    (info.limits.max_cluster_blocks, info.limits.max_param_bytes) = (9, ByteSize::new(10));
     assert_eq!(backend.unwrap().info(), &info);
 }
 
@@ -66,6 +80,7 @@ pub(crate) fn each_status_has_its_kind(bench: &Bench) {
         (GW_ERROR_OUT_OF_MEMORY, ErrorKind::OutOfMemory),
         (GW_ERROR_KERNEL_BUILD, ErrorKind::KernelBuild),
         (GW_ERROR_DEVICE_FAULT, ErrorKind::DeviceFault),
+        (GW_ERROR_NOT_FOUND, ErrorKind::Driver),
         (-1, ErrorKind::Driver),
     ] {
         let error = fail(&backend, status, 0).unwrap_err();
@@ -95,9 +110,9 @@ pub(crate) fn commands_arrive_whole(bench: &Bench) {
     for (command, expected) in [
         (Command::Copy { to: TO, from: FROM }, "kind 1 7[16+8] 9[3+8]".into()),
         (Command::Fill { to: TO, pattern: Pattern::U16(0xabcd) }, "kind 2 7[16+8] abcd/2".into()),
-        (launch(&args), format!("{head} (2 3 7[16+8]) (1 0 fffe/2) (3 0)")),
-        (launch(&most), format!("{head}{}", " (1 0 fffe/2)".repeat(most.len()))),
-        (launch(&[]), head.into()),
+        (launch(&backend, &args), format!("{head} (2 3 7[16+8]) (1 0 fffe/2) (3 0)")),
+        (launch(&backend, &most), format!("{head}{}", " (1 0 fffe/2)".repeat(most.len()))),
+        (launch(&backend, &[]), head.into()),
     ] {
         let origin = Origin::caller();
         // SAFETY: the probe takes any handle, touches no memory and queues nothing.
@@ -113,8 +128,8 @@ pub(crate) fn a_recording_arrives_whole(bench: &Bench) {
     let (graphs, origin) = (backend.graphs().unwrap(), Origin::caller());
     let args = [1_u8, 2].map(|value| [Arg::Scalar(Scalar::new(value))]);
     let nodes = [
-        Node::new(Work::Command(launch(&args[0])), &[], origin),
-        Node::new(Work::Command(launch(&args[1])), &[], origin),
+        Node::new(Work::Command(launch(&backend, &args[0])), &[], origin),
+        Node::new(Work::Command(launch(&backend, &args[1])), &[], origin),
         Node::new(
             Work::Foreign(ForeignHandle::from_word(4)),
             &[NodeIndex(1), NodeIndex(0)],
@@ -188,8 +203,11 @@ pub(crate) fn a_kernel_arrives_whole(bench: &Bench) {
     };
     // SAFETY: the probe takes any handle, touches no memory and queues nothing.
     let load = |spec| unsafe { backend.device().load_kernel(spec) };
-    assert_eq!(echo(load(&bare)), "k (out 11 2 16) (n 8 0 8)");
-    assert_eq!(echo(load(&full)), "k (out 11 2 16) (n 8 0 8) source opencl image npu");
+    assert_eq!(echo(load(&bare)), "k of 16 (out 11 2 16 kind 2 0+8) (n 8 0 8 kind 1 8+8)");
+    assert_eq!(
+        echo(load(&full)),
+        "k of 16 (out 11 2 16 kind 2 0+8) (n 8 0 8 kind 1 8+8) source opencl image npu"
+    );
     assert!(load(&bare).unwrap_err().to_string().starts_with("kernel `k`: "));
 }
 

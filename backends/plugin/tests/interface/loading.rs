@@ -37,6 +37,13 @@ const FAULTS: &[(&str, &str, ErrorKind, &str)] = &[
         "`native_graphs`, but `gw_graph_capture_table.instantiate` is null"),
     ("graphs_without_fills", "info.capabilities = GW_CAP_NATIVE_GRAPHS", InvalidArgument,
         "device 0: it claims the capability `native_graphs` without `fill`"),
+    ("modules_without_an_entry",
+        "info.capabilities |= plugin.confirmed = GW_CAP_MODULES; device_table.unload_module = NULL",
+        InvalidArgument, "`modules`, but `gw_device_table.unload_module` is null"),
+    ("cooperative_launches_without_their_check",
+        "info.capabilities |= plugin.confirmed = GW_CAP_COOPERATIVE_LAUNCH; \
+         device_table.check_config = NULL",
+        InvalidArgument, "`cooperative_launch`, but `gw_device_table.check_config` is null"),
     ("an_odd_alignment", "info.alignment = 24", InvalidArgument, "its alignment is 24"),
     ("no_memory", "info.total_memory = 0", InvalidArgument, "no `total_memory`"),
     ("a_small_alignment", "info.alignment = 4", InvalidArgument, "its alignment is 4"),

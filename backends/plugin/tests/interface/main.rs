@@ -9,6 +9,7 @@ mod support;
 
 mod crossing;
 mod example;
+mod launches;
 mod layout;
 mod loading;
 
@@ -79,6 +80,10 @@ fn main() -> std::process::ExitCode {
         crossing::a_kernel_arrives_whole,
         crossing::memory_calls_arrive_whole,
         crossing::what_is_not_claimed_is_not_asked,
+        launches::structs_and_lists_arrive_whole,
+        launches::configurations_arrive_whole,
+        launches::a_module_arrives_whole,
+        launches::claims_count_only_if_confirmed,
         example::builtins_agree_with_their_rust_bodies,
         example::going_out_of_bounds_is_a_device_fault,
         example::only_the_coherent_device_is_zero_copy,

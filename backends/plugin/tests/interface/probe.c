@@ -42,13 +42,19 @@ static void say_command(text *to, const gw_command *c) {
   if (c->kernel) {
     say(to, " kernel %zu %u,%u,%u", WORD(c->kernel), c->grid[0], c->grid[1], c->grid[2]);
     say(to, " %u,%u,%u %zu", c->block[0], c->block[1], c->block[2], c->shared_size);
+    if (c->cluster[0]) say(to, " cluster %u,%u,%u", c->cluster[0], c->cluster[1], c->cluster[2]);
+    if (c->cooperative) say(to, " cooperative");
+    if (c->packed) say(to, " packed ");
+    for (size_t i = 0; i < c->packed_size; i++) say(to, "%02x", ((const uint8_t *)c->packed)[i]);
   }
   for (size_t i = 0; i < c->arg_count; i++) {
     const gw_arg *arg = c->args[i];
     say(to, " (%u %u", arg->kind, arg->access);
     if (arg->region.size) say_region(to, &arg->region);
     if (arg->scalar_size) say(to, " %" PRIx64 "/%zu", arg->scalar, arg->scalar_size);
-    say(to, GW_HAS(gw_arg, arg, scalar_size) ? ")" : " short)");
+    if (arg->role) say(to, " role %u", arg->role);
+    if (c->packed && !arg->role) say(to, " @%zu", arg->offset);
+    say(to, GW_HAS(gw_arg, arg, offset) ? ")" : " short)");
   }
 }
 
@@ -67,6 +73,7 @@ static gw_status instantiate(gw_device *device, const gw_recording *recording, g
     const gw_node *node = recording->nodes[i];
     say_command(&said, node->command);
     for (size_t j = 0; j < node->after_count; j++) say(&said, " after %u", node->after[j]);
+    if (node->flags) say(&said, " flags %" PRIu64, node->flags);
     say(&said, " line %u;", node->origin.line);
   }
   return echo(&said, error);
@@ -77,17 +84,64 @@ static gw_status patch_event(gw_device *device, gw_graph *graph, uint32_t node, 
   ECHO("graph %zu node %u event %zu", WORD(graph), node, WORD(event));
 }
 
+static void say_params(text *to, const gw_param *const *params, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const gw_param *p = params[i];
+    say(to, " (%s %u %u %zu", p->name, p->dtype, p->access, p->alignment);
+    say(to, " kind %u %zu+%zu", p->kind, p->offset, p->size);
+    say_params(to, p->fields, p->field_count);
+    say(to, ")");
+  }
+}
+
+/* Only the kernel `eleven` loads, so that there is one to launch. */
 static gw_status load_kernel(gw_device *device, const gw_kernel_spec *spec, gw_kernel **kernel,
                              gw_error *error) {
   text said = {""};
-  say(&said, "%s", spec->name);
-  for (size_t i = 0; i < spec->param_count; i++) {
-    const gw_param *p = spec->params[i];
-    say(&said, " (%s %u %u %zu)", p->name, p->dtype, p->access, p->alignment);
-  }
+  *kernel = (gw_kernel *)11;
+  if (strcmp(spec->name, "eleven") == 0) return GW_OK;
+  say(&said, "%s of %zu", spec->name, spec->packed_size);
+  say_params(&said, spec->params, spec->param_count);
   if (spec->source) say(&said, " source %s", spec->source);
   if (spec->image) say(&said, " image %.*s", (int)spec->image_size, (const char *)spec->image);
   return echo(&said, error);
+}
+
+static gw_status check_config(gw_device *device, const gw_command *launch, gw_error *error) {
+  text said = {""};
+  say_command(&said, launch);
+  return echo(&said, error);
+}
+
+static gw_status load_module(gw_device *device, const gw_module_spec *m, gw_module **module,
+                             gw_error *error) {
+  text said = {""};
+  say(&said, "%s", m->name);
+  if (m->source) say(&said, " source %s", m->source);
+  if (m->image) say(&said, " image %.*s", (int)m->image_size, (const char *)m->image);
+  for (size_t i = 0; i < m->define_count; i++) {
+    say(&said, " -D%s=%s", m->defines[i].name, m->defines[i].text);
+  }
+  for (size_t i = 0; i < m->header_count; i++) {
+    say(&said, " %s:%s", m->headers[i].name, m->headers[i].text);
+  }
+  for (size_t i = 0; i < m->include_folder_count; i++) say(&said, " -I%s", m->include_folders[i]);
+  for (size_t i = 0; i < m->flag_count; i++) say(&said, " %s", m->flags[i]);
+  if (m->architecture) say(&said, " for %s", m->architecture);
+  for (size_t i = 0; i < m->instance_count; i++) say(&said, " %s", m->instances[i]);
+  say_params(&said, m->variables, m->variable_count);
+  return echo(&said, error);
+}
+
+/* The module's word is the status to return. */
+static gw_status unload_module(gw_device *device, gw_module *module, gw_error *error) {
+  return (gw_status)WORD(module);
+}
+
+static gw_status load_module_kernel(gw_device *device, gw_module *module,
+                                    const gw_kernel_spec *spec, gw_kernel **kernel,
+                                    gw_error *error) {
+  return load_kernel(device, spec, kernel, error);
 }
 
 /* The stream's word is the status to return, and the event's word picks the text. */
@@ -138,6 +192,11 @@ IDLE(query_event, gw_event *event, gw_event_status *status)
 IDLE(on_memory, gw_memory *memory)
 IDLE(launch, gw_graph *graph, gw_stream *stream, const gw_origin *origin)
 IDLE(on_graph, gw_graph *graph)
+
+/* For a change that claims addresses. It is not static, because most leave it unused. */
+gw_status address_of(gw_device *device, gw_memory *memory, uint64_t *address, gw_error *error) {
+  ECHO("address_of");
+}
 
 static uint32_t device_count = 1;
 static gw_status start_status = GW_OK;
@@ -190,7 +249,8 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *described, gw
 GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
   device_table = (gw_device_table){
       sizeof device_table, create_stream, on_stream, submit, create_event, on_event,
-      fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL, NULL, NULL};
+      fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL, NULL, NULL,
+      check_config, load_module, unload_module, load_module_kernel, NULL, NULL};
   allocator_table = (gw_allocator_table){
       .struct_size = sizeof allocator_table, .allocate = allocate, .free_memory = on_memory};
   host_table = (gw_host_pinned_table){
@@ -201,7 +261,7 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
       patch_event};
   plugin = (gw_plugin){
       sizeof plugin, GW_ABI_VERSION, count_devices, describe_device, open_device, close_device,
-      &device_table, &allocator_table, &host_table, &graph_table};
+      &device_table, &allocator_table, &host_table, &graph_table, 0};
   result = &plugin;
   change();
   return result;
