@@ -10,6 +10,7 @@ use crate::storage::{AddressBook, Place};
 use crate::tensor::{ScalarSlot, Shape, Tensor, Value};
 use crate::work::{Home, ViewId};
 use gangway_core::{DType, DeviceAddress, Error, Result};
+use std::cmp::Reverse;
 
 /// For each pair of a replacement, how many of the nodes' operands it changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -111,7 +112,9 @@ impl Program {
             // This refuses a part that no node uses by itself, as nothing could move.
             return TensorSlot::new(self, tensor, larger);
         }
-        let within = larger.into_iter().max_by_key(|&id| bindings[id].len);
+        // Of equally long views it is the first, whatever order the index gives them in.
+        let rank = |&id: &ViewId| (Reverse(bindings[id].len), bindings[id].at.offset, id);
+        let within = larger.into_iter().min_by_key(rank);
         Ok(TensorSlot { within, ..TensorSlot::new(self, tensor, others)? })
     }
 
