@@ -2,9 +2,11 @@
 
 use crate::case::{Outcome, Stop};
 use crate::target::Open;
-use gangway_core::kernel::{KernelSpec, ParamKind};
+use gangway_core::kernel::{KernelSpec, ModuleSpec, Param, ParamKind};
 use gangway_core::layer::Layer;
-use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind, KernelHandle, Result};
+use gangway_core::{
+    Backend, Capability, DeviceInfo, Error, ErrorKind, KernelHandle, ModuleHandle, Region, Result,
+};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -59,12 +61,27 @@ struct MissingKernel {
     refusal: String,
 }
 
-/// Notes the kernels that the backend has no body for, which tells a skip from any other
+/// Notes the kernels and modules that the backend has no body for, which tells a skip from any other
 /// `Unsupported`.
 #[derive(Clone, Default)]
 struct KernelWatch {
     pretend: bool,
     missing: Arc<Mutex<Vec<MissingKernel>>>,
+}
+
+impl KernelWatch {
+    /// If the backend has refused what `signature` describes as unsupported, notes that.
+    fn note<T>(&self, loaded: Result<T>, signature: impl FnOnce() -> String) -> Result<T> {
+        if let Err(error) = &loaded
+            && error.kind() == ErrorKind::Unsupported
+        {
+            let (signature, mut missing) = (signature(), self.missing.lock());
+            if missing.iter().all(|kernel| kernel.signature != signature) {
+                missing.push(MissingKernel { signature, refusal: error.to_string() });
+            }
+        }
+        loaded
+    }
 }
 
 // SAFETY: calls are forwarded unchanged, and a backend with kernels may have no body for any.
@@ -86,26 +103,53 @@ unsafe impl Layer for KernelWatch {
             // SAFETY: the two methods have one contract.
             unsafe { inner.device().load_kernel(spec) }
         };
-        if let Err(error) = &loaded
-            && error.kind() == ErrorKind::Unsupported
-        {
-            let (signature, mut missing) = (signature(spec), self.missing.lock());
-            if missing.iter().all(|kernel| kernel.signature != signature) {
-                missing.push(MissingKernel { signature, refusal: error.to_string() });
-            }
-        }
-        loaded
+        self.note(loaded, || signature(spec))
+    }
+
+    unsafe fn load_module(&self, inner: &Backend, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        // SAFETY: the two methods have one contract.
+        let loaded = unsafe { inner.device().load_module(spec) };
+        self.note(loaded, || format!("the module `{}`", spec.name()))
+    }
+
+    unsafe fn load_module_kernel(
+        &self,
+        inner: &Backend,
+        module: ModuleHandle,
+        spec: &KernelSpec,
+    ) -> Result<KernelHandle> {
+        // SAFETY: the two methods have one contract.
+        self.note(unsafe { inner.device().load_module_kernel(module, spec) }, || signature(spec))
+    }
+
+    unsafe fn module_variable(
+        &self,
+        inner: &Backend,
+        module: ModuleHandle,
+        name: &str,
+    ) -> Result<Region> {
+        // SAFETY: the two methods have one contract.
+        let found = unsafe { inner.device().module_variable(module, name) };
+        self.note(found, || format!("the variable `{name}`"))
     }
 }
 
 fn signature(spec: &KernelSpec) -> String {
-    let params = spec.params().iter().map(|param| {
-        let (name, dtype) = (param.name(), param.dtype().name().to_lowercase());
-        match param.kind() {
-            ParamKind::Buffer(access) if access.writes() => format!("{dtype}* {name}"),
-            ParamKind::Buffer(_) => format!("const {dtype}* {name}"),
-            _ => format!("{dtype} {name}"),
+    let params: Vec<_> = spec.params().iter().map(declaration).collect();
+    format!("`{}({})`", spec.name(), params.join(", "))
+}
+
+fn declaration(param: &Param) -> String {
+    let (name, dtype) = (param.name(), param.dtype().name().to_lowercase());
+    let constness = if param.kind().access().is_some_and(|it| it.writes()) { "" } else { "const " };
+    match param.kind() {
+        ParamKind::Buffer(_) => format!("{constness}{dtype}* {name}"),
+        ParamKind::Table(_) => format!("{constness}{dtype}* const* {name}"),
+        ParamKind::AlsoUsed(_) => format!("/* also uses {constness}{dtype}* {name} */"),
+        ParamKind::Struct => {
+            let fields = param.fields().iter().map(|field| declaration(&field.param) + "; ");
+            format!("struct {{ {}}} {name}", fields.collect::<String>())
         }
-    });
-    format!("`{}({})`", spec.name(), params.collect::<Vec<_>>().join(", "))
+        _ => format!("{dtype} {name}"),
+    }
 }

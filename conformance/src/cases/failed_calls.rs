@@ -1,6 +1,7 @@
 //! What a failed backend call leaves behind.
 
 mod jobs;
+mod kernel_jobs;
 mod queued_work;
 mod scene;
 mod trial;
@@ -14,6 +15,10 @@ use trial::fail_each_call;
 pub(crate) const CASES: &[Case] = &[
     Case::new("copies_and_fills", "Whichever backend call fails, a copy, fill or small transfer happens once or returns an error and changes nothing, and a retry is right.", |fx| fail_each_call(fx, jobs::copies_and_fills)),
     Case::new("launches", "Whichever backend call fails, a launch happens once or returns an error and changes nothing.", |fx| fail_each_call(fx, jobs::launches)).needs(KERNELS),
+    Case::new("tables", "A launch or a replay whose table cannot be filled runs nothing, and a retry has the right pointers.", |fx| fail_each_call(fx, kernel_jobs::tables)).needs(&[Capability::IndirectBuffers, Capability::Kernels]),
+    Case::new("resizing", "A grid slot that fails to be set keeps its old value.", |fx| fail_each_call(fx, kernel_jobs::resizing)).needs(KERNELS),
+    Case::new("modules", "A module or a kernel of one that fails to load leaves nothing loaded.", |fx| fail_each_call(fx, kernel_jobs::modules)).needs(&[Capability::Modules]),
+    Case::new("module_variables", "A module whose variables cannot be found leaves nothing loaded.", |fx| fail_each_call(fx, kernel_jobs::module_variables)).needs(&[Capability::Modules]),
     Case::new("loans_and_guards", "A loan, guard or wait that fails leaves nothing locked or lent.", |fx| fail_each_call(fx, jobs::loans_and_guards)),
     Case::new("replacements_and_replays", "A failed replacement keeps the old bindings. A failed replay has run nothing, or, if it is emulated, only some of its nodes, and its error then says so.", |fx| fail_each_call(fx, jobs::replacements_and_replays)),
     Case::new("copied_inputs", "A failed replacement or replay changes nothing where the runtime copies an input in place of patching its readers.", |fx| fail_each_call(fx, jobs::copied_inputs)).needs(&[Capability::NativeGraphs]),

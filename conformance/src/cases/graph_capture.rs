@@ -1,14 +1,19 @@
 //! The contract of `GraphCapture`.
 
+mod chains;
 mod events;
 mod foreign;
 mod patches;
+mod resizing;
 
-use self::{events::*, foreign::*, patches::*};
+use self::{chains::*, events::*, foreign::*, patches::*, resizing::*};
 use super::{Case, Fixture, Outcome};
 use crate::rig::kernels::{step, step_args, stepped};
 use crate::rig::{PATTERNS, Plan, ROUNDS, Resource, Rig, Sort, expect_bytes, noise};
-use gangway_core::Capability::{ForeignCapture, GraphEvents, Kernels, NativeGraphs, RawGraphs};
+use gangway_core::Capability::{
+    DeviceAddresses, ForeignCapture, GraphEvents, Kernels, NativeGraphs, RawGraphs,
+    ResizableLaunches, StructArguments,
+};
 use gangway_core::{Command, Pattern};
 
 #[rustfmt::skip]
@@ -18,11 +23,18 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("fill_nodes", "Fill nodes of every width write exactly their region, in any sort of memory.", fill_nodes).needs(&[NativeGraphs]),
     Case::new("kernel_nodes", "Each launch runs each kernel node once, with its own arguments.", kernel_nodes).needs(&[NativeGraphs, Kernels]),
     Case::new("edges_order_nodes", "A node runs after every node that it names.", edges_order_nodes).needs(&[NativeGraphs]),
+    Case::new("kernel_follows_a_slow_kernel", "A kernel node sees all that the kernels before it wrote and spares what they read, whether or not it declares that it waits for them.", kernel_follows_a_slow_kernel).needs(&[NativeGraphs, Kernels]),
+    Case::new("kernel_follows_many_kernels", "A kernel node waits for each of the kernel nodes that it names.", kernel_follows_many_kernels).needs(&[NativeGraphs, Kernels]),
+    Case::new("copy_follows_a_kernel", "A copy node waits for the end of a kernel node, and a kernel node for the end of a copy node.", copy_follows_a_kernel).needs(&[NativeGraphs, Kernels]),
     Case::new("launch_keeps_its_place", "All of a launch runs after the work before it and before the work after it, on any stream.", launch_keeps_its_place).needs(&[NativeGraphs]),
     Case::new("destroy_after_the_memory", "A graph can be destroyed after its memory is freed, launched or not, and other graphs go on.", destroy_after_the_memory).needs(&[NativeGraphs]),
     Case::new("patch_copy", "A patched copy node uses its new source and target, and other nodes are unchanged.", patch_copy).needs(&[NativeGraphs]),
     Case::new("patch_fill", "A patched fill node uses its new target and pattern, at every width.", patch_fill).needs(&[NativeGraphs]),
     Case::new("patch_kernel", "A patched kernel node uses its new buffers and scalars, and other nodes are unchanged.", patch_kernel).needs(&[NativeGraphs, Kernels]),
+    Case::new("patch_struct", "A patch changes a struct's fields, and keeps the bytes between them.", patch_struct).needs(&[NativeGraphs, StructArguments, DeviceAddresses]),
+    Case::new("patch_grid", "A resizable node takes any grid, an empty one runs nothing, and a queued launch keeps its own.", patch_grid).needs(&[ResizableLaunches, Kernels]),
+    Case::new("patch_shared_size", "A resizable node takes any dynamic shared size that `check_config` allows.", patch_shared_size).needs(&[ResizableLaunches, Kernels]),
+    Case::new("empty_node_keeps_order", "A node with an empty grid, from the start or from a patch, orders the nodes before it with those after it.", empty_node_keeps_order).needs(&[ResizableLaunches, Kernels]),
     Case::new("patch_spares_queued_launches", "A launch that is already queued keeps the work that it was launched with.", patch_spares_queued_launches).needs(&[NativeGraphs]),
     Case::new("patch_frees_the_old_memory", "After a patch, the memory that the node used before can be freed.", patch_frees_the_old_memory).needs(&[NativeGraphs]),
     Case::new("foreign_work_is_kept_not_run", "Captured foreign work runs only in a graph, in order with its nodes, and outlives its handle.", foreign_work_is_kept_not_run).needs(&[ForeignCapture]),
@@ -32,6 +44,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("event_node_follows_its_nodes", "An event node's event completes after every node with a path to it, and the host can then use their memory.", event_node_follows_its_nodes).needs(&[GraphEvents]),
     Case::new("event_node_follows_the_stream", "An event node that names no node still waits for the work before the launch.", event_node_follows_the_stream).needs(&[GraphEvents]),
     Case::new("event_node_follows_foreign_work", "An event node waits for all the work of a foreign node that it names.", event_node_follows_foreign_work).needs(&[GraphEvents, ForeignCapture]),
+    Case::new("event_node_follows_a_kernel", "An event node waits for the end of the kernel nodes before it.", event_node_follows_a_kernel).needs(&[GraphEvents, Kernels]),
     Case::new("event_node_orders_streams", "Another stream can wait for an event node's event as soon as the launch has returned.", event_node_orders_streams).needs(&[GraphEvents]),
     Case::new("event_node_spares_other_nodes", "An event node's event can complete while the nodes that it does not come after still run.", event_node_spares_other_nodes).needs(&[GraphEvents]),
     Case::new("patch_event", "A patched event node records its new event, and the old one can be destroyed, as can the last before the graph.", patch_event).needs(&[GraphEvents]),

@@ -19,13 +19,16 @@ mod host_pinned;
 mod interop;
 mod kernel_arguments;
 mod kernel_pointers;
+mod launch_attributes;
 mod lifetimes;
 mod memory;
+mod modules;
 mod ordering;
 mod parameter_sync;
 mod pinned_fill;
 mod random;
 mod registration;
+mod sample_launches;
 mod support;
 mod tensors;
 
@@ -38,6 +41,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("allocator", allocator::CASES),
     ("host_pinned", host_pinned::CASES),
     ("graph_capture", graph_capture::CASES),
+    ("launch_attributes", launch_attributes::CASES),
     ("tensors", tensors::CASES),
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),
@@ -52,6 +56,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graph_resizing", graph_resizing::CASES),
     ("graph_nesting", graph_nesting::CASES),
     ("kernel_arguments", kernel_arguments::CASES),
+    ("modules", modules::CASES),
     ("graph_memory", graph_memory::CASES),
     ("foreign_work", foreign_work::CASES),
     ("interop", interop::CASES),

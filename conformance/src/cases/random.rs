@@ -4,6 +4,7 @@ mod eager;
 mod functions;
 mod graphs;
 mod interop;
+mod launches;
 mod model;
 mod program;
 mod run;
@@ -13,8 +14,9 @@ mod work;
 
 use crate::case::{Case, Outcome, Stop};
 use crate::fixture::Fixture;
-use gangway_core::{Capability, DType, Error, Result};
+use gangway_core::{Backend, Capability, DType, Error, Result};
 use gangway_runtime::Context;
+use launches::Kernels;
 use program::{Arithmetic, Step};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use run::Run;
@@ -23,15 +25,21 @@ use std::cell::RefCell;
 pub(super) const CASES: &[Case] = &[
     Case::new(
         "programs_that_move_data",
-        "Random fills, copies, views, drops, captures, replacements, replays, graphed functions, refreshes, loans and adoptions, on several streams and two threads, give what running them one by one would.",
-        |fx| check(fx, Arithmetic::Without),
+        "Random fills, copies, views, drops, captures, replacements, moving rows, replays, nested graphs, graphed functions, refreshes, loans and adoptions, on several streams and two threads, give what running them one by one would.",
+        |fx| check(fx, Arithmetic::Without, None),
     ),
     Case::new(
         "programs_that_compute",
-        "Random programs that also launch kernels give what running them one by one would.",
-        |fx| check(fx, Arithmetic::With),
+        "Random programs that also launch kernels, with structs, tables and grid slots, give what running them one by one would.",
+        |fx| check(fx, Arithmetic::With, None),
     )
     .needs(&[Capability::Kernels]),
+    Case::new(
+        "programs_with_fixed_grids",
+        "Random programs that launch kernels give the same when the backend's resizable launches are hidden.",
+        |fx| check(fx, Arithmetic::With, Some(Capability::ResizableLaunches)),
+    )
+    .needs(&[Capability::Kernels, Capability::ResizableLaunches]),
 ];
 
 const COUNT: &str = "GANGWAY_RANDOM_PROGRAMS";
@@ -40,7 +48,7 @@ const SEED: &str = "GANGWAY_RANDOM_SEED";
 /// Opening a context can take longer than many programs, and used pools are worth testing too.
 const PROGRAMS_PER_CONTEXT: usize = 50;
 
-fn check(fx: &Fixture, arithmetic: Arithmetic) -> Outcome {
+fn check(fx: &Fixture, arithmetic: Arithmetic, hidden: Option<Capability>) -> Outcome {
     let (count, seed) = (setting(COUNT, 50)?, setting(SEED, 0)?);
     let context = Context::new(fx.backend()?)?;
     if arithmetic == Arithmetic::With {
@@ -59,7 +67,8 @@ fn check(fx: &Fixture, arithmetic: Arithmetic) -> Outcome {
         failure_persistence: None,
         ..Config::default()
     };
-    let bench = RefCell::new(Bench { fx, open: None, uses_left: 0, has_failed: false });
+    let bench =
+        RefCell::new(Bench { fx, arithmetic, hidden, open: None, uses_left: 0, has_failed: false });
     let attempt =
         |steps: Vec<Step>| bench.borrow_mut().attempt(&steps).map_err(TestCaseError::fail);
     TestRunner::new(config).run(&strategies::programs(arithmetic), attempt).map_err(|error| {
@@ -78,7 +87,9 @@ fn setting(name: &str, default: u32) -> Result<u32, Stop> {
 /// Runs programs, on contexts that it opens as needed.
 struct Bench<'a> {
     fx: &'a Fixture,
-    open: Option<(Context, gangway_core::Backend)>,
+    arithmetic: Arithmetic,
+    hidden: Option<Capability>,
+    open: Option<(Context, Backend, Kernels)>,
     uses_left: usize,
     /// After a failure each program gets a fresh context, so that the shrunk one fails by itself.
     has_failed: bool,
@@ -89,17 +100,20 @@ impl Bench<'_> {
     fn attempt(&mut self, steps: &[Step]) -> Result<(), String> {
         let mut trace = Vec::new();
         let outcome = Error::catch_panic("the runtime", || {
-            let (context, backend) = match self.open.take() {
+            let (context, backend, kernels) = match self.open.take() {
                 Some(open) if self.uses_left > 0 && !self.has_failed => open,
                 _ => {
                     self.uses_left = PROGRAMS_PER_CONTEXT;
-                    let backend = self.fx.backend()?;
-                    (Context::new(backend.clone())?, backend)
+                    let backend =
+                        self.hidden.into_iter().fold(self.fx.backend()?, Backend::without);
+                    let context = Context::new(backend.clone())?;
+                    let kernels = Kernels::load(&context, self.arithmetic)?;
+                    (context, backend, kernels)
                 }
             };
             self.uses_left -= 1;
-            Run::new(&context, &backend, &mut trace)?.all(steps)?;
-            self.open = Some((context, backend));
+            Run::new(&context, &backend, &kernels, &mut trace)?.all(steps)?;
+            self.open = Some((context, backend, kernels));
             Ok(())
         });
         outcome.map_err(|error| {

@@ -10,7 +10,7 @@ use gangway_core::{
 /// A recording that a case builds node by node.
 #[derive(Default)]
 pub(crate) struct Plan<'a> {
-    nodes: Vec<(Work<'a>, Vec<NodeIndex>, Origin)>,
+    nodes: Vec<(Node<'a>, Vec<NodeIndex>)>,
 }
 
 impl<'a> Plan<'a> {
@@ -21,8 +21,15 @@ impl<'a> Plan<'a> {
 
     #[track_caller]
     pub(crate) fn add_work(&mut self, work: Work<'a>, after: &[NodeIndex]) -> NodeIndex {
-        self.nodes.push((work, after.to_vec(), Origin::caller()));
+        self.nodes.push((Node::new(work, &[], Origin::caller()), after.to_vec()));
         NodeIndex(self.nodes.len() as u32 - 1)
+    }
+
+    #[track_caller]
+    pub(crate) fn add_resizable(&mut self, launch: Command<'a>, after: &[NodeIndex]) -> NodeIndex {
+        let node = self.add(launch, after);
+        self.nodes[node.get()].0.is_resizable = true;
+        node
     }
 }
 
@@ -34,8 +41,12 @@ impl Rig {
     }
 
     pub(crate) fn instantiate(&self, plan: &Plan<'_>) -> Result<GraphHandle> {
-        let nodes = plan.nodes.iter().map(|(work, after, origin)| Node::new(*work, after, *origin));
-        let nodes: Vec<_> = nodes.collect();
+        let mut nodes = Vec::new();
+        for (node, after) in &plan.nodes {
+            let mut node = *node;
+            node.after = after;
+            nodes.push(node);
+        }
         // SAFETY: the case keeps the caller's contract.
         let graph = unsafe { self.graphs()?.instantiate(&Recording::new(&nodes)) }?;
         Ok(self.hold(graph, Resource::Graph))
@@ -56,7 +67,7 @@ impl Rig {
         node: NodeIndex,
         work: Work<'a>,
     ) -> Result<()> {
-        plan.nodes[node.get()].0 = work;
+        plan.nodes[node.get()].0.work = work;
         // SAFETY: the case keeps the caller's contract.
         match unsafe { self.graphs()?.patch(*graph, node, &work) } {
             Err(error) if error.kind() == ErrorKind::Unsupported => {

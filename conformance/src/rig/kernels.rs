@@ -7,6 +7,14 @@ use gangway_core::{
     Scalar,
 };
 
+pub(crate) fn launch(kernel: KernelHandle, config: LaunchConfig, args: &[Arg]) -> Command<'_> {
+    Command::Launch(Launch::new(kernel, config, args))
+}
+
+pub(crate) fn updates(region: Region) -> Arg {
+    Arg::Buffer { region, access: Access::ReadWrite }
+}
+
 pub(crate) fn scalar(value: impl Element) -> Arg {
     Arg::Scalar(Scalar::new(value))
 }
@@ -59,6 +67,21 @@ fn step_once(total: u32, x: u32, k: u32) -> u32 {
     total.wrapping_mul(3).wrapping_add(x).wrapping_add(k)
 }
 
+/// Each of the first `n` blocks, counted along x, y and then z, adds one to its own count.
+pub(crate) fn count_blocks() -> KernelSpec {
+    let params = [Param::read_write("counts", DType::I32), Param::scalar("n", DType::U32)];
+    let body = "gw_u32 b = (GW_BLOCK_ID(2) * GW_GRID_SIZE(1) + GW_BLOCK_ID(1)) * GW_GRID_SIZE(0);\n\
+                b += GW_BLOCK_ID(0);\n\
+                if (b < n) counts[b] = (gw_i32)((gw_u32)counts[b] + 1u);";
+    KernelSpec::new("gw_test_count_blocks", params).portable(body).host(|call| {
+        let (counts, blocks) = (call.buffer::<i32>("counts")?, call.config().grid.iter().product());
+        for b in 0..call.scalar::<u32>("n")?.min(blocks) as usize {
+            counts.set(b, counts.get(b).wrapping_add(1));
+        }
+        Ok(())
+    })
+}
+
 fn address_of() -> KernelSpec {
     let params = [Param::write("out", DType::U64), Param::read("x", DType::U8)];
     KernelSpec::new("gw_test_address_of", params).portable("out[0] = (gw_u64)x;").host(|call| {
@@ -77,6 +100,11 @@ impl Rig {
     pub(crate) fn looping<'a>(&self, kernel: KernelHandle, args: &'a [Arg]) -> Command<'a> {
         let blocks = self.limits().max_grid[0].min(2);
         Command::Launch(Launch::new(kernel, LaunchConfig::linear(blocks, self.threads(16)), args))
+    }
+
+    pub(crate) fn check_config(&self, kernel: KernelHandle, config: LaunchConfig) -> Result<()> {
+        // SAFETY: the case keeps the caller's contract.
+        unsafe { self.backend.device().check_config(kernel, config) }
     }
 
     /// Runs one launch on a stream of its own, and waits.

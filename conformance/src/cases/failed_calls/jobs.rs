@@ -8,10 +8,12 @@ use crate::cases::support::{copy_of, foreign_copy};
 use gangway_core::{Access, Capability, Result};
 use gangway_runtime::{Execution, Place, Stream, Tensor};
 
-fn unchanged(_: &mut Model) {}
+pub(super) fn unchanged(_: &mut Model) {}
 
 /// Adds what `make` returns to the scene.
-fn keep(make: impl Fn(&Scene) -> Result<Tensor>) -> impl FnMut(&mut Scene) -> Result<()> {
+pub(super) fn keep(
+    make: impl Fn(&Scene) -> Result<Tensor>,
+) -> impl FnMut(&mut Scene) -> Result<()> {
     move |it| make(it).map(|tensor| it.tensors.push(tensor))
 }
 

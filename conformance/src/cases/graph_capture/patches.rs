@@ -2,9 +2,10 @@
 
 use super::LEN;
 use crate::cases::{Fixture, Outcome};
-use crate::rig::kernels::{step, step_args, stepped};
-use crate::rig::{PATTERNS, Plan, ROUNDS, Rig, Sort, expect_bytes, noise};
-use gangway_core::{Command, Pattern, Work};
+use crate::rig::kernels::{scalar, step, step_args, stepped, updates};
+use crate::rig::{PATTERNS, Plan, ROUNDS, Rig, Sort, expect_bytes, expect_values, noise};
+use gangway_core::kernel::{ArgExtras, KernelSpec, LaunchConfig, Param, StructLayout};
+use gangway_core::{ByteSize, Command, DType, Launch, Pattern, Work};
 
 pub(super) fn patch_copy(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
@@ -90,6 +91,53 @@ pub(super) fn patch_kernel(fx: &Fixture) -> Outcome {
     }
     rig.finish(stream)?;
     expect_bytes("after a launch of each version of the node", &rig.read(totals)?, &expected)?;
+    rig.close()
+}
+
+/// `*p.total = *p.total * 3 + given + p.k`, where `given` is the struct's first word and no field.
+fn struct_step() -> KernelSpec {
+    let layout = StructLayout::opaque(ByteSize::new(16), ByteSize::new(8))
+        .field(ByteSize::new(4), Param::scalar("k", DType::U32))
+        .field(ByteSize::new(8), Param::read_write("total", DType::U32));
+    let body = "const gw_u8* given = (const gw_u8*)&p;\n\
+                p.total[0] = p.total[0] * 3u + p.k + given[0] +\n\
+                (given[1] << 8) + (given[2] << 16) + ((gw_u32)given[3] << 24);";
+    KernelSpec::new("gw_test_struct_step", [Param::structure("p", layout)]).portable(body).host(
+        |call| {
+            let (total, k) = (call.buffer::<u32>("p.total")?, call.scalar::<u32>("p.k")?);
+            let given: u32 = bytemuck::pod_read_unaligned(&call.struct_bytes("p")?[..4]);
+            total.set(0, total.get(0) * 3 + given + k);
+            Ok(())
+        },
+    )
+}
+
+pub(super) fn patch_struct(fx: &Fixture) -> Outcome {
+    const GIVEN: u32 = 0x1234;
+    let rig = Rig::open(fx)?;
+    let (kernel, stream) = (rig.load(&struct_step())?, rig.stream()?);
+    let (totals, mut extras) = (rig.holding(Sort::Device, &[0; 8])?, ArgExtras::default());
+    // The fields' own bytes are not zero, so a field that is not put in its place shows.
+    extras.struct_bytes = [&GIVEN.to_le_bytes()[..], &[0xee; 12]].concat();
+    let versions = [(0, 1_u32), (0, 2), (1, 2), (0, 3)];
+    let args = versions.map(|(index, k)| [scalar(k), updates(totals.part(4 * index, 4))]);
+    let launches = args.each_ref().map(|args| {
+        let launch = Launch::new(kernel, LaunchConfig::linear(1, 1), args);
+        Command::Launch(launch.with_extras(Some(&extras)))
+    });
+    let (mut plan, mut expected) = (Plan::default(), [0; 2]);
+    let node = plan.add(launches[0], &[]);
+    let mut graph = rig.instantiate(&plan)?;
+    rig.delay(stream)?;
+    for (version, (index, k)) in versions.into_iter().enumerate() {
+        if version > 0 {
+            rig.patch(&mut graph, &mut plan, node, Work::Command(launches[version]))?;
+        }
+        rig.launch(graph, stream)?;
+        expected[index] = expected[index] * 3 + GIVEN + k;
+    }
+    rig.finish(stream)?;
+    expect_values("after a launch of each version of the node", &rig.read(totals)?, &expected)?;
     rig.close()
 }
 

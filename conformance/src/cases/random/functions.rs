@@ -126,7 +126,7 @@ impl Run<'_> {
                 let start = first.start.min(last.start);
                 let span = View { start, len: first.end().max(last.end()) - start, ..first };
                 let copy = self.memory.allocate(span.len);
-                effects.push(Effect { formula: Formula::Copy, views: vec![copy, span] });
+                effects.push(Effect::new(Formula::Copy, vec![copy, span]));
                 for (view, place) in group {
                     *view = View { start: view.start - start, len: view.len, ..copy };
                     *place = Place::Device;
@@ -169,7 +169,7 @@ impl Run<'_> {
             }
             Statement::Count => (Formula::Add(Number::Constant(1)), vec![self.counter.view; 2]),
         };
-        Some(Effect { formula, views })
+        Some(Effect::new(formula, views))
     }
 }
 

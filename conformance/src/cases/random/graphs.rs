@@ -1,10 +1,13 @@
 //! The steps that capture, change and replay graphs.
 
-use super::model::{INITIAL_SCALARS, Recording, Slot, View};
+use super::model::{Recording, Slot, View};
 use super::program::{Capture, Choice, Number, OnGraph, Pair, Work};
 use super::run::{Handle, Run, agree, trace};
 use gangway_core::Result;
 use gangway_runtime::{Execution, Graph, Place, PoolId, TensorSlot};
+
+/// A larger graph is not nested, as nesting could double sizes at every capture.
+const MAX_NESTED_EFFECTS: usize = 40;
 
 pub(super) struct Captured {
     name: usize,
@@ -43,6 +46,7 @@ impl Run<'_> {
         let in_progress = graph.begin()?;
 
         let first_made = self.memory.storages();
+        self.first_recorded = first_made;
         self.recorded = Some(Vec::new());
         if let Some(Staging { input, uploaded, .. }) = &staging {
             self.queue_on(s, Work::Copy, uploaded, input)?;
@@ -71,8 +75,21 @@ impl Run<'_> {
             return Ok(());
         }
         in_progress.end()?;
-        let recording = Recording { effects, scalars: INITIAL_SCALARS };
+        let recording = Recording { effects };
         self.graphs.push(Captured { name, graph, recording, outputs, slots: Vec::new() });
+        Ok(())
+    }
+
+    pub(super) fn nest(&mut self, s: usize, graph: Choice) -> Result<()> {
+        let Some(index) = graph.index(self.graphs.len()) else { return Ok(()) };
+        let Captured { name, graph, recording, .. } = &mut self.graphs[index];
+        if let Some(effects) = &mut self.recorded
+            && recording.effects.len() <= MAX_NESTED_EFFECTS
+        {
+            effects.extend_from_slice(&recording.effects);
+            trace!(self, "g{name}.replay_on(s{s})");
+            graph.replay_on(&self.streams[s])?;
+        }
         Ok(())
     }
 
@@ -116,7 +133,7 @@ impl Run<'_> {
         let Captured { name, graph, recording, outputs, .. } = captured;
         trace!(self, "g{name}.replay_on(s{s})");
         graph.replay_on(&self.streams[s])?;
-        recording.effects.iter().for_each(|e| self.memory.apply(e, &recording.scalars));
+        recording.effects.iter().for_each(|effect| self.memory.apply(effect));
         self.handles.append(outputs);
         Ok(())
     }
@@ -139,7 +156,10 @@ impl Run<'_> {
         let mut chosen = Vec::new();
         for &pair in pairs {
             let Some(old) = self.old_tensor(recording, pair)? else { return Ok(()) };
-            chosen.push((self.new_for(pair, old.view.len, old.tensor.place())?, old));
+            chosen.push((
+                self.new_for(pair, old.view.len, old.tensor.place(), Some(old.view.storage))?,
+                old,
+            ));
         }
         let text: Vec<_> = chosen.iter().map(|(new, old)| format!("{old} by {new}")).collect();
         trace!(self, "g{name}.replace({})", text.join(", "));
@@ -159,7 +179,7 @@ impl Run<'_> {
         }
         let Some(index) = choice.index(slots.len()) else { return Ok(()) };
         let (slot, operands, len, place) = &slots[index];
-        let new = self.new_for(pair, *len, *place)?;
+        let new = self.new_for(pair, *len, *place, recording.storage_of(operands))?;
         trace!(self, "g{name}.bind(slot{index}, {new})");
         agree(graph.bind(&[(slot, &new.tensor)]), recording.bind(&[(operands.clone(), new.view)]))
     }
@@ -168,6 +188,11 @@ impl Run<'_> {
     fn old_tensor(&self, recording: &Recording, pair: Pair) -> Result<Option<Handle>> {
         let holder = |view: View| self.handles.iter().find(|handle| handle.view.contains(view));
         let held = recording.views().filter_map(|view| Some((holder(view)?, view)));
+        let held: Vec<_> = held.collect();
+        let rows = held.iter().filter(|(_, row)| recording.views().any(|it| it.surrounds(*row)));
+        if let Some((handle, row)) = pair.old.among(rows).filter(|_| pair.slides) {
+            return handle.part(row.start - handle.view.start, row.len).map(Some);
+        }
         let named = pair.old.among(held).map(|(handle, view)| match pair.whole {
             true => Ok(handle.clone()),
             false => handle.part(view.start - handle.view.start, view.len),
@@ -175,8 +200,18 @@ impl Run<'_> {
         named.transpose()
     }
 
-    fn new_for(&mut self, pair: Pair, len: usize, place: Place) -> Result<Handle> {
-        let fits = |handle: &&Handle| handle.view.len >= len && handle.tensor.place() == place;
+    /// A tensor to replace one that is now in `storage`.
+    fn new_for(
+        &mut self,
+        pair: Pair,
+        len: usize,
+        place: Place,
+        storage: Option<usize>,
+    ) -> Result<Handle> {
+        let fits = |handle: &&Handle| {
+            let is_near = !pair.slides || Some(handle.view.storage) == storage;
+            is_near && handle.view.len >= len && handle.tensor.place() == place
+        };
         match pair.new.and_then(|choice| choice.among(self.handles.iter().filter(fits))) {
             Some(handle) => handle.part(pair.start, len),
             None => self.new_tensor(0, place, len),

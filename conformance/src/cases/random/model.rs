@@ -2,12 +2,14 @@
 
 use super::program::{Number, SCALAR_SLOTS};
 use gangway_core::ErrorKind;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// The values of the scalar slots.
 pub(super) type Scalars = [i32; SCALAR_SLOTS];
 
-pub(super) const INITIAL_SCALARS: Scalars = [-1, -2];
+pub(super) const INITIAL_SCALARS: Scalars = [-1, -2, 2, 0];
 
 /// Some elements of one storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +31,11 @@ impl View {
     pub(super) fn contains(self, other: Self) -> bool {
         self.storage == other.storage && self.start <= other.start && other.end() <= self.end()
     }
+
+    /// Whether it contains `other` and more.
+    pub(super) fn surrounds(self, other: Self) -> bool {
+        self.contains(other) && self != other
+    }
 }
 
 impl fmt::Display for View {
@@ -44,6 +51,12 @@ pub(super) enum Formula {
     Copy,
     Sub,
     Add(Number),
+    /// A copy whose source is found by its address, and so cannot be replaced.
+    HiddenCopy,
+    /// Adds one to as many of the first elements as the slot says.
+    CountBlocks {
+        slot: usize,
+    },
 }
 
 /// Sets the first view from the others.
@@ -51,12 +64,28 @@ pub(super) enum Formula {
 pub(super) struct Effect {
     pub(super) formula: Formula,
     pub(super) views: Vec<View>,
+    /// Each effect has its own, because a nested graph brings the values that it was set to.
+    scalars: Scalars,
 }
 
 impl Effect {
+    pub(super) fn new(formula: Formula, views: Vec<View>) -> Self {
+        Self { formula, views, scalars: INITIAL_SCALARS }
+    }
+
+    fn slot(&self) -> Option<usize> {
+        match self.formula {
+            Formula::Fill(Number::Slot(slot))
+            | Formula::Add(Number::Slot(slot))
+            | Formula::CountBlocks { slot } => Some(slot),
+            _ => None,
+        }
+    }
+
     /// Whether it would overwrite what it has yet to read, which the runtime has to refuse.
     pub(super) fn races_with_itself(&self) -> bool {
-        let in_place = |from| from == self.views[0] && !matches!(self.formula, Formula::Copy);
+        let is_copy = matches!(self.formula, Formula::Copy | Formula::HiddenCopy);
+        let in_place = |from| from == self.views[0] && !is_copy;
         self.views[1..].iter().any(|&from| from.overlaps(self.views[0]) && !in_place(from))
     }
 }
@@ -78,16 +107,19 @@ impl Memory {
         &self.0[view.storage][view.start..view.end()]
     }
 
-    pub(super) fn apply(&mut self, effect: &Effect, scalars: &Scalars) {
+    pub(super) fn apply(&mut self, effect: &Effect) {
         let value = |number| match number {
             Number::Constant(value) => value,
-            Number::Slot(slot) => scalars[slot],
+            Number::Slot(slot) => effect.scalars[slot],
         };
         let input = |operand: usize, index: usize| self.read(effect.views[operand])[index];
         let element = |index| match effect.formula {
             Formula::Values(ref values) => values[index],
             Formula::Fill(number) => value(number),
-            Formula::Copy => input(1, index),
+            Formula::Copy | Formula::HiddenCopy => input(1, index),
+            Formula::CountBlocks { slot } => {
+                input(1, index).wrapping_add(((index as i32) < effect.scalars[slot]).into())
+            }
             Formula::Sub => input(1, index).wrapping_sub(input(2, index)),
             Formula::Add(number) => input(1, index).wrapping_add(value(number)),
         };
@@ -97,48 +129,88 @@ impl Memory {
     }
 }
 
-/// The operands of a recording that are replaced together. Each has the index of its effect, its
-/// position in that effect, and its offset in the replaced tensor.
-pub(super) type Slot = Vec<(usize, usize, usize)>;
+/// An operand of a recording: the index of its effect, and its position in that.
+type Operand = (usize, usize);
+
+/// The operands of a recording that are replaced together.
+#[derive(Clone)]
+pub(super) struct Slot {
+    len: usize,
+    /// Each with its offset in the replaced tensor.
+    operands: Vec<(Operand, usize)>,
+    /// If the tensor is a row of others that the graph uses whole, the largest of those.
+    whole: Option<Operand>,
+}
 
 /// A captured graph.
 pub(super) struct Recording {
     pub(super) effects: Vec<Effect>,
-    pub(super) scalars: Scalars,
 }
 
 impl Recording {
     pub(super) fn views(&self) -> impl Iterator<Item = View> {
-        self.effects.iter().flat_map(|effect| effect.views.iter().copied())
+        self.operands().map(|(_, view)| view)
     }
 
+    fn operands(&self) -> impl Iterator<Item = (Operand, View)> {
+        self.effects.iter().enumerate().flat_map(|(index, effect)| {
+            effect.views.iter().enumerate().map(move |(position, &view)| ((index, position), view))
+        })
+    }
+
+    /// The storage in which the operands of `slot` now are.
+    pub(super) fn storage_of(&self, slot: &Slot) -> Option<usize> {
+        slot.operands
+            .first()
+            .map(|&((index, position), _)| self.effects[index].views[position].storage)
+    }
+
+    /// The operands inside `tensor` move with it, and those around it stay put. No operand may lie
+    /// across its edge, and a row can move only if some operand is inside it.
     pub(super) fn slot(&self, tensor: View) -> Result<Slot, ErrorKind> {
-        let mut slot = Slot::new();
-        for (index, effect) in self.effects.iter().enumerate() {
-            for (position, &view) in effect.views.iter().enumerate() {
-                if tensor.contains(view) {
-                    slot.push((index, position, view.start - tensor.start));
-                } else if tensor.overlaps(view) {
-                    return Err(ErrorKind::Overlap);
-                }
-            }
+        let inside = self.operands().filter(|&(_, view)| tensor.contains(view));
+        let operands: Vec<_> = inside.map(|(it, view)| (it, view.start - tensor.start)).collect();
+        let around = self.operands().filter(|&(_, view)| view.surrounds(tensor));
+        let whole = around.min_by_key(|&(_, view)| (Reverse(view.len), view.start)).map(|it| it.0);
+        let is_across =
+            |view: View| view.overlaps(tensor) && !tensor.contains(view) && !view.contains(tensor);
+        if self.views().any(is_across) || (whole.is_some() && operands.is_empty()) {
+            return Err(ErrorKind::Overlap);
         }
-        Ok(slot)
+        Ok(Slot { len: tensor.len, operands, whole })
     }
 
     /// Moves all the slots at once, or none.
     pub(super) fn bind(&mut self, pairs: &[(Slot, View)]) -> Result<(), ErrorKind> {
-        let (mut effects, mut moved) = (self.effects.clone(), Vec::new());
-        for (slot, new) in pairs {
-            for &(index, position, offset) in slot {
+        let mut shortest_first: Vec<_> = pairs.iter().collect();
+        shortest_first.sort_by_key(|(slot, _)| slot.len);
+        // Pairs that name one operand must agree, except that a row overrules a longer tensor.
+        let (mut effects, mut moved_by) = (self.effects.clone(), BTreeMap::<_, &Slot>::new());
+        for (slot, new) in shortest_first {
+            for &((index, position), offset) in &slot.operands {
                 let view = &mut effects[index].views[position];
                 let to = View { storage: new.storage, start: new.start + offset, len: view.len };
-                if moved.contains(&(index, position)) && *view != to {
-                    return Err(ErrorKind::InvalidArgument);
+                match moved_by.get(&(index, position)) {
+                    None => *view = to,
+                    Some(row) if row.whole.is_some() && row.len < slot.len => continue,
+                    Some(_) if *view == to => continue,
+                    Some(_) => return Err(ErrorKind::InvalidArgument),
                 }
-                moved.push((index, position));
-                *view = to;
+                moved_by.insert((index, position), slot);
             }
+        }
+        let now = |(index, position): Operand| effects[index].views[position];
+        let has_left = |(&row, slot): (&Operand, &&Slot)| {
+            slot.whole.is_some_and(|whole| !now(whole).contains(now(row)))
+        };
+        if moved_by.iter().any(has_left) {
+            return Err(ErrorKind::Overlap);
+        }
+        let hides_a_move = |(old, new): (&Effect, &Effect)| {
+            matches!(old.formula, Formula::HiddenCopy) && old.views[1] != new.views[1]
+        };
+        if self.effects.iter().zip(&effects).any(hides_a_move) {
+            return Err(ErrorKind::InUse);
         }
         if effects.iter().any(Effect::races_with_itself) {
             return Err(ErrorKind::Overlap);
@@ -148,11 +220,8 @@ impl Recording {
     }
 
     pub(super) fn set(&mut self, slot: usize, value: i32) -> Result<(), ErrorKind> {
-        let uses_slot = |effect: &Effect| {
-            matches!(effect.formula,
-                Formula::Fill(Number::Slot(used)) | Formula::Add(Number::Slot(used)) if used == slot)
-        };
-        self.scalars[slot] = value;
-        self.effects.iter().any(uses_slot).then_some(()).ok_or(ErrorKind::NotFound)
+        self.effects.iter_mut().for_each(|effect| effect.scalars[slot] = value);
+        let is_used = self.effects.iter().any(|effect| effect.slot() == Some(slot));
+        is_used.then_some(()).ok_or(ErrorKind::NotFound)
     }
 }

@@ -4,9 +4,13 @@
 //! does nothing if there are none. So any list of steps is a program, and shrinking can drop any.
 
 use gangway_runtime::Place;
+use std::ops::Range;
 
 pub(super) const STREAMS: usize = 4;
-pub(super) const SCALAR_SLOTS: usize = 2;
+pub(super) const SCALAR_SLOTS: usize = 4;
+
+/// The slots that can also be the size of a grid, so they hold only small numbers.
+pub(super) const GRID_SLOTS: Range<usize> = 2..SCALAR_SLOTS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arithmetic {
@@ -69,6 +73,18 @@ pub(super) enum Work {
         in_place: bool,
         number: Number,
     },
+    Launch(Launch),
+    /// In a capture, replays a graph, which records its nodes. Elsewhere it does nothing.
+    Nest(Choice),
+}
+
+/// A launch that is more than buffers and numbers.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Launch {
+    Struct(Number),
+    Table,
+    AlsoUses,
+    Resizable { slot: usize },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +148,9 @@ pub(super) struct Pair {
     /// `None` for a fresh tensor.
     pub(super) new: Option<Choice>,
     pub(super) start: usize,
+    /// Whether to take a row of a tensor that the graph also uses whole, if there is one, and to
+    /// replace it by another part of the same storage.
+    pub(super) slides: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 use super::functions::Defined;
 use super::graphs::Captured;
 use super::interop::Owner;
+use super::launches::Kernels;
 use super::model::{Effect, Formula, INITIAL_SCALARS, Memory, View};
 use super::program::{Operands, SCALAR_SLOTS, STREAMS, Step};
 use gangway_core::{Backend, Error, ErrorKind, Result};
@@ -44,10 +45,13 @@ impl fmt::Display for Handle {
 pub(super) struct Run<'a> {
     pub(super) context: &'a Context,
     pub(super) backend: &'a Backend,
+    pub(super) kernels: &'a Kernels,
     pub(super) trace: &'a mut Vec<String>,
     pub(super) memory: Memory,
     /// The effects so far of the capture in progress.
     pub(super) recorded: Option<Vec<Effect>>,
+    /// The first storage that the latest capture made.
+    pub(super) first_recorded: usize,
     pub(super) streams: Vec<Stream>,
     pub(super) scalars: [ScalarSlot; SCALAR_SLOTS],
     pub(super) handles: Vec<Handle>,
@@ -68,6 +72,7 @@ impl<'a> Run<'a> {
     pub(super) fn new(
         context: &'a Context,
         backend: &'a Backend,
+        kernels: &'a Kernels,
         trace: &'a mut Vec<String>,
     ) -> Result<Self> {
         let streams: Vec<_> = (0..STREAMS).map(|_| context.stream()).collect::<Result<_>>()?;
@@ -77,9 +82,11 @@ impl<'a> Run<'a> {
         Ok(Self {
             context,
             backend,
+            kernels,
             trace,
             memory,
             recorded: None,
+            first_recorded: 0,
             streams,
             scalars: INITIAL_SCALARS.map(ScalarSlot::new),
             handles: Vec::new(),
@@ -154,10 +161,10 @@ impl<'a> Run<'a> {
 
     /// Gives the model an effect, now or at each replay.
     pub(super) fn effect(&mut self, formula: Formula, views: &[View]) {
-        let effect = Effect { formula, views: views.to_vec() };
+        let effect = Effect::new(formula, views.to_vec());
         match &mut self.recorded {
             Some(effects) => effects.push(effect),
-            None => self.memory.apply(&effect, &INITIAL_SCALARS),
+            None => self.memory.apply(&effect),
         }
     }
 }

@@ -45,6 +45,15 @@ fn number() -> impl Strategy<Value = Number> {
     prop_oneof![(1..100).prop_map(Number::Constant), (0..SCALAR_SLOTS).prop_map(Number::Slot)]
 }
 
+fn launch() -> impl Strategy<Value = Launch> {
+    prop_oneof![
+        3 => number().prop_map(Launch::Struct),
+        4 => Just(Launch::Table),
+        1 => Just(Launch::AlsoUses),
+        4 => GRID_SLOTS.prop_map(|slot| Launch::Resizable { slot }),
+    ]
+}
+
 fn queued(arithmetic: Arithmetic) -> impl Strategy<Value = Queued> {
     let mut work = vec![
         (12, Just(Work::Copy).boxed()),
@@ -55,11 +64,13 @@ fn queued(arithmetic: Arithmetic) -> impl Strategy<Value = Queued> {
         (1, len().prop_map(|len| Work::Padded { len }).boxed()),
         (5, select(&[Work::Concat, Work::Split, Work::View][..]).boxed()),
         (8, Just(Work::Drop).boxed()),
+        (3, choice().prop_map(Work::Nest).boxed()),
     ];
     if arithmetic == Arithmetic::With {
         let add = |(in_place, number)| Work::Add { in_place, number };
         work.push((12, any::<bool>().prop_map(|in_place| Work::Sub { in_place }).boxed()));
         work.push((8, (any::<bool>(), number()).prop_map(add).boxed()));
+        work.push((16, launch().prop_map(Work::Launch).boxed()));
     }
     (0..STREAMS, Union::new_weighted(work), operands())
         .prop_map(|(stream, work, operands)| Queued { stream, work, operands })
@@ -112,8 +123,9 @@ fn capture(arithmetic: Arithmetic) -> impl Strategy<Value = Capture> {
 }
 
 fn pair() -> impl Strategy<Value = Pair> {
-    (choice(), proptest::bool::weighted(0.8), proptest::option::weighted(0.7, choice()), start())
-        .prop_map(|(old, whole, new, start)| Pair { old, whole, new, start })
+    let (chance, new) = (proptest::bool::weighted, proptest::option::weighted(0.7, choice()));
+    (choice(), chance(0.8), new, start(), chance(0.3))
+        .prop_map(|(old, whole, new, start, slides)| Pair { old, whole, new, start, slides })
 }
 
 fn on_graph() -> impl Strategy<Value = OnGraph> {
@@ -122,7 +134,9 @@ fn on_graph() -> impl Strategy<Value = OnGraph> {
         4 => (0..STREAMS, 1..4_usize).prop_map(|(stream, replays)| OnGraph::Feed { stream, replays }),
         6 => vec(pair(), 1..3).prop_map(OnGraph::Replace),
         2 => (pair(), choice()).prop_map(|(pair, slot)| OnGraph::Bind(pair, slot)),
-        2 => (0..SCALAR_SLOTS, 1..100).prop_map(|(slot, value)| OnGraph::Set { slot, value }),
+        2 => (0..GRID_SLOTS.start, 1..100).prop_map(|(slot, value)| OnGraph::Set { slot, value }),
+        3 => (GRID_SLOTS, select(&[0, 0, 1, 2, 9][..]))
+            .prop_map(|(slot, value)| OnGraph::Set { slot, value }),
         1 => Just(OnGraph::Drop),
     ]
 }

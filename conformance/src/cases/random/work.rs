@@ -37,9 +37,12 @@ impl Run<'_> {
                     self.handles.remove(index);
                 }
             }
+            Work::Nest(graph) => self.nest(s, graph)?,
             work => {
-                let launches =
-                    matches!(work, Work::ForeignCopy | Work::Sub { .. } | Work::Add { .. });
+                let launches = matches!(
+                    work,
+                    Work::ForeignCopy | Work::Sub { .. } | Work::Add { .. } | Work::Launch(_)
+                );
                 let must_reach = launches || self.recorded.is_some();
                 let suits = |place| place != Place::Pageable || !must_reach;
                 if let Some([a, b]) = self.operands(&queued.operands, suits)? {
@@ -126,12 +129,13 @@ impl Run<'_> {
                 self.handles.push(Handle { tensor, view });
                 self.effect(Formula::Add(number), &[view, a.view]);
             }
+            Work::Launch(launch) => self.launch(s, launch, a, b)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn value(&self, number: Number) -> Value {
+    pub(super) fn value(&self, number: Number) -> Value {
         match number {
             Number::Constant(value) => value.into(),
             Number::Slot(slot) => (&self.scalars[slot]).into(),
@@ -139,7 +143,7 @@ impl Run<'_> {
     }
 
     fn unless_refused(&mut self, seen: Result<()>, formula: Formula, views: &[View]) -> Result<()> {
-        let effect = Effect { formula, views: views.to_vec() };
+        let effect = Effect::new(formula, views.to_vec());
         if effect.races_with_itself() {
             return agree(seen, Err(ErrorKind::Overlap));
         }
