@@ -1,6 +1,8 @@
 //! The correct devices to which the faults are added. Each is the simulator underneath.
 
 use crate::late::Late;
+use crate::launches::Cooperative;
+use crate::modules::Modules;
 use gangway_core::layer::Layer;
 use gangway_core::{
     Access, AllocationRequest, Backend, ByteSize, Command, DeviceClass, DeviceInfo, HostAddress,
@@ -18,6 +20,10 @@ pub(crate) enum Base {
     Late,
     /// See [`Sparse`].
     Sparse,
+    /// See [`Cooperative`].
+    Cooperative,
+    /// See [`Modules`].
+    Modules,
 }
 
 impl Base {
@@ -32,6 +38,8 @@ impl Base {
             Self::NonCoherent => simulator(Profile::NonCoherent)?,
             Self::Late => simulator(Profile::Discrete)?.layered(Late::default()),
             Self::Sparse => simulator(Profile::Discrete)?.layered(Sparse::default()),
+            Self::Cooperative => simulator(Profile::Discrete)?.layered(Cooperative),
+            Self::Modules => simulator(Profile::Discrete)?.layered(Modules::default()),
         })
     }
 }

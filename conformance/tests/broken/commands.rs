@@ -22,6 +22,10 @@ pub(crate) fn all() -> Vec<Broken> {
 struct Edit<F>(F);
 
 unsafe impl<F: Fn(&mut Command<'static>) + Send + Sync + 'static> Layer for Edit<F> {
+    fn knows(&self, _: Capability) -> bool {
+        true
+    }
+
     unsafe fn submit(
         &self,
         inner: &Backend,
@@ -277,9 +281,13 @@ unsafe impl Layer for CacheByName {
 }
 
 /// Gives every error the same kind.
-struct VagueErrors;
+pub(crate) struct VagueErrors;
 
 unsafe impl Layer for VagueErrors {
+    fn knows(&self, _: Capability) -> bool {
+        true
+    }
+
     fn around<T>(&self, _: &Backend, _: Call, proceed: impl FnOnce() -> Result<T>) -> Result<T> {
         proceed().map_err(|error| Error::new(ErrorKind::Driver, error.to_string()))
     }

@@ -146,9 +146,13 @@ unsafe impl Layer for EagerCapture {
 
 /// Queues only a graph's handle, and reads its nodes when the queue is flushed.
 #[derive(Default)]
-struct LateLaunch(Mutex<Vec<(GraphHandle, StreamHandle, Origin)>>);
+pub(crate) struct LateLaunch(Mutex<Vec<(GraphHandle, StreamHandle, Origin)>>);
 
 unsafe impl Layer for LateLaunch {
+    fn knows(&self, capability: Capability) -> bool {
+        capability != Capability::GraphEvents
+    }
+
     unsafe fn launch_graph(
         &self,
         _: &Backend,

@@ -41,13 +41,14 @@ pub(crate) fn kept(command: &Command<'_>) -> Command<'static> {
         Command::Fill { to, pattern } => Command::Fill { to, pattern },
         Command::Launch(launch) => {
             let args: &[Arg] = launch.args.to_vec().leak();
-            Command::Launch(Launch::new(launch.kernel, launch.config, args))
+            let extras = launch.extras.map(|extras| &*Box::leak(Box::new(extras.clone())));
+            Command::Launch(Launch::new(launch.kernel, launch.config, args).with_extras(extras))
         }
         _ => panic!("{command:?} is unknown"),
     }
 }
 
-fn kept_work(work: &Work<'_>) -> Work<'static> {
+pub(crate) fn kept_work(work: &Work<'_>) -> Work<'static> {
     match *work {
         Work::Command(command) => Work::Command(kept(&command)),
         Work::RecordEvent(event) => Work::RecordEvent(event),
@@ -179,6 +180,7 @@ unsafe impl Layer for Late {
             queued[next] = true;
             let queue = &mut streams[stream.word()];
             match nodes[next].0 {
+                Work::Command(Command::Launch(launch)) if launch.config.is_empty() => {}
                 Work::Command(command) => queue.waiting.push_back(Item::Run(command)),
                 Work::RecordEvent(event) => {
                     events[event.word()] = Some((stream.word(), queue.done + queue.waiting.len()));

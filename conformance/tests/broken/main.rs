@@ -15,7 +15,9 @@ mod events;
 mod graph_events;
 mod graphs;
 mod late;
+mod launches;
 mod memory;
+mod modules;
 
 use bases::Base;
 use gangway_conformance::{CaseReport, Target, Verdict, serve_if_worker};
@@ -67,7 +69,15 @@ impl Broken {
 }
 
 fn main() -> ExitCode {
-    let all = [commands::all(), events::all(), memory::all(), graphs::all(), graph_events::all()];
+    let all = [
+        commands::all(),
+        events::all(),
+        memory::all(),
+        graphs::all(),
+        graph_events::all(),
+        launches::all(),
+        modules::all(),
+    ];
     let all: Vec<_> = all.into_iter().flatten().collect();
     let targets = all.iter().flat_map(|broken| [broken.sound.clone(), broken.faulty.clone()]);
     serve_if_worker(&targets.collect::<Vec<_>>());
