@@ -2,10 +2,12 @@
 
 use crate::module::from_ptx;
 use crate::settings::Settings;
-use gangway_compiler::{Nvrtc, Source, Target};
+use gangway_compiler::clang::{Clang, Job, Optimize};
+use gangway_compiler::{Nvrtc, Source, Target, cuda_include_folders};
+use gangway_core::Result;
 use gangway_core::kernel::{CompileOptions, Dialect};
-use gangway_core::{Error, ErrorKind, Result};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 pub(crate) struct Ptx {
     pub(crate) module: gangway_ptx::Module,
@@ -34,8 +36,12 @@ fn parse(text: &[u8], instances: Vec<(String, String)>) -> Result<Ptx> {
     Ok(Ptx { module, instances })
 }
 
-fn with_clang(_source: Source<'_>, _settings: &Settings) -> Result<Ptx> {
-    Err(Error::new(ErrorKind::Unsupported, "clang"))
+fn with_clang(Source { name, text, options }: Source<'_>, settings: &Settings) -> Result<Ptx> {
+    static TOOLKIT: LazyLock<Vec<PathBuf>> = LazyLock::new(cuda_include_folders);
+    let optimize = if settings.is_optimized { Optimize::Yes } else { Optimize::No };
+    let job = Job { name, text, options, optimize, toolkit_folders: &TOOLKIT };
+    let compiled = Clang::find()?.compile(&job)?;
+    parse(compiled.text.as_bytes(), compiled.instances)
 }
 
 fn with_nvrtc(library: &Path, source: Source<'_>, settings: &Settings) -> Result<Ptx> {

@@ -2,11 +2,12 @@
 //! with them.
 //!
 //! CUDA compiles with [NVRTC](Nvrtc) and HIP with hiprtc, which are one [`Compiler`] under two
-//! prefixes. The simulator compiles with clang, or with NVRTC where the user names that. All of them
+//! prefixes. The simulator compiles with [clang], or with NVRTC where the user names that. All of them
 //! find a kernel by its [C++ name](Names).
 
 #![doc(hidden)]
 
+pub mod clang;
 mod library;
 mod names;
 mod nvrtc;

@@ -6,7 +6,8 @@ pub mod gpu;
 
 pub use c_library::c_library;
 
-use gangway_core::{ErrorKind, Result};
+use gangway_compiler::clang::Clang;
+use gangway_core::{Error, ErrorKind, Result};
 use libtest_mimic::{Completion, Trial};
 
 /// Runs `test` on what `open` gives. If `open` finds no driver the test is skipped, unless
@@ -25,4 +26,11 @@ pub fn trial_with_driver<T>(
         }
         opened => Ok(test(opened?)?),
     })
+}
+
+/// Runs `test` if clang is installed. Otherwise it is skipped, unless `GANGWAY_REQUIRE` names `clang`.
+pub fn trial_with_clang(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    let absent = |error: Error| Error::new(ErrorKind::DriverUnavailable, error.to_string());
+    let run = |_| test().map(|()| Completion::Completed);
+    trial_with_driver(name, "clang", move || Clang::find().map_err(absent), run)
 }
