@@ -23,7 +23,9 @@ mod device;
 mod error;
 mod graph_capture;
 mod kernel;
+mod launch;
 mod library;
+mod nvrtc;
 mod sys;
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};

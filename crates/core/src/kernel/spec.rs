@@ -40,13 +40,14 @@ pub(super) type HostBody = dyn Fn(&HostCall<'_>) -> Result<()> + Send + Sync;
 /// A kernel's name, signature and bodies. Every body computes the same thing.
 ///
 /// A backend takes an image if there is one for it, else source in its dialect, else the portable
-/// body. The simulator takes the Rust body.
+/// body. The simulator takes the Rust body if there is one, and else runs the PTX of another.
 #[derive(Clone)]
 pub struct KernelSpec {
     name: String,
     signature: Arc<Signature>,
     elementwise: bool,
     waits_for_dependencies: bool,
+    opaque: bool,
     helpers: String,
     portable: Option<String>,
     sources: Vec<(Dialect, String)>,
@@ -66,6 +67,7 @@ impl KernelSpec {
             signature: Arc::new(Signature::new(params.into_iter().collect())),
             elementwise: false,
             waits_for_dependencies: false,
+            opaque: false,
             helpers: String::new(),
             portable: None,
             sources: Vec::new(),
@@ -90,6 +92,22 @@ impl KernelSpec {
     /// | `gw_u8` to `gw_i64`, `gw_f16`, `gw_bf16` | the types, the last two as 16 bits |
     /// | `gw_f16_to_f32`, `gw_f32_to_f16`, and so for `bf16` | conversions, to nearest even |
     /// | `gw_f32_bits`, `gw_f32_from_bits` | a float's encoding |
+    /// | `expf`, `rsqrtf`, `fmaxf` and so on; `exp` and so on | C's math on `float`; on `double` |
+    /// | `gw_block_sum(x)`, `gw_block_max(x)`, `gw_block_min(x)` | over the block, for every thread |
+    /// | `gw_atomic_add(p, x)`, and `_min`, `_max`, `_exchange` | on `gw_i32`, `gw_u32` and `float` |
+    /// | `gw_atomic_and(p, x)`, `_or`, `_xor`, `gw_atomic_cas(p, expected, x)` | on the two integers |
+    /// | `GW_DYNAMIC_SHARED(T)` | the launch's dynamic shared memory, as a `GW_LOCAL T*` |
+    ///
+    /// The math functions are `sqrt`, `rsqrt`, `cbrt`, `exp`, `exp2`, `exp10`, `expm1`, `log`,
+    /// `log2`, `log10`, `log1p`, `sin`, `cos`, `tan`, `asin`, `acos`, `atan`, `sinh`, `cosh`, `tanh`,
+    /// `asinh`, `acosh`, `atanh`, `erf`, `erfc`, `fabs`, `floor`, `ceil`, `trunc`, `round`, `rint`,
+    /// `pow`, `atan2`, `hypot`, `fmod`, `fmin`, `fmax`, `copysign` and `fma`.
+    ///
+    /// Every thread of a block must reach a reduction, which is also a barrier. A helper that calls
+    /// one takes a parameter `GW_LOCAL gw_u64* gw_scratch`, and the body passes `gw_scratch` for it.
+    /// An atomic works on a buffer or on shared memory, and returns the value that it found.
+    ///
+    /// A kernel that defines a name of the last five rows for itself keeps its own definition.
     #[must_use]
     pub fn portable(self, body: impl Into<String>) -> Self {
         Self { portable: Some(body.into()), ..self }
@@ -143,6 +161,14 @@ impl KernelSpec {
         Self { waits_for_dependencies: true, ..self }
     }
 
+    /// Tells the simulator not to run the kernel's source or images, as for a cubin that it cannot.
+    /// Unless there is a Rust body, the buffers that it declares as written then count as written,
+    /// so the ordering and the lifetimes around it are still checked. Real devices ignore this.
+    #[must_use]
+    pub fn opaque(self) -> Self {
+        Self { opaque: true, ..self }
+    }
+
     /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -173,6 +199,11 @@ impl KernelSpec {
     /// Whether it was declared [`elementwise`](Self::elementwise).
     pub fn is_elementwise(&self) -> bool {
         self.elementwise
+    }
+
+    /// Whether it was marked [`opaque`](Self::opaque).
+    pub fn is_opaque(&self) -> bool {
+        self.opaque
     }
 
     /// Whether it has a Rust body.
