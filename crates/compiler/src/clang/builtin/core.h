@@ -85,11 +85,22 @@ __GW_VARIABLE(blockDim, ntid)
 __GW_VARIABLE(gridDim, nctaid)
 static constexpr int warpSize = 32;
 
-// clang has `__syncthreads` itself.
-__GW_DEVICE int __syncthreads_count(int predicate) { return __nvvm_bar0_popc(predicate); }
-__GW_DEVICE int __syncthreads_and(int predicate) { return __nvvm_bar0_and(predicate); }
-__GW_DEVICE int __syncthreads_or(int predicate) { return __nvvm_bar0_or(predicate); }
-__GW_DEVICE void __syncwarp(unsigned mask = ~0u) { __nvvm_bar_warp_sync(mask); }
+// clang 14 moves the accesses of a shared variable across its own barriers, and not across these.
+#define __syncthreads __gw_syncthreads
+__GW_DEVICE void __syncthreads() { asm volatile("bar.sync 0;" ::: "memory"); }
+__GW_DEVICE void __syncwarp(unsigned mask = ~0u) {
+  asm volatile("bar.warp.sync %0;" ::"r"(mask) : "memory");
+}
+#define __GW_VOTING_BARRIER(name, text)                                         \
+  __GW_DEVICE int name(int vote) {                                              \
+    int all;                                                                    \
+    asm volatile("{ .reg .pred %%vote, %%all; setp.ne.u32 %%vote, %1, 0; " text " }"  \
+                 : "=r"(all) : "r"(vote) : "memory");                           \
+    return all;                                                                 \
+  }
+__GW_VOTING_BARRIER(__syncthreads_count, "bar.red.popc.u32 %0, 0, %%vote;")
+__GW_VOTING_BARRIER(__syncthreads_and, "bar.red.and.pred %%all, 0, %%vote; selp.u32 %0, 1, 0, %%all;")
+__GW_VOTING_BARRIER(__syncthreads_or, "bar.red.or.pred %%all, 0, %%vote; selp.u32 %0, 1, 0, %%all;")
 __GW_DEVICE void __threadfence_block() { asm volatile("membar.cta;" ::: "memory"); }
 __GW_DEVICE void __threadfence() { asm volatile("membar.gl;" ::: "memory"); }
 __GW_DEVICE void __threadfence_system() { asm volatile("membar.sys;" ::: "memory"); }

@@ -6,7 +6,7 @@
   __GW_ASM1(__cvta_##space##_to_generic, "cvta." __GW_PTX_##space ".u64", void*, l, size_t, l) \
   __GW_DEVICE unsigned __is##Space(const void* p) {                                        \
     unsigned is;                                                                           \
-    asm("{ .reg .pred is; isspacep." __GW_PTX_##space " is, %1; selp.u32 %0, 1, 0, is; }"  \
+    asm("{ .reg .pred %%is; isspacep." __GW_PTX_##space " %%is, %1; selp.u32 %0, 1, 0, %%is; }" \
         : "=r"(is) : "l"(p));                                                              \
     return is;                                                                             \
   }
