@@ -107,6 +107,7 @@ fn unwritten() -> File {
             deleted_by_the_optimizer();
         local_array_partly_filled, NeverWritten, grid(1, 16), [Empty(16), Input(10), Int(10)],
             |i| if i < 10 { 2 * i } else { 0 };
+        local_counts_never_zeroed, NeverWritten, grid(1, 4), [Empty(4), Input(12), Int(12)], |_| 3;
     }
 }
 

@@ -71,6 +71,7 @@ KERNEL warp_functions(int* out, const int* x) {
   assert(__match_any_sync(ALL_LANES, lane / 16) == 0xffffu << (lane & 16));
   assert(__match_all_sync(ALL_LANES, 1.5, &all) == ALL_LANES && all);
   assert(__reduce_add_sync(ALL_LANES, lane) == 496 && __syncthreads_count(lane < 5) == 5);
+  assert(__syncthreads_or(lane == 7) && !__syncthreads_and(lane != 7));
   assert(__ldg((const int4*)x + 1).z == 6 && __ldcs((const char*)x + 4) == 1 && __isGlobal(x));
 
   auto tile = cg::tiled_partition<8>(cg::this_thread_block());

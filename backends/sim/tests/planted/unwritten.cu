@@ -142,3 +142,13 @@ KERNEL local_array_partly_filled(int* out, const int* x, int n) {
   for (int i = 0; i < n; i++) best[i] = x[i];
   out[threadIdx.x] = best[threadIdx.x % 16] * 2;  // finding: local_array_partly_filled
 }
+
+KERNEL local_counts_never_zeroed(int* out, const int* x, int n) {
+#if BUG
+  int counts[4];
+#else
+  int counts[4] = {};
+#endif
+  for (int i = 0; i < n; i++) counts[x[i] % 4]++;  // finding: local_counts_never_zeroed
+  out[threadIdx.x] = counts[threadIdx.x];
+}
