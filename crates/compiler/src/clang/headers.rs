@@ -13,13 +13,14 @@ pub(super) const STANDARD: &str = "/gangway-headers/standard";
 
 /// The built-in parts that most sources do not need. The lines of each that start with `//@` list
 /// how its names begin.
-pub(super) const PARTS: [(&str, &str); 8] = [
+pub(super) const PARTS: [(&str, &str); 9] = [
     ("vectors.h", include_str!("builtin/vectors.h")),
     ("atomics.h", include_str!("builtin/atomics.h")),
     ("warp.h", include_str!("builtin/warp.h")),
     ("memory.h", include_str!("builtin/memory.h")),
     ("integers.h", include_str!("builtin/integers.h")),
     ("rounding.h", include_str!("builtin/rounding.h")),
+    ("order.h", include_str!("builtin/order.h")),
     ("math.h", include_str!("builtin/math.h")),
     ("host.h", include_str!("builtin/host.h")),
 ];

@@ -32,8 +32,13 @@ pub(super) fn needed_by(source: &str, in_memory: &[(String, Arc<str>)]) -> Vec<&
             words.extend(line.contains("<<<").then_some("cudaLaunchKernel"));
         }
     }
-    let begins_a_word =
-        |prefix| words.range(prefix..).next().is_some_and(|it| it.starts_with(prefix));
+    // `int3` does not begin `int32_t`.
+    let begins_a_word = |prefix: &'static str| {
+        let mut endings = words.range(prefix..).map_while(|word| word.strip_prefix(prefix));
+        endings.any(|ending| {
+            !(prefix.ends_with(char::is_numeric) && ending.starts_with(char::is_numeric))
+        })
+    };
     let is_needed = |text: &'static str| {
         let lists = text.lines().map_while(|line| line.strip_prefix("//@"));
         lists.flat_map(str::split_whitespace).any(begins_a_word)
@@ -71,13 +76,13 @@ mod tests {
     #[case("/**/ atomicAdd(x, 1 / expf(y));", &["atomics.h", "math.h"])]
     #[case("k<<<1, 1>>>();", &["host.h"])]
     #[case("#include <cstdint>", &[])]
-    #[case("#include <cmath>", &["math.h"])]
-    #[case("#include \"mine.h\"", &["vectors.h"])]
+    #[case("#include <cmath>", &["order.h", "math.h"])]
+    #[case("#include \"own.h\"", &["vectors.h"])]
     #[case("# include \"file.h\"", &all())]
     #[case("#include <cuda_fp16.h>", &all())]
     #[case("a ## b", &all())]
     fn a_source_gets_the_parts_that_it_can_name(#[case] source: &str, #[case] parts: &[&str]) {
-        let in_memory = [("mine.h".into(), "#include \"mine.h\"\nfloat4 x;".into())];
+        let in_memory = [("own.h".into(), "#include \"own.h\"\nfloat4 x;".into())];
         assert_eq!(needed_by(source, &in_memory), parts);
     }
 }

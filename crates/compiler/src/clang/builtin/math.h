@@ -1,8 +1,7 @@
-//@ abs acos asin atan cbrt ceil copysign cos erf exp fabs fdi floor fma fmin fmod frexp hypot ilogb
-//@ isfinite isinf isnan j0 j1 labs ldexp lgamma llabs llmax llmin llr log lrint lround max min
-//@ modf nan nearbyint nextafter norm pow rcbrt remainder rhypot rint rnorm round rsqrt scalb signbit
-//@ sin sqrt tan tgamma trunc ullm umax umin y0 y1 __cosf __exp __fdividef __log __powf
-//@ __saturatef __sin __tan
+//@ acos asin atan cbrt ceil copysign cos erf exp fabs fdi floor fma fmin fmod frexp hypot ilogb
+//@ isfinite isinf isnan j0 j1 ldexp lgamma llr log lrint lround modf nan nearbyint nextafter norm3d
+//@ normcdf pow rcbrt remainder rhypot rint rnorm round rsqrt scalb signbit sin sqrt tan tgamma
+//@ trunc y0 y1 __cosf __exp __fdividef __log __powf __saturatef __sin __tan
 // The math library. Host code can call it too, since host code is parsed and never compiled.
 
 #include "libm.h"
@@ -148,27 +147,3 @@ __GW_THROUGH_DOUBLE(normcdfinv, -1.41421356237309505 * erfcinv(2 * x))
 __GW_OTHERS(float, f, f)
 __GW_OTHERS(float, , f)
 __GW_OTHERS(double, , )
-
-__GW_ANYWHERE int abs(int x) { return x < 0 ? 0u - x : x; }
-__GW_ANYWHERE long abs(long x) { return x < 0 ? 0ul - x : x; }
-__GW_ANYWHERE long long abs(long long x) { return x < 0 ? 0ull - x : x; }
-__GW_ANYWHERE float abs(float x) { return fabs(x); }
-__GW_ANYWHERE double abs(double x) { return fabs(x); }
-__GW_ANYWHERE long labs(long x) { return abs(x); }
-__GW_ANYWHERE long long llabs(long long x) { return abs(x); }
-
-#define __GW_ORDER(prefix, R, A, B)                                     \
-  __GW_ANYWHERE R prefix##min(A x, B y) { return (R)x < (R)y ? x : y; } \
-  __GW_ANYWHERE R prefix##max(A x, B y) { return (R)x < (R)y ? y : x; }
-#define __GW_ORDER_INTEGERS(T)                                                  \
-  __GW_ORDER(, T, T, T) __GW_ORDER(, unsigned T, unsigned T, unsigned T)        \
-  __GW_ORDER(, unsigned T, T, unsigned T) __GW_ORDER(, unsigned T, unsigned T, T)
-#define __GW_ORDER_FLOATS(R, A, B)                           \
-  __GW_ANYWHERE R min(A x, B y) { return fmin((R)x, (R)y); } \
-  __GW_ANYWHERE R max(A x, B y) { return fmax((R)x, (R)y); }
-__GW_ORDER_INTEGERS(int) __GW_ORDER_INTEGERS(long) __GW_ORDER_INTEGERS(long long)
-__GW_ORDER(u, unsigned, unsigned, unsigned)
-__GW_ORDER(ll, long long, long long, long long)
-__GW_ORDER(ull, unsigned long long, unsigned long long, unsigned long long)
-__GW_ORDER_FLOATS(float, float, float) __GW_ORDER_FLOATS(double, double, double)
-__GW_ORDER_FLOATS(double, float, double) __GW_ORDER_FLOATS(double, double, float)
