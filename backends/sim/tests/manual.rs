@@ -1,24 +1,7 @@
-//! The programs of `docs/testing-without-a-gpu.md`, and the message that it quotes.
+//! The programs of `docs/testing-without-a-gpu.md`. The first needs clang, and is in `cuda_source.rs`.
 
 use gangway::sim::{Options, Profile, Simulator, for_each_seed};
-use gangway::{Context, DType, EventStatus, KernelSpec, LaunchConfig, Param, Result, args};
-
-fn differences(ctx: &Context) -> Result<Vec<f32>> {
-    let params = [Param::write("out", DType::F32), Param::read("x", DType::F32)];
-    let spec = KernelSpec::new("diff", params)
-        .portable("GW_FOR_EACH(i, 4) out[i] = x[i + 1] - x[i];")
-        .host(|call| {
-            let (out, x) = (call.buffer::<f32>("out")?, call.buffer::<f32>("x")?);
-            (0..4).for_each(|i| out.set(i, x.get(i + 1) - x.get(i)));
-            Ok(())
-        });
-    let (stream, diff) = (ctx.stream()?, ctx.load_kernel(&spec)?);
-    let x = stream.upload([4], &[1.0_f32, 4.0, 9.0, 16.0])?;
-    let out = stream.empty([4], DType::F32)?;
-    // SAFETY: so we thought. The last element reads `x[4]`.
-    unsafe { stream.launch(&diff, LaunchConfig::for_elements(4), args![&out, &x]) }?;
-    out.to_vec()
-}
+use gangway::{Context, EventStatus, Result};
 
 fn manual() -> String {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/testing-without-a-gpu.md");
@@ -26,20 +9,13 @@ fn manual() -> String {
 }
 
 #[test]
-fn the_quoted_message_is_the_real_one() -> Result<()> {
-    let sim = Simulator::new(Options::new().seed(gangway::sim::Seed(0)))?;
-    let message = differences(&Context::new(sim.backend())?).unwrap_err();
-    assert!(manual().contains(&format!("```text\n{message}\n```")), "it is now\n{message}");
-    Ok(())
-}
-
-#[test]
-fn every_quoted_program_is_in_this_file() {
+fn every_quoted_program_is_a_test() {
     let manual = manual();
     let blocks = manual.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
     let blocks: Vec<_> = blocks.collect();
     assert_eq!(blocks.len(), 4);
-    blocks.iter().for_each(|code| assert!(include_str!("manual.rs").contains(code), "{code}"));
+    let tests = concat!(include_str!("manual.rs"), include_str!("cuda_source.rs"));
+    blocks.iter().for_each(|code| assert!(tests.contains(code), "{code}"));
 }
 
 #[test]

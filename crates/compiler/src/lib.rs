@@ -15,7 +15,7 @@ mod rtc;
 mod toolkit;
 
 pub use library::{Library, file_identity, folder_of, install_roots};
-pub use names::{Names, variable_symbol};
+pub use names::{Names, variable_name, variable_symbol};
 pub use nvrtc::Nvrtc;
 pub use rtc::{Compiled, Compiler, Source, Target, Toolkit};
 pub use toolkit::cuda_include_folders;

@@ -190,6 +190,12 @@ fn loose(name: &str) -> String {
     words.join(" ")
 }
 
+/// What the source calls the variable that has this symbol, without its function or namespace.
+pub fn variable_name(symbol: &str) -> String {
+    let name = demangle(symbol, DemangleOptions::new());
+    name.rsplit("::").next().unwrap_or(&name).into()
+}
+
 /// The symbol of a variable, which can be in a namespace.
 pub fn variable_symbol(name: &str) -> String {
     let name = name.trim_start_matches(':');

@@ -6,6 +6,7 @@ use crate::error::Checked;
 use crate::module::Program;
 use crate::task::Buffer;
 use crate::{Finding, FindingKind, InstructionBudget};
+use gangway_compiler::variable_name;
 use gangway_core::kernel::{LaunchConfig, ResizedInteger, Signature};
 use gangway_core::{DeviceAddress, Error, ErrorKind, Launch, Region, Result};
 use gangway_ptx::{self as ptx, Owner, Permission, Stretch, View};
@@ -162,7 +163,11 @@ impl RealBody {
             ptx::FindingKind::Budget => FindingKind::NeverEnds,
             _ => FindingKind::KernelFailed,
         };
-        let (mut finding, detail) = match (&found.place, &*found.detail) {
+        let mut place = found.place.clone();
+        if let Some(place) = place.as_mut().filter(|it| !matches!(it.owner, Owner::View(_))) {
+            place.name = variable_name(&place.name);
+        }
+        let (mut finding, detail) = match (&place, &*found.detail) {
             (Some(place), detail) => (Finding::new(kind, place), detail),
             (None, "") => (Finding::new(kind, found.kind), ""),
             (None, detail) => (Finding::new(kind, detail), ""),
