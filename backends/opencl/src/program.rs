@@ -21,7 +21,10 @@ const CAPACITY: usize = 256;
 const STANDARD: &str = "-cl-std=CL1.2";
 
 /// Warnings are off, because some drivers print them to the process's own standard error.
-const OPTIONS: &str = "-w -cl-kernel-arg-info";
+const OPTIONS: &str = "-w";
+
+/// Lets `clGetKernelArgInfo` answer.
+const ARG_INFO: &str = "-cl-kernel-arg-info";
 
 /// The environment variables by which drivers add options to every build.
 const OPTION_VARIABLES: [&str; 4] = [
@@ -116,7 +119,7 @@ pub(crate) fn load_or_build(
     let added_options = OPTION_VARIABLES.map(|name| env::var(name).unwrap_or_default());
     let key = Key::new("opencl 1")
         .list(&context.device.compiler)
-        .list([STANDARD, OPTIONS])
+        .list([STANDARD, OPTIONS, ARG_INFO])
         .list(&added_options)
         .includes(includes.options(added_options.iter().flat_map(|it| it.split_whitespace())));
     let cache = Cache::global();
@@ -143,16 +146,24 @@ pub(crate) fn compile(
         // A driver's own cache may go by the source and the options, and miss an edited header.
         options += &format!(" -DGW_BUILD={}", RandomState::new().hash_one(()));
     }
-    let text = c_string(source)?;
-    let create = || cl::create_program_with_source(&*context.raw, &[text]).map(Owned::new);
-    let raw = context.call(Activity::Building, create)?;
-    build(context, &raw, options.trim()).map_err(|error| {
-        let device = context.device.id;
-        match call(|| cl::get_program_build_info(&raw, device, ProgramBuildInfo::BuildLog)) {
-            Ok(log) => error.context(build_log::relocate(&log.to_string(), source, renames)),
-            Err(_) => error,
-        }
-    })?;
+    let attempt = |options: &str| -> Result<_> {
+        let text = c_string(source)?;
+        let create = || cl::create_program_with_source(&*context.raw, &[text]).map(Owned::new);
+        let (raw, device) = (context.call(Activity::Building, create)?, context.device.id);
+        build(context, &raw, options.trim()).map_err(|error| {
+            match call(|| cl::get_program_build_info(&raw, device, ProgramBuildInfo::BuildLog)) {
+                Ok(log) => error.context(build_log::relocate(&log.to_string(), source, renames)),
+                Err(_) => error,
+            }
+        })?;
+        Ok(raw)
+    };
+    let raw = match attempt(&format!("{ARG_INFO} {options}")) {
+        // NVIDIA's assembler has refused its own compiler's output for a kernel with no parameters.
+        // Without this option, only the number of each kernel's parameters can be checked.
+        Err(error) if error.to_string().contains("ptxas") => attempt(&options)?,
+        other => other?,
+    };
     let kernels = context.call(Activity::Building, || DeclaredKernel::all_of(&raw))?;
     Ok(Program { raw, kernels })
 }

@@ -76,7 +76,8 @@ fn file_and_line(ctx: &Context) -> Result<()> {
     let spec = module("\u{feff}\r\n\r\n__kernel void k() { oops; }").define("A", 1).define("B", 2);
     assert_refused(ctx.load_module(&spec), ErrorKind::KernelBuild, "user.cl:3:");
     let spec = module("#include \"mine.h\"").header("mine.h", "\nnot C at all");
-    assert_refused(ctx.load_module(&spec), ErrorKind::KernelBuild, " mine.h:2:");
+    let error = ctx.load_module(&spec).unwrap_err().to_string();
+    assert!(error.contains("mine.h:2:") && !error.contains("/mine.h"), "{error}");
     Ok(())
 }
 
@@ -132,7 +133,7 @@ fn structs(ctx: &Context) -> Result<()> {
     assert_eq!(total.to_vec::<i64>()?, [4321]);
 
     // The pointer fits, and its offset does not.
-    let size = ctx.info().limits.max_param_bytes - ByteSize::new(8);
+    let size = ByteSize::new(ctx.info().limits.max_param_bytes.get() / 8 * 8 - 8);
     let large = Param::structure("p", StructLayout::opaque(size, ByteSize::new(8)));
     let spec = KernelSpec::new("large", [large, out()]).portable("");
     assert_refused(ctx.load_kernel(&spec), ErrorKind::LimitExceeded, "offsets");

@@ -14,32 +14,31 @@
 #define GW_DYNAMIC_SHARED(T) ((GW_LOCAL T*)gw_dynamic_shared)
 
 //@ gw_impl_atomic gw_impl_overload
+/* OpenCL C 1.2 has no variadic macros, so every `define` takes a space and three more arguments. */
 #ifdef __OPENCL_VERSION__
 #define GW_IMPL_PICK(opencl, cuda) opencl
-#define GW_IMPL_SPACES(define, ...) \
-  define(volatile __global, __VA_ARGS__) define(volatile __local, __VA_ARGS__)
+#define GW_IMPL_SPACES(define, T, name, how) \
+  define(volatile __global, T, name, how) define(volatile __local, T, name, how)
 #else
 #define GW_IMPL_PICK(opencl, cuda) cuda
-#define GW_IMPL_SPACES(define, ...) define(, __VA_ARGS__)
+#define GW_IMPL_SPACES(define, T, name, how) define(GW_GLOBAL, T, name, how)
 #endif
 #define GW_IMPL_ATOMIC(space, T, name, call) \
   GW_IMPL_OVERLOAD T name(space T* p, T x) { return call(p, x); }
 #define GW_IMPL_INTEGER_ATOMIC(name, opencl, cuda)                         \
   GW_IMPL_SPACES(GW_IMPL_ATOMIC, gw_i32, name, GW_IMPL_PICK(opencl, cuda)) \
   GW_IMPL_SPACES(GW_IMPL_ATOMIC, gw_u32, name, GW_IMPL_PICK(opencl, cuda))
-#define GW_IMPL_CAS(space, T)                                        \
-  GW_IMPL_OVERLOAD T gw_impl_atomic_cas(space T* p, T expected, T x) { \
-    return GW_IMPL_PICK(atomic_cmpxchg, atomicCAS)(p, expected, x);  \
-  }
-GW_IMPL_SPACES(GW_IMPL_CAS, gw_i32)
-GW_IMPL_SPACES(GW_IMPL_CAS, gw_u32)
+#define GW_IMPL_CAS(space, T, name, call) \
+  GW_IMPL_OVERLOAD T name(space T* p, T expected, T x) { return call(p, expected, x); }
+GW_IMPL_SPACES(GW_IMPL_CAS, gw_i32, gw_impl_atomic_cas, GW_IMPL_PICK(atomic_cmpxchg, atomicCAS))
+GW_IMPL_SPACES(GW_IMPL_CAS, gw_u32, gw_impl_atomic_cas, GW_IMPL_PICK(atomic_cmpxchg, atomicCAS))
 /* The loop compares bits, so that a NaN ends it too. Its first guess is zero, because a plain load
    would race with other threads. */
-#define GW_IMPL_FLOAT_ATOMIC(space, name, result)                              \
-  GW_IMPL_OVERLOAD float name(space float* p, float x) {                       \
+#define GW_IMPL_FLOAT_ATOMIC(space, T, name, result)                           \
+  GW_IMPL_OVERLOAD T name(space T* p, T x) {                                   \
     gw_u32 guess, seen = 0;                                                    \
     do {                                                                       \
-      float old = gw_f32_from_bits(guess = seen);                              \
+      T old = gw_f32_from_bits(guess = seen);                                  \
       seen = gw_impl_atomic_cas((space gw_u32*)p, guess, gw_f32_bits(result)); \
     } while (seen != guess);                                                   \
     return gw_f32_from_bits(seen);                                             \
@@ -51,7 +50,7 @@ GW_IMPL_SPACES(GW_IMPL_CAS, gw_u32)
 //@ gw_atomic_add gw_impl_atomic
 GW_IMPL_INTEGER_ATOMIC(gw_impl_atomic_add, atomic_add, atomicAdd)
 #ifdef __OPENCL_VERSION__
-GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, gw_impl_atomic_add, old + x)
+GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, float, gw_impl_atomic_add, old + x)
 #else
 GW_IMPL_SPACES(GW_IMPL_ATOMIC, float, gw_impl_atomic_add, atomicAdd)
 #endif
@@ -59,12 +58,12 @@ GW_IMPL_SPACES(GW_IMPL_ATOMIC, float, gw_impl_atomic_add, atomicAdd)
 
 //@ gw_atomic_min gw_impl_atomic
 GW_IMPL_INTEGER_ATOMIC(gw_impl_atomic_min, atomic_min, atomicMin)
-GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, gw_impl_atomic_min, x < old || old != old ? x : old)
+GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, float, gw_impl_atomic_min, x < old || old != old ? x : old)
 #define gw_atomic_min(p, x) gw_impl_atomic_min(p, x)
 
 //@ gw_atomic_max gw_impl_atomic
 GW_IMPL_INTEGER_ATOMIC(gw_impl_atomic_max, atomic_max, atomicMax)
-GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, gw_impl_atomic_max, x > old || old != old ? x : old)
+GW_IMPL_SPACES(GW_IMPL_FLOAT_ATOMIC, float, gw_impl_atomic_max, x > old || old != old ? x : old)
 #define gw_atomic_max(p, x) gw_impl_atomic_max(p, x)
 
 //@ gw_atomic_exchange gw_impl_atomic
