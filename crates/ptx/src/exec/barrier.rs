@@ -144,7 +144,7 @@ impl Block {
 
     fn release(&mut self, machine: &Machine<'_>, index: usize) -> Result<()> {
         let Barrier { waiting, known, expected, .. } = std::mem::take(&mut self.barriers[index]);
-        if waiting == self.live {
+        if waiting != 0 && waiting == self.live {
             if !machine.is_practical()
                 && expected == 0
                 && let Some(warp) = self.warps.iter().find(|warp| warp.alive != warp.present)

@@ -112,7 +112,7 @@ impl<'a> Body<'a, '_> {
             None => match (special(name), fixed(name)) {
                 (Some(special), _) => return Ok(self.temporary(Op::Special(special), &[])),
                 (_, Some(value)) => value,
-                _ if name.starts_with('%') && !name.ends_with(|c: char| c.is_ascii_digit()) => {
+                _ if is_lacking(name) => {
                     return Err(lacking(self.source.ptx_line, name.into()));
                 }
                 _ => return Err(self.invalid(format!("`{name}` is not declared"))),
@@ -120,6 +120,11 @@ impl<'a> Body<'a, '_> {
         };
         self.builder.constant(base.wrapping_add(offset))
     }
+}
+
+/// Whether `name` is one of the ISA's other special registers.
+fn is_lacking(name: &str) -> bool {
+    ["%reserved_smem", "%aggr_smem", "%current_graph", "%pm"].iter().any(|s| name.starts_with(s))
 }
 
 /// A special register that varies. Each block is a cluster of its own.

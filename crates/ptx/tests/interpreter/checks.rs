@@ -37,6 +37,13 @@ fn an_everyday_idiom_is_reported_only_when_pedantic(#[case] kind: FindingKind, #
 }
 
 #[test]
+fn a_warp_may_exit_after_arriving_at_a_barrier() {
+    let mut job = job("", "setp.ge.u32 %p, %t, 32; @%p exit; bar.arrive 1, 0;", 1, 64);
+    job.strictness = Strictness::Pedantic;
+    (0..8).for_each(|seed| _ = job.run(seed).unwrap());
+}
+
+#[test]
 fn a_lock_lets_every_thread_through() {
     let case = planted::ALL.iter().find(|case| case.name == "spin_lock").unwrap();
     for seed in 0..8 {
