@@ -1,7 +1,7 @@
 //! The inner loop of an access to global or shared memory, for lanes that are known to be in bounds.
 
 use super::transfer::Data;
-use crate::lanes::{Lanes, Mask, each};
+use crate::lanes::{ALL, Lanes, Mask, each};
 use crate::memory::Bytes;
 use crate::race::shadow::Shadow;
 use crate::race::{Conflict, Visit};
@@ -37,6 +37,25 @@ pub(super) fn nonzero_bytes(word: u64) -> u32 {
 }
 
 impl Run<'_> {
+    /// Moves the bytes of 32 lanes that lie side by side from `start`.
+    fn copy_row<const SIZE: usize, const WRITES: bool>(&mut self, start: usize, data: &mut Data) {
+        if WRITES && let Bytes::Writable(bytes) = &mut self.bytes {
+            for (lane, own) in bytes[start..][..32 * SIZE].chunks_exact_mut(SIZE).enumerate() {
+                for (index, part) in own.chunks_mut(8).enumerate() {
+                    part.copy_from_slice(&data.words[index][lane].to_le_bytes()[..SIZE.min(8)]);
+                }
+            }
+            *self.has_progressed = true;
+        } else {
+            for (lane, own) in self.bytes.get()[start..][..32 * SIZE].chunks_exact(SIZE).enumerate()
+            {
+                for (index, part) in own.chunks(8).enumerate() {
+                    data.words[index][lane] = word(part);
+                }
+            }
+        }
+    }
+
     /// Returns the lanes that read unwritten bytes, or the first lane that races.
     pub(super) fn go<const SIZE: usize, const WRITES: bool>(
         &mut self,
@@ -46,6 +65,15 @@ impl Run<'_> {
     ) -> Result<Mask, (usize, Conflict)> {
         let (indices, mut tainted) = (self.indices, 0);
         let start = |lane: usize| addresses[lane].wrapping_add(indices) as usize;
+        let gaps =
+            (0..32).fold(0, |gaps, lane| gaps | (start(lane).wrapping_sub(lane * SIZE) ^ start(0)));
+        let visit = self.is_recorded.then_some(&self.visit);
+        if (lanes, gaps, data.tainted) == (ALL, 0, 0)
+            && (self.is_plain || self.shadow.visit_row(start(0), SIZE, visit, self.spent))
+        {
+            self.copy_row::<SIZE, WRITES>(start(0), data);
+            return Ok(0);
+        }
         if !WRITES {
             let bytes = self.bytes.get();
             for lane in each(lanes) {

@@ -141,7 +141,7 @@ impl Plane {
     }
 
     /// Adds an access in place of one that it follows, or else beside them.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, cell: usize, by: &Accessor<'_>, keeps_all: bool, spent: &mut usize) {
         let (first, mut new) = (self.first[cell], by.record);
         if by.follows(first) {
@@ -191,7 +191,7 @@ pub(super) struct History {
 impl History {
     /// Checks and records an access of `size` bytes at `offset`. `changed` has a bit for each of
     /// its bytes that a write gives a new value. Memory that is allocated is added to `spent`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn visit(
         &mut self,
         (offset, size): (usize, usize),
@@ -212,6 +212,42 @@ impl History {
             within += cell_bytes;
         }
         Ok(())
+    }
+
+    /// Records a weak access of `size` bytes by each of 32 lanes, side by side from `offset`, if it
+    /// plainly races with nothing and replaces no write. Otherwise records nothing and returns false.
+    pub(super) fn visit_row(
+        &mut self,
+        (offset, size): (usize, usize),
+        visit: &Visit<'_>,
+        spent: &mut usize,
+    ) -> bool {
+        let Visit { mut by, class, program, .. } = *visit;
+        if self.used == 0 {
+            self.shift = size.ilog2();
+        }
+        if !class.is_weak() || size != 1 << self.shift {
+            return false;
+        }
+        let cells = offset / size..offset / size + 32;
+        for rival in crate::lanes::each((class.rivals() & self.used).into()) {
+            let Some(plane) = &self.planes[rival] else { continue };
+            let is_quiet = |(lane, &earlier): (usize, &Record)| {
+                by.set_lane(lane);
+                if rival == class as usize { by.is_void(earlier) } else { by.follows(earlier) }
+            };
+            if !(plane.second.is_empty()
+                && plane.first[cells.clone()].iter().enumerate().all(is_quiet))
+            {
+                return false;
+            }
+        }
+        let plane = self.plane(class, spent);
+        for (lane, cell) in cells.enumerate() {
+            by.set_lane(lane);
+            plane.add(cell, &by, program.has_irregular_order, spent);
+        }
+        true
     }
 
     #[inline]

@@ -239,7 +239,7 @@ impl<'a> Accessor<'a> {
     }
 
     /// Whether `earlier` is void or happens before this access.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follows(&self, earlier: Record) -> bool {
         if earlier.block == self.block.id {
             let apart = earlier.thread() ^ self.record.thread();

@@ -86,6 +86,27 @@ impl Shadow {
         Spot { page: &mut self.pages[self.last.1], offset, size }
     }
 
+    /// The short way for the commonest access, in which 32 lanes touch `size` defined bytes each,
+    /// side by side from `start`. Returns false, having recorded nothing, if that is not enough.
+    pub(crate) fn visit_row(
+        &mut self,
+        start: usize,
+        size: usize,
+        visit: Option<&Visit<'_>>,
+        spent: &mut usize,
+    ) -> bool {
+        let Spot { page, offset, .. } = self.spot(start, size, spent);
+        let words = page.unwritten.get_mut(offset / 32..offset / 32 + size);
+        let Some(unwritten) = words.filter(|_| offset % 32 == 0) else { return false };
+        let is_done = (visit.is_some_and(|visit| visit.class.writes())
+            || unwritten.iter().all(|&bits| bits == 0))
+            && visit.is_none_or(|visit| page.history.visit_row((offset, size), visit, spent));
+        if is_done {
+            unwritten.fill(0);
+        }
+        is_done
+    }
+
     /// The bytes of the memory that a page covers.
     fn extent(&self, number: usize) -> std::ops::Range<usize> {
         (number * PAGE).saturating_sub(self.skew)..(number + 1) * PAGE - self.skew
