@@ -20,7 +20,7 @@ static bool to_float(const task *job) {
   return true;
 }
 
-/* A launch names only the variables that the user declared, and the kernel uses them all. */
+/* A launch names only the variables that the user declared, so the kernel keeps its own pointer. */
 typedef struct globals {
   uint32_t table[4], count;
 } globals;
@@ -78,7 +78,7 @@ gw_status load_module_kernel(gw_device *device, gw_module *module, const gw_kern
   const named_kernel *found = find_name(module->kernels, spec->name);
   if (!found) return gw_fail(error, GW_ERROR_NOT_FOUND, ENOENT, "the module has no such kernel");
   if (!has_signature(spec, found->slots)) {
-    return gw_fail(error, GW_ERROR_INVALID_ARGUMENT, EINVAL, "it has other parameters");
+    return gw_fail(error, GW_ERROR_KERNEL_BUILD, EINVAL, "it has other parameters");
   }
   task prototype = {.run = found->run};
   if (module->globals) prototype.args[MAX_ARGS - 1].bytes = module->globals->bytes;

@@ -76,7 +76,7 @@ typedef int32_t gw_status;
 /* Only for check_config and the entries of modules. From any other they mean GW_ERROR_DRIVER. */
 #define GW_ERROR_NOT_FOUND 7        /* a module has no kernel or variable of that name */
 #define GW_ERROR_LIMIT_EXCEEDED 8   /* the kernel cannot have a launch so large */
-#define GW_ERROR_INVALID_ARGUMENT 9 /* the kernel has other parameters, or needs other clusters */
+#define GW_ERROR_INVALID_ARGUMENT 9 /* the kernel needs other clusters */
 
 /* Where a failing call leaves its account. Each call has its own. */
 typedef struct gw_error gw_error;
@@ -450,7 +450,7 @@ typedef struct gw_device_table {
   gw_status (*unload_module)(gw_device *device, gw_module *module, gw_error *error);
   /* Like load_kernel, for the module's kernel of the spec's name, or else GW_ERROR_NOT_FOUND. The
    * spec has no source or image. Where the kernel would misread those parameters and you can tell,
-   * return GW_ERROR_INVALID_ARGUMENT. Each call's kernel goes to unload_kernel once. */
+   * return GW_ERROR_KERNEL_BUILD. Each call's kernel goes to unload_kernel once. */
   gw_status (*load_module_kernel)(gw_device *device, gw_module *module, const gw_kernel_spec *spec,
                                   gw_kernel **kernel, gw_error *error);
   /* Names the module's kernels, from index 0, and gives null after the last. A name lasts as long

@@ -21,7 +21,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("many_kernels", "One load gives each of a module's kernels, as often as it is asked.", many_kernels).needs(&[Modules]),
     Case::new("kernel_names", "A module lists its kernels, where the driver can tell.", kernel_names).needs(&[Modules]),
     Case::new("unknown_names", "An unknown kernel or variable is `NotFound` by name, and the module goes on working.", unknown_names).needs(&[Modules]),
-    Case::new("misread_signature", "A signature with which the compiled kernel would misread its arguments is refused at load.", misread_signature).needs(&[Modules]),
+    Case::new("misread_signature", "A signature with which the compiled kernel would misread its arguments is refused at load, with `KernelBuild`.", misread_signature).needs(&[Modules]),
     Case::new("kernels_outlive_the_module", "Kernels, queued launches and graphs keep their module loaded, and it is released after the last.", kernels_outlive_the_module).needs(&[Modules]),
     Case::new("defines", "Each load of one source has its own defines.", defines).needs(&[Modules]),
     Case::new("headers", "`#include` finds headers that are given as text, before any file.", headers).needs(&[Modules]),
@@ -85,15 +85,8 @@ fn misread_signature(fx: &Fixture) -> Outcome {
     let (n, o) = (Param::scalar("n", DType::I32), Param::write("o", DType::F32));
     for params in [vec![o.clone()], vec![n.clone()], vec![o, n]] {
         let spec = KernelSpec::new("gw_test_to_float", params);
-        match module.kernel(&spec) {
-            Err(error) if [InvalidArgument, WrongType, KernelBuild].contains(&error.kind()) => {
-                assert!(error.to_string().contains("gw_test_to_float"), "{error}");
-            }
-            Err(error) => return Err(error.into()),
-            Ok(_) => {
-                return Err(Stop::failed(format_args!("`(int n, float* o)` loaded as {spec:?}")));
-            }
-        }
+        let error = refused(module.kernel(&spec), KernelBuild)?;
+        assert!(error.to_string().contains("gw_test_to_float"), "{error}");
     }
     Ok(())
 }
