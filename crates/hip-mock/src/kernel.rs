@@ -1,21 +1,21 @@
-//! Loading kernels, and running their Rust bodies on the arguments that the runtime packed.
+//! Running kernels' Rust bodies on the arguments that the runtime packed.
 
-use super::{Out, Status, fault, hsa, memory, succeed};
-use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, Param, ParamKind};
+use super::{fault, memory};
+use gangway_core::kernel::{ArgExtras, HostArg, KernelSpec, LaunchConfig, Param, ParamKind};
 use gangway_core::{DeviceAddress, HostAddress, Scalar};
+use parking_lot::Mutex;
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 thread_local! {
-    static LOADING: RefCell<Option<KernelSpec>> = const { RefCell::new(None) };
+    static LOADED: RefCell<Option<Vec<Arc<Kernel>>>> = const { RefCell::new(None) };
 }
 
-/// Gives the kernel that `load` makes on this thread the body of `spec`.
-pub(super) fn loading<T>(spec: &KernelSpec, load: impl FnOnce() -> T) -> T {
-    LOADING.set(Some(spec.clone()));
-    let loaded = load();
-    LOADING.take();
-    loaded
+/// Also gives the kernels that `load` makes on this thread.
+pub(super) fn loading<T>(load: impl FnOnce() -> T) -> (T, Vec<Arc<Kernel>>) {
+    LOADED.set(Some(Vec::new()));
+    (load(), LOADED.take().unwrap_or_default())
 }
 
 /// What a packet's kernel object points at.
@@ -25,27 +25,90 @@ pub(super) struct Kernel {
     descriptor: [u8; 64],
     name: String,
     /// The kernels with which the runtime and the backend move memory have none.
-    spec: Option<KernelSpec>,
+    spec: Mutex<Option<Arc<KernelSpec>>>,
+    /// For the bytes of each launch that is not plain, the lists of the last such launch.
+    launches: Mutex<HashMap<Vec<u8>, Lists>>,
+}
+
+/// What a Rust body is told, and machine code would know by itself.
+#[derive(Clone)]
+pub(super) struct Lists {
+    pub(super) extras: ArgExtras,
+    pub(super) also_used: Vec<usize>,
 }
 
 impl Kernel {
+    pub(super) fn new(name: &str) -> Arc<Self> {
+        let (spec, launches) = Default::default();
+        let kernel = Arc::new(Self { descriptor: [0; 64], name: name.into(), spec, launches });
+        LOADED.with_borrow_mut(|all| all.iter_mut().for_each(|all| all.push(kernel.clone())));
+        kernel
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn spec(&self) -> Option<Arc<KernelSpec>> {
+        self.spec.lock().clone()
+    }
+
+    pub(super) fn set_spec(&self, spec: &KernelSpec) {
+        *self.spec.lock() = Some(Arc::new(spec.clone()));
+    }
+
+    /// Announces a launch that is to be passed `bytes`.
+    pub(super) fn expect(&self, bytes: Vec<u8>, lists: Lists) {
+        self.launches.lock().insert(bytes, lists);
+    }
+
     pub(super) fn run(&self, config: LaunchConfig, arguments: usize) {
-        let mut packed = Packed { start: arguments, offset: 0 };
-        let Some(spec) = &self.spec else { return self.move_memory(packed) };
-        let (args, addresses): (Vec<_>, Vec<_>) =
-            spec.params().iter().map(|param| self.unpack(&mut packed, param)).unzip();
+        let at = |start| Packed { start, offset: 0 };
+        let Some(spec) = self.spec() else { return self.move_memory(at(arguments)) };
+        let lists = self.lists(&spec, arguments);
+        let extras = lists.as_ref().map(|lists| &lists.extras);
+        let mut also_used = lists.iter().flat_map(|lists| &lists.also_used);
+        let mut args = Vec::new();
+        for group in spec.signature().split(extras) {
+            let (param, count) = (group.param, group.args.len());
+            let word = || at(arguments + group.offset.get()).next(param.passed_size().get());
+            match param.kind() {
+                ParamKind::Scalar => {
+                    let scalar = Scalar::from_bits(param.dtype(), word() as u64);
+                    args.push((HostArg::Scalar(scalar), DeviceAddress::NULL));
+                }
+                ParamKind::AlsoUsed(_) => {
+                    args.extend(also_used.by_ref().take(count).map(|&it| self.buffer(param, it)));
+                }
+                // A buffer is like a table with no entries.
+                _ => {
+                    let mut entries = at(word());
+                    args.push(self.buffer(param, entries.start));
+                    args.extend((1..count).map(|_| self.buffer(param, entries.next(8))));
+                }
+            }
+        }
+        let (args, addresses): (Vec<_>, Vec<_>) = args.into_iter().unzip();
         // SAFETY: each buffer is mapped memory. A race on it is the fault of the code under test.
-        unsafe { spec.run_on_host_tracked(config, &args, None, &addresses, &[]) }
+        unsafe { spec.run_on_host_tracked(config, &args, extras, &addresses, &[]) }
             .unwrap_or_else(|error| fault(error));
     }
 
-    /// A kernel is told only where a buffer starts, so it may go on to the end of the allocation.
-    fn unpack(&self, packed: &mut Packed, param: &Param) -> (HostArg, DeviceAddress) {
-        if param.kind() == ParamKind::Scalar {
-            let bits = packed.next(param.dtype().alignment().get()) as u64;
-            return (HostArg::Scalar(Scalar::from_bits(param.dtype(), bits)), DeviceAddress::NULL);
+    /// The lists of the launch whose parameters are at `arguments`, unless it is plain.
+    fn lists(&self, spec: &KernelSpec, arguments: usize) -> Option<Lists> {
+        let signature = Some(spec.signature()).filter(|signature| !signature.is_plain())?;
+        let mut bytes = vec![0; signature.size().get()];
+        for (_, place) in signature.passed() {
+            let (from, len) = (memory::reach(arguments + place.start, place.len()), place.len());
+            // SAFETY: the source is mapped, and both ranges are that long.
+            unsafe { from.copy_to(bytes[place].as_mut_ptr(), len) };
         }
-        let given = packed.next(8);
+        let lists = self.launches.lock().get(&bytes).cloned();
+        lists.or_else(|| fault(format_args!("no launch of `{}` was given {bytes:?}", self.name)))
+    }
+
+    /// A kernel is told only where a buffer starts, so it may go on to the end of the allocation.
+    fn buffer(&self, param: &Param, given: usize) -> (HostArg, DeviceAddress) {
         let (address, len) = match memory::resolve(given) {
             Some(bytes) => bytes,
             None if given == 0 => (HostAddress::new(std::ptr::null::<u8>()), 0),
@@ -98,68 +161,5 @@ impl Packed {
         // SAFETY: the source is mapped, and no argument is wider than the array.
         unsafe { memory::reach(self.start + at, size).copy_to(bytes.as_mut_ptr(), size) };
         usize::from_le_bytes(bytes)
-    }
-}
-
-/// What an `hsa_executable_t` points at: the kernels that were asked of one code object.
-#[derive(Default)]
-#[expect(clippy::vec_box, reason = "the runtime holds their addresses")]
-struct Executable(Vec<Box<Kernel>>);
-
-extern "C" fn host_address_of_code(code: usize, host: Out) -> Status {
-    host.put(code)
-}
-
-succeed!(
-    hsa_code_object_reader_destroy,
-    hsa_executable_load_agent_code_object,
-    hsa_executable_freeze,
-    hsa_executable_iterate_symbols,
-);
-
-hsa! {
-    /// Of the loader's extension, the runtime calls only the first function.
-    fn hsa_system_get_major_extension_table(extension: u16, _: u16, _: usize, table: Out) -> Status {
-        const AMD_LOADER: u16 = 0x201;
-        match extension {
-            AMD_LOADER => table.put(host_address_of_code as *const ()),
-            _ => Status::SUCCESS,
-        }
-    }
-
-    fn hsa_code_object_reader_create_from_memory(code: usize, _len: usize, reader: Out) -> Status {
-        reader.put(code)
-    }
-
-    fn hsa_executable_create_alt(_: u32, _: u32, _options: usize, executable: Out) -> Status {
-        executable.put(Box::<Executable>::default())
-    }
-
-    fn hsa_executable_destroy(_: Box<Executable>) -> Status {
-        Status::SUCCESS
-    }
-
-    fn hsa_executable_get_symbol_by_name(
-        executable: &mut Executable,
-        name: *const c_char,
-        _agent: usize,
-        symbol: Out,
-    ) -> Status {
-        // SAFETY: the runtime passes a C string.
-        let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        let name = name.trim_end_matches(".kd").to_owned();
-        let spec = LOADING.with_borrow(Option::clone).filter(|spec| spec.name() == name);
-        executable.0.push(Box::new(Kernel { descriptor: [0; 64], name, spec }));
-        symbol.put::<Option<&Kernel>>(executable.0.last().map(Box::as_ref))
-    }
-
-    fn hsa_executable_symbol_get_info(kernel: &Kernel, attribute: u32, value: Out) -> Status {
-        const DYNAMIC_CALL_STACK: u32 = 15;
-        const KERNEL_OBJECT: u32 = 22;
-        match attribute {
-            DYNAMIC_CALL_STACK => value.put(false),
-            KERNEL_OBJECT => value.put(kernel),
-            _ => Status::INVALID_ARGUMENT,
-        }
     }
 }

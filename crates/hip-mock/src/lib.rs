@@ -16,6 +16,8 @@
 //! message, as a GPU's page fault does.
 
 mod agent;
+mod bodies;
+mod executable;
 mod kernel;
 mod memory;
 mod queue;
@@ -25,9 +27,7 @@ pub use agent::ARCHITECTURES;
 pub use memory::{DEVICE_MEMORY, allocated_bytes, is_mapped};
 pub use queue::hold_kernels;
 
-use gangway_core::kernel::KernelSpec;
-use gangway_core::layer::Layer;
-use gangway_core::{Backend, Capability, Error, ErrorKind, KernelHandle, Ordinal, Result};
+use gangway_core::{Backend, Error, ErrorKind, Ordinal, Result};
 use std::ffi::c_void;
 
 /// The mock has to be asked for, because it knows the runtime's inner workings, and another version
@@ -42,22 +42,7 @@ pub fn open(ordinal: Ordinal) -> Result<Backend> {
         let message = "the mock needs the ROCm that `.ci/steps/hip` installs: run that script";
         return Err(Error::new(ErrorKind::DriverUnavailable, message));
     }
-    Ok(gangway_hip::open(ordinal)?.layered(RustBodies))
-}
-
-/// Tells the mock which Rust body goes with the code object that is being loaded.
-struct RustBodies;
-
-// SAFETY: every call reaches the inner backend unchanged.
-unsafe impl Layer for RustBodies {
-    fn knows(&self, _: Capability) -> bool {
-        true
-    }
-
-    unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
-        // SAFETY: the contracts are the same.
-        kernel::loading(spec, || unsafe { inner.device().load_kernel(spec) })
-    }
+    Ok(gangway_hip::open(ordinal)?.layered(bodies::RustBodies::default()))
 }
 
 /// `hsa_status_t`.

@@ -72,6 +72,22 @@ pub(super) fn repeat(to: usize, len: usize, pattern: usize, width: usize) {
     }
 }
 
+/// The GPUs' address of `len` new bytes.
+pub(super) fn allocate(owner: Agent, len: usize) -> Option<usize> {
+    let backing = (len <= available(owner)).then(|| map(len))??;
+    let (bytes, mut mappings) = (HostAddress::new(backing.as_ptr()), vec![backing]);
+    if owner != Agent::CPU {
+        mappings.insert(0, reserve(len)?);
+    }
+    let address = mappings[0].as_ptr().addr();
+    RANGES.write().insert(address, Range { bytes, len, owner: Some(owner), _mappings: mappings });
+    Some(address)
+}
+
+pub(super) fn free(address: usize) -> Option<()> {
+    RANGES.write().remove(&address).map(drop)
+}
+
 fn map(len: usize) -> Option<MmapRaw> {
     MmapOptions::new().len(len).no_reserve_swap().map_anon().ok().map(MmapRaw::from)
 }
@@ -170,24 +186,11 @@ hsa! {
     }
 
     fn hsa_amd_memory_pool_allocate(pool: Pool, len: usize, _flags: u32, start: Out) -> Status {
-        let owner = pool.owner();
-        let fits = len <= available(owner);
-        let Some(backing) = fits.then(|| map(len)).flatten() else {
-            return Status::OUT_OF_RESOURCES;
-        };
-        let (bytes, mut mappings) = (HostAddress::new(backing.as_ptr()), vec![backing]);
-        if owner != Agent::CPU {
-            let Some(addresses) = reserve(len) else { return Status::OUT_OF_RESOURCES };
-            mappings.insert(0, addresses);
-        }
-        let address = mappings[0].as_ptr().addr();
-        let range = Range { bytes, len, owner: Some(owner), _mappings: mappings };
-        RANGES.write().insert(address, range);
-        start.put(address)
+        allocate(pool.owner(), len).map_or(Status::OUT_OF_RESOURCES, |address| start.put(address))
     }
 
     fn hsa_amd_memory_pool_free(address: usize) -> Status {
-        RANGES.write().remove(&address).map_or(Status::INVALID_ARGUMENT, |_| Status::SUCCESS)
+        free(address).map_or(Status::INVALID_ARGUMENT, |()| Status::SUCCESS)
     }
 
     /// Registers host memory, at a GPU address that is never its own.

@@ -1,14 +1,17 @@
 //! What is HIP's own, on AMD's runtime over mock GPUs. `.ci/steps/hip` runs it.
 
+mod modules;
 mod versions;
 
 use gangway_core::kernel::builtin::Builtin;
-use gangway_core::kernel::{Dialect, ImageFormat, KernelSpec, LaunchConfig};
+use gangway_core::kernel::{CompileOptions, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     Access, AllocationRequest, Arg, ByteSize, Command, ErrorKind, HostAddress, Launch, Node,
     NodeIndex, Ordinal, Origin, Pattern, Recording, Region, Result, Scalar, Work,
 };
-use gangway_gpu::{Compiler, Library, Object, install_roots};
+use gangway_gpu::{
+    Compiler, Library, Object, Source, Target, Toolkit, file_identity, install_roots,
+};
 use gangway_hip_mock as mock;
 use gangway_runtime::{Context, Stream};
 use gangway_test_support::cases;
@@ -30,6 +33,9 @@ fn main() -> ExitCode {
             every_kernel_compiles_for_every_architecture,
             a_code_object_for_another_gpu_gives_way,
             bad_kernels_are_explained,
+            modules::a_module_gives_templates_and_variables,
+            modules::a_prebuilt_module_is_searched,
+            modules::bad_modules_are_explained,
             a_refused_launch_is_no_fault,
             registered_memory_has_another_address,
             a_host_address_faults_a_kernel,
@@ -126,12 +132,22 @@ fn every_kernel_compiles_for_every_architecture(_: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// A code object for the GPU `target`.
+fn compile(text: &str, target: &str) -> Result<Vec<u8>> {
+    let (library, include_folders, system_folders) = (rocm("hiprtc"), Vec::new(), Vec::new());
+    let (dialect, identity) = (Dialect::Hip, file_identity(&library.file("hiprtcVersion")));
+    let toolkit = Toolkit { dialect, identity, include_folders, system_folders };
+    // SAFETY: the library is hiprtc.
+    let hiprtc = unsafe { Compiler::new(library, toolkit) };
+    let source = Source { name: "prebuilt.hip", text, options: &CompileOptions::default() };
+    let target = Target { option: format!("--offload-arch={target}"), output: "Code" };
+    hiprtc.build(source, &target, |compiled| Ok(compiled.image.into()))
+}
+
 /// `add_one`, with only a code object for the GPU `target`.
 fn code_object(target: &str) -> Result<KernelSpec> {
-    // SAFETY: the library is hiprtc.
-    let hiprtc = unsafe { Compiler::new(rocm("hiprtc"), "hiprtc", &[]) };
     let source = add_one().portable(Bench::ADD_ONE).source_for(Dialect::Hip).unwrap();
-    let image = hiprtc.compile("add_one", &source, &format!("--offload-arch={target}"), "Code")?;
+    let image = compile(&source, target)?;
     // SAFETY: the image is the compiler's own output.
     Ok(unsafe { add_one().image(ImageFormat::CodeObject, image) })
 }
@@ -155,6 +171,10 @@ fn a_refused_launch_is_no_fault(bench: &Bench) -> Result<()> {
     let (kernel, x) = (bench.load(&add_one().source(Dialect::Hip, source))?, bench.device(&[0])?);
     let args = buffers(x, x);
     let too_wide = Command::Launch(Launch::new(kernel, LaunchConfig::linear(1, 128), &args));
+    // SAFETY: the kernel is loaded.
+    let checked =
+        unsafe { bench.backend.device().check_config(kernel, LaunchConfig::linear(1, 128)) };
+    assert_fails(checked, ErrorKind::LimitExceeded, "64 threads");
     assert_fails(bench.submit(too_wide), ErrorKind::Driver, "hipModuleLaunchKernel");
     assert_fails(bench.instantiate(Work::Command(too_wide)), ErrorKind::Driver, "AddKernelNode");
     bench.assert_adds_one(&add_one().portable(Bench::ADD_ONE))
