@@ -29,6 +29,7 @@ pub(crate) const CALLS: Calls = gangway_gpu::calls! { sys =>
     launch: cuLaunchKernel(f, x, y, z, w, h, d, shared, stream, arguments; std::ptr::null_mut()),
     create_graph: cuGraphCreate(graph; 0),
     destroy_graph: cuGraphDestroy(graph),
+    add_empty_node: cuGraphAddEmptyNode(node, graph, after, count),
     instantiate: cuGraphInstantiateWithFlags(executable, graph; 0),
     destroy_executable: cuGraphExecDestroy(executable),
     enable_node: cuGraphNodeSetEnabled(executable, node, is_enabled),

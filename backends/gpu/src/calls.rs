@@ -104,6 +104,8 @@ table! {
     create_graph(*mut Object);
     /// Releases a graph.
     destroy_graph(Object);
+    /// Adds a node that does nothing to a graph, after so many nodes.
+    add_empty_node(*mut Object, Object, *const Object, usize);
     /// Makes an executable of a graph.
     instantiate(*mut Object, Object);
     /// Releases an executable.

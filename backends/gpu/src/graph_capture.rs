@@ -19,7 +19,7 @@ struct Graph {
     executable: Object,
     nodes: Vec<Object>,
     /// For each node, whether its grid is empty.
-    disabled: Vec<AtomicBool>,
+    is_empty: Vec<AtomicBool>,
 }
 
 impl Graph {
@@ -35,19 +35,25 @@ impl Graph {
     ///
     /// # Safety
     ///
-    /// The graph is `driver`'s, and the node is a launch if it is to be disabled.
-    unsafe fn set_disabled<D: Driver>(
+    /// The graph is `driver`'s, and `work` is the node's.
+    unsafe fn follow_emptiness<D: Driver>(
         &self,
         driver: &Entered<'_, D>,
         index: usize,
-        is_disabled: bool,
+        work: &Work<'_>,
     ) -> Result<()> {
-        if self.disabled[index].load(Relaxed) != is_disabled {
-            let (node, is_enabled) = (self.nodes[index], (!is_disabled).into());
-            // SAFETY: the node is of the graph that the executable was made from.
-            unsafe { call!(driver, enable_node(self.executable, node, is_enabled)) }?;
-            self.disabled[index].store(is_disabled, Relaxed);
+        let is_empty = is_empty_launch(work);
+        if self.is_empty[index].load(Relaxed) == is_empty {
+            return Ok(());
         }
+        // SAFETY: the work's kernel is alive, and the node is of the executable's graph.
+        unsafe {
+            if !can_be_disabled(work) {
+                return Err(Error::unsupported("disabling a cluster or cooperative launch"));
+            }
+            call!(driver, enable_node(self.executable, self.nodes[index], (!is_empty).into()))
+        }?;
+        self.is_empty[index].store(is_empty, Relaxed);
         Ok(())
     }
 }
@@ -56,19 +62,25 @@ fn is_empty_launch(work: &Work<'_>) -> bool {
     matches!(work, Work::Command(Command::Launch(launch)) if launch.config.is_empty())
 }
 
-/// `work`, with the smallest grid that a driver takes in place of an empty one.
+/// CUDA refuses to disable a launch in clusters, and a disabled cooperative launch faults the
+/// device. With an empty grid, such a launch is an empty node for the life of its graph.
 ///
 /// # Safety
 ///
 /// The work's kernel is alive.
-unsafe fn with_blocks<'a>(mut work: Work<'a>) -> Work<'a> {
+unsafe fn can_be_disabled(work: &Work<'_>) -> bool {
+    let Work::Command(Command::Launch(launch)) = work else { return false };
+    // SAFETY: the contracts are the same.
+    let own_cluster = unsafe { Kernel::of(launch.kernel) }.limits.cluster;
+    !launch.config.is_cooperative && launch.config.cluster.or(own_cluster).is_none()
+}
+
+/// `work`, with one block in place of an empty grid.
+fn with_a_block(mut work: Work<'_>) -> Work<'_> {
     if let Work::Command(Command::Launch(launch)) = &mut work
         && launch.config.is_empty()
     {
-        // SAFETY: the contracts are the same.
-        let own_cluster = unsafe { Kernel::of(launch.kernel) }.limits.cluster;
-        launch.config.grid = launch.config.cluster.or(own_cluster).unwrap_or([1; 3]);
-        launch.config.shared = ByteSize::ZERO;
+        (launch.config.grid, launch.config.shared) = ([1; 3], ByteSize::ZERO);
     }
     work
 }
@@ -125,9 +137,10 @@ impl<D: Driver> Gpu<D> {
         // An edge is programmatic only between two kernels that can overlap. A disabled node runs
         // no wait, and a cooperative one needs the whole device, so both keep plain edges.
         let (mut can_overlap, mut overlapped) = (vec![false; order.len()], Vec::new());
+        let mut is_empty = vec![false; order.len()];
         for (index, node) in order {
             // SAFETY: the caller vouches for the work.
-            let operation = unsafe { self.lower_work(&with_blocks(node.work), &mut arguments) }?;
+            let operation = unsafe { self.lower_work(&with_a_block(node.work), &mut arguments) }?;
             can_overlap[index] = !node.is_resizable
                 && matches!(operation, Operation::Kernel(call) if !call.is_cooperative);
             let starts_early = can_overlap[index]
@@ -148,7 +161,13 @@ impl<D: Driver> Gpu<D> {
             }
             // SAFETY: the caller vouches for the work, and the earlier nodes are this graph's.
             let added = unsafe {
-                driver.add_node(graph, &after, &operation).and_then(|added| {
+                is_empty[index] = is_empty_launch(&node.work) && !can_be_disabled(&node.work);
+                let earlier = if after.is_empty() { std::ptr::null() } else { after.as_ptr() };
+                let added = match is_empty[index] {
+                    true => make!(driver, add_empty_node(graph, earlier, after.len())),
+                    false => driver.add_node(graph, &after, &operation),
+                };
+                added.and_then(|added| {
                     let link = |&from| driver.add_programmatic_edge(graph, from, added);
                     overlapped.iter().try_for_each(link).map(|()| added)
                 })
@@ -160,12 +179,12 @@ impl<D: Driver> Gpu<D> {
         }
         // SAFETY: the graph is alive.
         let executable = unsafe { make!(driver, instantiate(graph)) }?;
-        let disabled = nodes.iter().map(|_| AtomicBool::new(false)).collect();
-        let built = Graph { graph, executable, nodes, disabled };
+        let is_empty = is_empty.into_iter().map(AtomicBool::new).collect();
+        let built = Graph { graph, executable, nodes, is_empty };
         for (index, node) in recording.nodes.iter().enumerate() {
-            // SAFETY: only a launch is disabled, and nothing else knows the new executable.
+            // SAFETY: the work is the node's, and nothing else knows the new executable.
             unsafe {
-                (built.set_disabled(driver, index, is_empty_launch(&node.work)))
+                (built.follow_emptiness(driver, index, &node.work))
                     .inspect_err(|_| _ = call!(driver, destroy_executable(executable)))
             }?;
         }
@@ -204,14 +223,13 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         // SAFETY: the caller vouches for the graph and the work.
         let updated = unsafe {
             let (graph, index) = (Graph::of(graph), node.get());
-            if is_empty_launch(work) {
-                graph.set_disabled(&driver, index, true)
-            } else {
+            graph.follow_emptiness(&driver, index, work).and_then(|()| {
+                if is_empty_launch(work) {
+                    return Ok(());
+                }
                 let operation = self.lower_work(work, &mut arguments)?;
-                (graph.set_disabled(&driver, index, false)).and_then(|()| {
-                    driver.update_node(graph.executable, graph.nodes[index], &operation)
-                })
-            }
+                driver.update_node(graph.executable, graph.nodes[index], &operation)
+            })
         };
         // The drivers refuse some changes, such as a child of another shape, with no code of their
         // own. If something else is wrong, instantiating afresh reports it.

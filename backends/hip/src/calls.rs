@@ -27,6 +27,7 @@ pub(crate) const CALLS: Calls = gangway_gpu::calls! { sys =>
     launch: hipModuleLaunchKernel(f, x, y, z, w, h, d, shared, stream, arguments; null_mut()),
     create_graph: hipGraphCreate(graph; 0),
     destroy_graph: hipGraphDestroy(graph),
+    add_empty_node: hipGraphAddEmptyNode(node, graph, after, count),
     instantiate: hipGraphInstantiateWithFlags(executable, graph; 0),
     destroy_executable: hipGraphExecDestroy(executable),
     enable_node: hipGraphNodeSetEnabled(executable, node, is_enabled),

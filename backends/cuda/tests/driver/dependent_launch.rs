@@ -93,6 +93,7 @@ pub(crate) fn order_passes_through_every_sort_of_node(bench: &Bench) -> Result<(
         ("cooperative", middle(ONE.cooperative()), 0),
         ("resizable", middle(ONE).resizable(), 0),
         ("disabled", middle(LaunchConfig::linear(0, 1)).resizable(), 0),
+        ("empty", middle(LaunchConfig::linear(0, 1).cooperative()).resizable(), 0),
         ("copy", node(Command::Copy { to: aside[0], from: aside[1] }, AFTER[0]), 0),
     ] {
         let (x, outs) = (bench.upload(&[0])?, bench.upload(&[0; 3])?);

@@ -126,12 +126,13 @@ pub(crate) fn a_kernels_own_limits_are_checked(bench: &Bench) -> Result<()> {
 }
 
 /// Runs `kernel(out)` eagerly, as a node, and after patches of its grid through an empty one. Block
-/// `i` of `n` must add `expected(i, n)` to `out[i]`.
+/// `i` of `n` must add `expected(i, n)` to `out[i]`. Unless the node `can_be_disabled`, a patch to
+/// or from an empty grid must be refused, and no other.
 fn run_in_every_way(
     bench: &Bench,
     kernel: KernelHandle,
     config: impl Fn(u32) -> LaunchConfig,
-    blocks: u32,
+    (blocks, can_be_disabled): (u32, bool),
     expected: impl Fn(u32, u32) -> u32,
 ) -> Result<()> {
     let check = |n: u32, run: &mut dyn FnMut(Command<'_>) -> Result<()>| {
@@ -145,16 +146,23 @@ fn run_in_every_way(
     };
     check(blocks, &mut |command| bench.submit(command))?;
     for (first, later) in [(blocks, &[blocks][..]), (0, &[blocks, 0, 0, 2 * blocks, blocks])] {
-        let mut graph = None;
-        check(first, &mut |command| {
-            let node = if first == 0 { node(command, &[]).resizable() } else { node(command, &[]) };
-            bench.replay(*graph.insert(bench.graph(&[node])?))
-        })?;
-        for &n in later {
+        let (mut graph, mut previous) = (None, first);
+        for &n in [first].iter().chain(later) {
             check(n, &mut |command| {
-                bench.patch_node(graph.unwrap(), 0, command)?;
+                if let Some(old) = graph {
+                    let patched = bench.patch_node(old, 0, command).map_err(|error| error.kind());
+                    let is_in_place = can_be_disabled || (n == 0) == (previous == 0);
+                    assert_eq!(patched, is_in_place.then_some(()).ok_or(ErrorKind::Unsupported));
+                    graph = graph.filter(|_| is_in_place);
+                }
+                if graph.is_none() {
+                    let node = node(command, &[]);
+                    graph =
+                        Some(bench.graph(&[if first == 0 { node.resizable() } else { node }])?);
+                }
                 bench.replay(graph.unwrap())
             })?;
+            previous = n;
         }
     }
     Ok(())
@@ -168,7 +176,7 @@ pub(crate) fn a_node_is_resized_in_place(bench: &Bench) -> Result<()> {
         out[blockIdx.x] += size + gridDim.x; }",
     )?;
     let config = |n| LaunchConfig::linear(n, 1).with_shared(ByteSize::kib(8 * n as usize));
-    run_in_every_way(bench, kernel, config, 3, |_, n| 8192 * n + n)
+    run_in_every_way(bench, kernel, config, (3, true), |_, n| 8192 * n + n)
 }
 
 pub(crate) fn disabling_a_node_spares_queued_launches(bench: &Bench) -> Result<()> {
@@ -204,15 +212,17 @@ pub(crate) fn blocks_of_a_cluster_share_memory(bench: &Bench) -> Result<()> {
     let kernel = kernel_of(bench, &text.replace("ATTRIBUTE", ""))?;
     for size in [2, bench.backend.info().limits.max_cluster_blocks] {
         let config = |n| LaunchConfig::linear(n, 1).with_cluster([size, 1, 1]);
-        run_in_every_way(bench, kernel, config, 2 * size, |i, _| i / size * size + size - 1)?;
+        run_in_every_way(bench, kernel, config, (2 * size, false), |i, _| {
+            i / size * size + size - 1
+        })?;
     }
     let both = |n| LaunchConfig::linear(n, 1).with_cluster([2, 1, 1]).cooperative();
-    run_in_every_way(bench, kernel, both, 4, |i, _| i | 1)?;
+    run_in_every_way(bench, kernel, both, (4, false), |i, _| i | 1)?;
     let too_large = LaunchConfig::linear(64, 1).with_cluster([64, 1, 1]);
     assert_fails(bench.check(kernel, too_large), ErrorKind::LimitExceeded, "cluster of 64");
 
     let fixed = kernel_of(bench, &text.replace("ATTRIBUTE", "__cluster_dims__(4)"))?;
-    run_in_every_way(bench, fixed, |n| LaunchConfig::linear(n, 1), 8, |i, _| i | 3)?;
+    run_in_every_way(bench, fixed, |n| LaunchConfig::linear(n, 1), (8, false), |i, _| i | 3)?;
     let other = LaunchConfig::linear(8, 1).with_cluster([2, 1, 1]);
     assert_fails(bench.check(fixed, other), ErrorKind::LimitExceeded, "[4, 1, 1]");
     assert_fails(
@@ -237,7 +247,7 @@ pub(crate) fn a_cooperative_grid_synchronizes(bench: &Bench) -> Result<()> {
         }",
     )?;
     let config = |n| LaunchConfig::linear(n, 32).cooperative();
-    run_in_every_way(bench, kernel, config, 8, |i, n| n - 1 - i)?;
+    run_in_every_way(bench, kernel, config, (8, false), |i, n| n - 1 - i)?;
     assert_fails(bench.check(kernel, config(1 << 20)), ErrorKind::LimitExceeded, "at once");
     // The check agrees with the driver on the largest grid.
     let most = (1..).find(|&n| bench.check(kernel, config(n + 1)).is_err()).unwrap();

@@ -117,6 +117,7 @@ gangway_gpu::functions! {
 
     hipGraphCreate(graph: *mut Object, flags: c_uint);
     hipGraphDestroy(graph: Object);
+    hipGraphAddEmptyNode(node: *mut Object, graph: Object, after: *const Object, count: usize);
     hipGraphAddKernelNode(
         node: *mut Object, graph: Object, after: *const Object, count: usize,
         params: *const KernelNodeParams

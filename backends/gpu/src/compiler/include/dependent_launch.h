@@ -2,13 +2,13 @@
 #ifndef GW_DEPENDENT_LAUNCH_H
 #define GW_DEPENDENT_LAUNCH_H
 
-static __device__ inline void cudaGridDependencySynchronize() {
+__device__ inline void cudaGridDependencySynchronize() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-static __device__ inline void cudaTriggerProgrammaticLaunchCompletion() {
+__device__ inline void cudaTriggerProgrammaticLaunchCompletion() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
