@@ -5,5 +5,6 @@
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/modules.md")]
 #[doc = include_str!("../docs/interop.md")]
 struct Manual;
