@@ -48,6 +48,7 @@ mod timeline;
 mod watch;
 
 pub use error::{Finding, FindingKind};
+pub use kernel::KernelStats;
 pub use memory::POISON;
 pub use options::Options;
 pub use profile::Profile;

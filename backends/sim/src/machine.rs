@@ -12,7 +12,7 @@ use crate::schedule::Schedule;
 use crate::settings::Settings;
 use crate::table::Table;
 use crate::timeline::Timeline;
-use crate::{Finding, Options, Profile, Seed};
+use crate::{Finding, KernelStats, Options, Profile, Seed};
 use gangway_core::{Capability, DeviceInfo, Error, Limits, Origin, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::sync::Arc;
@@ -24,6 +24,7 @@ pub(crate) struct Machine {
     pub(crate) profile: Profile,
     pub(crate) seed: Seed,
     pub(crate) settings: Settings,
+    pub(crate) kernel_stats: Arc<Mutex<KernelStats>>,
     pub(crate) state: Mutex<State>,
     /// Signalled when work has run, a hold has ended or the device has faulted.
     pub(crate) progress: Condvar,
@@ -71,6 +72,7 @@ impl Machine {
             profile: options.profile,
             seed,
             settings,
+            kernel_stats: Arc::default(),
             state: Mutex::new(state),
             progress: Condvar::new(),
             in_use: Mutex::default(),

@@ -3,7 +3,7 @@
 use crate::error::Checked;
 use crate::machine::Machine;
 use crate::schedule::{Schedule, Work};
-use crate::{Finding, Options, Seed};
+use crate::{Finding, KernelStats, Options, Seed};
 use gangway_core::{
     Backend, ByteSize, Capability, DeviceAddress, Error, ErrorKind, Origin, Region, Result,
     StreamHandle,
@@ -79,6 +79,11 @@ impl Simulator {
             })
         })?;
         Ok(Hold { simulator: self.clone(), holder: Some(holder) })
+    }
+
+    /// How much has run in the interpreter, which tells a test that real bodies did run.
+    pub fn kernel_stats(&self) -> KernelStats {
+        *self.machine.kernel_stats.lock()
     }
 
     /// The fault that stopped the device, if one has.

@@ -93,8 +93,8 @@ impl Machine {
                 .context("the simulator cannot run it, so give it a Rust body or mark it `opaque`"),
             error => error,
         })?;
-        let (budget, seed) = (self.settings.budget, self.seed.0.into());
-        Ok(RealBody { kernel, program, resized, budget, seed })
+        let (budget, seed, stats) = (self.settings.budget, self.seed, self.kernel_stats.clone());
+        Ok(RealBody { kernel, program, resized, budget, seed, stats })
     }
 }
 

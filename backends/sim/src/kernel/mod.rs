@@ -18,6 +18,16 @@ use real_body::RealBody;
 use smallvec::SmallVec;
 use std::sync::Arc;
 
+/// What a simulator's interpreter has run to the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelStats {
+    /// Launches of [real bodies](crate::Bodies).
+    pub real_launches: u64,
+    /// Their instructions, counted once for each thread that ran one.
+    pub instructions: u64,
+}
+
 #[derive(Debug)]
 pub(crate) struct Kernel {
     pub(crate) name: Arc<str>,

@@ -5,15 +5,15 @@ use super::{Call, Operand};
 use crate::error::Checked;
 use crate::module::Program;
 use crate::task::Buffer;
-use crate::{Finding, FindingKind, InstructionBudget};
+use crate::{Finding, FindingKind, InstructionBudget, KernelStats, Seed};
 use gangway_compiler::variable_name;
 use gangway_core::kernel::{LaunchConfig, ResizedInteger, Signature};
 use gangway_core::{DeviceAddress, Error, ErrorKind, Launch, Region, Result};
 use gangway_ptx::{self as ptx, Owner, Permission, Stretch, View};
+use parking_lot::Mutex;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 #[derive(Debug)]
 pub(super) struct RealBody {
@@ -21,8 +21,9 @@ pub(super) struct RealBody {
     pub(super) program: Arc<Program>,
     pub(super) resized: Vec<ResizedInteger>,
     pub(super) budget: InstructionBudget,
-    /// What the next launch's order of warps is drawn from.
-    pub(super) seed: AtomicU64,
+    pub(super) seed: Seed,
+    /// Its device's counts.
+    pub(super) stats: Arc<Mutex<KernelStats>>,
 }
 
 /// A span of memory that the interpreter is given.
@@ -95,14 +96,20 @@ impl RealBody {
         let mut launch = ptx::Launch::new(grid, block, &parameters);
         (launch.dynamic_shared, launch.cooperative) = (shared.get(), is_cooperative);
         (launch.variables, launch.budget) = (self.program.addresses(), self.budget.0);
-        launch.seed = self.seed.fetch_add(1 << 32, Ordering::Relaxed);
+        // Each launch draws another order of warps.
+        launch.seed = self.seed.0.wrapping_add(self.stats.lock().real_launches << 32);
 
         let outcome = self.kernel.run(&launch, &mut memory);
         let unwritten = |id| memory.unwritten(id).ranges().to_vec();
         let unwritten: Vec<_> = stretches.into_iter().map(unwritten).collect();
         lent.iter_mut().zip(unwritten).for_each(|(lent, ranges)| lent.unwritten = ranges);
         match outcome {
-            Ok(outcome) => print(&outcome.output),
+            Ok(outcome) => {
+                print(&outcome.output);
+                let mut stats = self.stats.lock();
+                stats.real_launches += 1;
+                stats.instructions += outcome.instructions;
+            }
             Err(ptx::Error::Finding(finding)) => {
                 print(&finding.output);
                 return Err(self.report(&finding, &operands));
