@@ -65,8 +65,8 @@ impl Run<'_> {
     ) -> Result<Mask, (usize, Conflict)> {
         let (indices, mut tainted) = (self.indices, 0);
         let start = |lane: usize| addresses[lane].wrapping_add(indices) as usize;
-        let gaps =
-            (0..32).fold(0, |gaps, lane| gaps | (start(lane).wrapping_sub(lane * SIZE) ^ start(0)));
+        let gaps = (addresses[1..].iter().zip(addresses))
+            .fold(0, |gaps, (next, last)| gaps | (next.wrapping_sub(*last) ^ SIZE as u64));
         let visit = self.is_recorded.then_some(&self.visit);
         if (lanes, gaps, data.tainted) == (ALL, 0, 0)
             && (self.is_plain || self.shadow.visit_row(start(0), SIZE, visit, self.spent))
