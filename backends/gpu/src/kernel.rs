@@ -54,7 +54,7 @@ impl Kernel {
         let bodies = Bodies {
             title: format!("kernel `{name}`"),
             image_for: &|format| spec.image_for(format),
-            source: text.as_deref().map(|text| Source { name, text, options }),
+            source: text.as_deref().map(|text| Source { name, text, options, is_file: false }),
             other_body: "a portable body, ",
         };
         // SAFETY: the contracts are the same.

@@ -32,7 +32,12 @@ impl Module {
         let bodies = Bodies {
             title: format!("module `{name}`"),
             image_for: &|format| spec.image_for(format),
-            source: spec.source_for(D::DIALECT).map(|text| Source { name, text, options }),
+            source: spec.source_for(D::DIALECT).map(|text| Source {
+                name,
+                text,
+                options,
+                is_file: true,
+            }),
             other_body: "",
         };
         // SAFETY: the contracts are the same.

@@ -173,6 +173,15 @@ pub(crate) fn a_wrong_signature_is_refused(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn kernels_of_one_source_share_a_compile(bench: &Bench) -> Result<()> {
+    let text = "extern \"C\" { __global__ void a() {} __global__ void b() {} }";
+    for name in ["a", "b"] {
+        bench.load(&KernelSpec::new(name, []).source(Dialect::Cuda, text))?;
+    }
+    assert_eq!(gangway_kernel_cache::kernel_cache_stats().compiles, 1);
+    Ok(())
+}
+
 pub(crate) fn a_second_process_compiles_only_what_changed(bench: &Bench) -> Result<()> {
     bench.module(&source(""))?;
     let folder = tempfile::tempdir()?;

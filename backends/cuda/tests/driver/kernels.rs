@@ -53,7 +53,8 @@ pub(crate) fn cubin(text: &str, architecture: i32) -> Result<Vec<u8>> {
         let identity = gangway_gpu::file_identity(&library.file("nvrtcVersion"));
         Compiler::new(library, Toolkit { dialect, identity, include_folders, system_folders })
     };
-    let source = Source { name: "prebuilt.cu", text, options: &CompileOptions::default() };
+    let source =
+        Source { name: "prebuilt.cu", text, options: &CompileOptions::default(), is_file: true };
     let target = Target { option: format!("-arch=sm_{architecture}"), output: "CUBIN" };
     nvrtc.build(source, &target, |compiled| Ok(compiled.image.into()))
 }

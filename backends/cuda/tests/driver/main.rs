@@ -68,6 +68,7 @@ fn main() -> ExitCode {
             compiling::files_load_as_they_are_saved_and_errors_name_them,
             compiling::kernels_are_found_by_their_names,
             compiling::a_wrong_signature_is_refused,
+            compiling::kernels_of_one_source_share_a_compile,
             compiling::a_second_process_compiles_only_what_changed,
             stub::cuda_12_0_takes_4_kib_of_parameters,
             stub::pinning_falls_back_when_registration_is_refused,

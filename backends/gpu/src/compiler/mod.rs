@@ -46,6 +46,9 @@ pub struct Source<'a> {
     pub text: &'a str,
     /// The user's options.
     pub options: &'a CompileOptions,
+    /// Whether the name is a file's. A kernel's name is left out of the cache's key, so that kernels
+    /// which are given the same text share one compile.
+    pub is_file: bool,
 }
 
 /// What to compile for.
@@ -174,7 +177,8 @@ impl Compiler {
     }
 
     fn key<'a>(&self, job: &Job<'a>) -> Key<'a> {
-        let includes = Includes::new(job.source.name, job.source.text)
+        let name = if job.source.is_file { job.source.name } else { "" };
+        let includes = Includes::new(name, job.source.text)
             .options(&job.arguments)
             .folders(&self.toolkit.system_folders)
             .headers(job.headers.iter().copied());

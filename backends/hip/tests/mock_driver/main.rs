@@ -139,7 +139,8 @@ fn compile(text: &str, target: &str) -> Result<Vec<u8>> {
     let toolkit = Toolkit { dialect, identity, include_folders, system_folders };
     // SAFETY: the library is hiprtc.
     let hiprtc = unsafe { Compiler::new(library, toolkit) };
-    let source = Source { name: "prebuilt.hip", text, options: &CompileOptions::default() };
+    let source =
+        Source { name: "prebuilt.hip", text, options: &CompileOptions::default(), is_file: true };
     let target = Target { option: format!("--offload-arch={target}"), output: "Code" };
     hiprtc.build(source, &target, |compiled| Ok(compiled.image.into()))
 }
