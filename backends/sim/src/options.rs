@@ -99,6 +99,14 @@ impl Options {
         self
     }
 
+    /// Also reports the everyday idioms that work on GPUs and that PTX's memory model does not
+    /// promise, as `GANGWAY_SIM_PEDANTIC=1` does: a lock with no fence after it is taken, say.
+    #[must_use]
+    pub fn pedantic(mut self) -> Self {
+        self.kernels.is_pedantic = true;
+        self
+    }
+
     /// Compiles source with this NVRTC library and not with clang, as `GANGWAY_SIM_NVRTC` does.
     /// The library is run, and trusted as a driver is.
     #[must_use]

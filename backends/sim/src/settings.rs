@@ -115,6 +115,7 @@ const BODIES: &str = "GANGWAY_SIM_BODIES";
 const TOLERANCE: &str = "GANGWAY_SIM_TOLERANCE";
 const BUDGET: &str = "GANGWAY_SIM_BUDGET";
 const OPTIMIZE: &str = "GANGWAY_SIM_OPTIMIZE";
+const PEDANTIC: &str = "GANGWAY_SIM_PEDANTIC";
 const NVRTC: &str = "GANGWAY_SIM_NVRTC";
 
 /// The settings that a program chose. The rest are left to the environment.
@@ -124,6 +125,7 @@ pub(crate) struct Chosen {
     pub(crate) tolerance: Option<Tolerance>,
     pub(crate) budget: Option<InstructionBudget>,
     pub(crate) is_unoptimized: bool,
+    pub(crate) is_pedantic: bool,
     pub(crate) nvrtc: Option<PathBuf>,
 }
 
@@ -133,6 +135,7 @@ pub(crate) struct Settings {
     pub(crate) tolerance: Tolerance,
     pub(crate) budget: InstructionBudget,
     pub(crate) is_optimized: bool,
+    pub(crate) is_pedantic: bool,
     /// The library to compile with, in place of clang.
     pub(crate) nvrtc: Option<PathBuf>,
 }
@@ -155,6 +158,8 @@ impl Chosen {
             budget: setting(self.budget, BUDGET, budget)?.unwrap_or_default(),
             is_optimized: setting(self.is_unoptimized.then_some(false), OPTIMIZE, switch)?
                 .unwrap_or(true),
+            is_pedantic: setting(self.is_pedantic.then_some(true), PEDANTIC, switch)?
+                .unwrap_or(false),
             nvrtc: self.nvrtc.clone().or_else(nvrtc),
         })
     }

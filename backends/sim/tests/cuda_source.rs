@@ -147,7 +147,8 @@ fn a_bad_environment_is_named() -> Result<()> {
     assert!(child(&[no_clang, real])?.unwrap_err().contains("install"));
     let no_nvrtc = child(&[real, ("GANGWAY_SIM_NVRTC", "libgangway-none.so")])?.unwrap_err();
     assert!(no_nvrtc.contains("NVRTC was not found"), "{no_nvrtc}");
-    for name in ["BODIES", "TOLERANCE", "BUDGET", "OPTIMIZE"].map(|it| format!("GANGWAY_SIM_{it}"))
+    for name in ["BODIES", "TOLERANCE", "BUDGET", "OPTIMIZE", "PEDANTIC"]
+        .map(|it| format!("GANGWAY_SIM_{it}"))
     {
         assert!(child(&[(&name, "yes")])?.unwrap_err().contains(&name));
     }

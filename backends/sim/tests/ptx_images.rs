@@ -53,6 +53,12 @@ const PTX: &str = r#"
       ld.param.f32 %v, [r]; }
     st.global.f32 [%p], %v;
 }
+.entry leave_early() {
+    .reg .b32 %i; .reg .pred %p;
+    mov.u32 %i, %tid.x; setp.ne.u32 %p, %i, 0;
+    @%p ret;
+    bar.sync 0;
+}
 .entry spin() { again: bra again; }
 .entry sample(.param .u64 texture) {
     .reg .b32 %x; .reg .f32 %v<4>; .reg .b64 %t;
@@ -304,6 +310,23 @@ fn an_instruction_that_is_lacking_fails_only_its_own_kernel() -> Result<()> {
 #[test]
 fn a_block_over_the_launch_bounds_is_refused() {
     assert_eq!(run(Options::new(), &twice(), 65).unwrap_err().kind(), ErrorKind::LimitExceeded);
+}
+
+#[rstest]
+#[case(Options::new(), None)]
+#[case(Options::new().pedantic(), Some(FindingKind::Divergence))]
+fn leaving_before_a_barrier_is_only_pedantically_wrong(
+    #[case] options: Options,
+    #[case] expected: Option<FindingKind>,
+) -> Result<()> {
+    let sim = Simulator::new(options)?;
+    let s = Context::new(sim.backend())?.stream()?;
+    let kernel = s.context().load_kernel(&spec("leave_early", []))?;
+    // SAFETY: the kernel touches nothing.
+    _ = unsafe { s.launch(&kernel, LaunchConfig::linear(1, 64), &[]) }.and(s.synchronize());
+    assert_eq!(sim.fault().map(|fault| fault.kind()), expected);
+    assert_eq!(sim.kernel_stats().real_launches, u64::from(expected.is_none()));
+    Ok(())
 }
 
 #[test]

@@ -9,7 +9,7 @@ use gangway_core::kernel::{
     Agreement, CompiledParam, Dialect, ImageFormat, KernelSpec, ParamClass,
 };
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
-use gangway_ptx::ParameterKind;
+use gangway_ptx::{ParameterKind, Strictness};
 use std::sync::Arc;
 
 impl Machine {
@@ -93,8 +93,10 @@ impl Machine {
                 .context("the simulator cannot run it, so give it a Rust body or mark it `opaque`"),
             error => error,
         })?;
+        let strictness =
+            if self.settings.is_pedantic { Strictness::Pedantic } else { Strictness::Practical };
         let (budget, seed, stats) = (self.settings.budget, self.seed, self.kernel_stats.clone());
-        Ok(RealBody { kernel, program, resized, budget, seed, stats })
+        Ok(RealBody { kernel, program, resized, budget, strictness, seed, stats })
     }
 }
 

@@ -21,6 +21,7 @@ pub(super) struct RealBody {
     pub(super) program: Arc<Program>,
     pub(super) resized: Vec<ResizedInteger>,
     pub(super) budget: InstructionBudget,
+    pub(super) strictness: ptx::Strictness,
     pub(super) seed: Seed,
     /// Its device's counts.
     pub(super) stats: Arc<Mutex<KernelStats>>,
@@ -96,6 +97,7 @@ impl RealBody {
         let mut launch = ptx::Launch::new(grid, block, &parameters);
         (launch.dynamic_shared, launch.cooperative) = (shared.get(), is_cooperative);
         (launch.variables, launch.budget) = (self.program.addresses(), self.budget.0);
+        launch.strictness = self.strictness;
         // Each launch draws another order of warps.
         launch.seed = self.seed.0.wrapping_add(self.stats.lock().real_launches << 32);
 
