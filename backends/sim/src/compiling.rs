@@ -5,7 +5,7 @@ use crate::settings::Settings;
 use gangway_compiler::clang::{Clang, Job, Optimize};
 use gangway_compiler::{Nvrtc, Source, Target, cuda_include_folders};
 use gangway_core::Result;
-use gangway_core::kernel::{CompileOptions, Dialect};
+use gangway_core::kernel::Dialect;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -18,12 +18,10 @@ pub(crate) struct Ptx {
 /// `None` if there is neither an image nor source.
 pub(crate) fn ptx(
     settings: &Settings,
-    name: &str,
     image: Option<&[u8]>,
-    source: Option<&str>,
-    options: &CompileOptions,
+    source: Option<Source<'_>>,
 ) -> Result<Option<Ptx>> {
-    match (image, source.map(|text| Source { name, text, options }), &settings.nvrtc) {
+    match (image, source, &settings.nvrtc) {
         (Some(image), ..) => parse(image, Vec::new()).map(Some),
         (None, Some(source), Some(nvrtc)) => with_nvrtc(nvrtc, source, settings).map(Some),
         (None, Some(source), None) => with_clang(source, settings).map(Some),
@@ -36,7 +34,7 @@ fn parse(text: &[u8], instances: Vec<(String, String)>) -> Result<Ptx> {
     Ok(Ptx { module, instances })
 }
 
-fn with_clang(Source { name, text, options }: Source<'_>, settings: &Settings) -> Result<Ptx> {
+fn with_clang(Source { name, text, options, .. }: Source<'_>, settings: &Settings) -> Result<Ptx> {
     static TOOLKIT: LazyLock<Vec<PathBuf>> = LazyLock::new(cuda_include_folders);
     let optimize = if settings.is_optimized { Optimize::Yes } else { Optimize::No };
     let job = Job { name, text, options, optimize, toolkit_folders: &TOOLKIT };

@@ -4,7 +4,7 @@ use crate::compiling::{self, Ptx};
 use crate::error::Checked;
 use crate::machine::{Machine, State};
 use crate::memory::{Memory, MemoryKind};
-use gangway_compiler::{Names, variable_symbol};
+use gangway_compiler::{Names, Source, variable_symbol};
 use gangway_core::kernel::{Dialect, ImageFormat, ModuleSpec, Param};
 use gangway_core::{ByteSize, Error, ErrorKind, MemoryHandle, Origin, Region, Result};
 use gangway_ptx as ptx;
@@ -133,7 +133,9 @@ impl Module {
         let (image, source) = (spec.image_for(ImageFormat::Ptx), spec.source_for(Dialect::Cuda));
         let others = [ImageFormat::Cubin, ImageFormat::CodeObject, ImageFormat::Vendor];
         let has_other_image = others.into_iter().any(|format| spec.image_for(format).is_some());
-        match compiling::ptx(&machine.settings, spec.name(), image, source, spec.options())? {
+        let (name, options) = (spec.name(), spec.options());
+        let source = source.map(|text| Source { name, text, options, is_file: true });
+        match compiling::ptx(&machine.settings, image, source)? {
             Some(ptx) => {
                 let (program, declared) =
                     machine.call(|state| Program::new(state, ptx, spec.variables()))?;

@@ -5,6 +5,7 @@ use super::{Body, Kernel};
 use crate::machine::Machine;
 use crate::module::{Module, Program, from_ptx};
 use crate::{Bodies, compiling};
+use gangway_compiler::Source;
 use gangway_core::kernel::{
     Agreement, CompiledParam, Dialect, ImageFormat, KernelSpec, ParamClass,
 };
@@ -18,10 +19,12 @@ impl Machine {
         let body = match self.body_without_ptx(spec) {
             Some(body) => body,
             None => {
-                let (name, options) = (spec.name(), Default::default());
+                let (name, options) = (spec.name(), &Default::default());
                 let (image, source) =
                     (spec.image_for(ImageFormat::Ptx), spec.source_for(Dialect::Cuda));
-                match compiling::ptx(&self.settings, name, image, source.as_deref(), &options)? {
+                let source =
+                    source.as_deref().map(|text| Source { name, text, options, is_file: false });
+                match compiling::ptx(&self.settings, image, source)? {
                     None => fallback(spec)?,
                     Some(ptx) => {
                         let program = Arc::new(self.call(|state| Program::new(state, ptx, &[]))?.0);
