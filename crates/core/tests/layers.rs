@@ -171,7 +171,12 @@ fn a_mask_hides_a_capability_and_its_dependants() {
     let masked = full.clone().without(Capability::Fill);
     let hidden =
         full.info().capabilities.iter().filter(|&capability| !masked.info().supports(capability));
-    let expected = [Capability::Fill, Capability::NativeGraphs, Capability::ForeignCapture];
+    let expected = [
+        Capability::Fill,
+        Capability::NativeGraphs,
+        Capability::ForeignCapture,
+        Capability::ResizableLaunches,
+    ];
     assert_eq!(hidden.collect::<Vec<_>>(), expected);
     assert!(masked.graphs().is_none());
 

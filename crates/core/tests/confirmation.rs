@@ -1,4 +1,4 @@
-//! Which backends keep `graph_events`, when they are built over one that has it.
+//! Which backends keep the capabilities that must be confirmed, when built over one that has them.
 
 use gangway_core::fault::{Fault, FaultInjector};
 use gangway_core::layer::{Call, Layer};
@@ -6,6 +6,16 @@ use gangway_core::{
     Backend, Capability, DeviceInfo, ErrorKind, EventWait, Node, NodeIndex, Origin, Recording, Work,
 };
 use gangway_sim::{Options, Simulator};
+
+const TO_CONFIRM: [Capability; 7] = [
+    Capability::GraphEvents,
+    Capability::Modules,
+    Capability::StructArguments,
+    Capability::IndirectBuffers,
+    Capability::ClusterLaunch,
+    Capability::CooperativeLaunch,
+    Capability::ResizableLaunches,
+];
 
 fn simulated() -> Backend {
     Simulator::new(Options::new()).unwrap().backend()
@@ -29,9 +39,9 @@ unsafe impl Layer for Released {
 #[test]
 fn a_layer_that_does_not_know_the_capability_hides_it() {
     let layered = simulated().layered(Released);
-    assert_eq!(lost(&layered), [Capability::GraphEvents]);
+    assert_eq!(lost(&layered), TO_CONFIRM);
     assert_eq!(layered.device().info(), layered.info());
-    assert_eq!(lost(&FaultInjector::wrap(layered).0), [Capability::GraphEvents]);
+    assert_eq!(lost(&FaultInjector::wrap(layered).0), TO_CONFIRM);
 }
 
 #[cfg(feature = "mock")]
@@ -46,15 +56,21 @@ fn a_wrapper_that_copies_a_description_has_to_confirm_the_capability() {
     let graphs = Arc::new(MockGraphCapture::new());
     // SAFETY: only its description is used.
     let wrapper = unsafe { Backend::from_parts(Arc::new(device), allocator, host, Some(graphs)) };
-    assert_eq!(lost(&wrapper), [Capability::GraphEvents]);
-    assert_eq!(lost(&wrapper.clone().without(Capability::RawGraphs)), [Capability::GraphEvents]);
+    assert_eq!(lost(&wrapper), TO_CONFIRM);
+    assert_eq!(lost(&wrapper.clone().without(Capability::RawGraphs)), TO_CONFIRM);
     // SAFETY: as above.
-    assert_eq!(lost(&unsafe { wrapper.confirm(Capability::GraphEvents) }), []);
+    let (one, all) = unsafe {
+        (
+            wrapper.clone().confirm(TO_CONFIRM[0]),
+            wrapper.confirm_all(TO_CONFIRM.into_iter().collect()),
+        )
+    };
+    assert_eq!((&lost(&one)[..], lost(&all)), (&TO_CONFIRM[1..], vec![]));
 }
 
 #[test]
 fn a_mask_hides_it_only_when_asked_and_then_refuses_event_nodes() {
-    assert_eq!(lost(&simulated().without(Capability::Kernels)), [Capability::Kernels]);
+    assert_eq!(lost(&simulated().without(Capability::Modules)), [Capability::Modules]);
     assert!(lost(&simulated().without(Capability::Fill)).contains(&Capability::GraphEvents));
     let full = simulated();
     let masked = full.clone().without(Capability::GraphEvents);
