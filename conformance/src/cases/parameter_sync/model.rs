@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 /// A context, and the controls of the backend under it.
 pub(super) struct Watched {
@@ -151,6 +153,8 @@ pub(super) struct Store {
     /// Counted from the start of the data. `None` while the header is being read.
     reads: Mutex<Option<Vec<Range<usize>>>>,
     before_read: Box<Hook>,
+    /// While it is set, no read ends.
+    pub(super) is_stalled: AtomicBool,
 }
 
 impl Store {
@@ -171,6 +175,7 @@ impl Store {
             data_start,
             reads: Mutex::default(),
             before_read: Box::new(before_read),
+            is_stalled: AtomicBool::new(false),
         });
         let checkpoint = pollster::block_on(Checkpoint::from_source(store.clone()))?;
         *store.reads.lock() = Some(Vec::new());
@@ -206,6 +211,14 @@ impl Source for Store {
             reads.len() - 1
         });
         earlier.map_or(Ok(()), &self.before_read)?;
+        std::future::poll_fn(|task| {
+            if !self.is_stalled.load(Ordering::Acquire) {
+                return Poll::Ready(());
+            }
+            task.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
         into.copy_from_slice(&self.file[offset as usize..][..into.len()]);
         Ok(())
     }

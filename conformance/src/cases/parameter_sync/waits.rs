@@ -10,6 +10,7 @@ use gangway_params::Loader;
 use gangway_runtime::Tensor;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering;
 use std::sync::{Barrier, mpsc};
 use std::task::{Context, Waker};
 use std::time::Duration;
@@ -50,12 +51,15 @@ pub(super) fn awaiting_task_is_not_blocked(fx: &Fixture) -> Outcome {
         let ((checkpoint, store), targets) = (Store::open(&new)?, loaded.clone());
         let refresh = move |mut loader: Loader<'_>| loader.refresh(&checkpoint, &targets);
         let mut refreshing = Box::pin(one_read_at_a_time().in_background(refresh));
+        // Otherwise one poll could serve every read, if this thread were preempted at each.
+        store.is_stalled.store(true, Ordering::Release);
         while store.reads().is_empty() {
             assert!(refreshing.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
         }
         refusal(graph.replay(), ErrorKind::InUse, "await")?;
         refusal(weight.to_bytes(), ErrorKind::InUse, "await")?;
         refusal(s.zero(&weight), ErrorKind::InUse, "await")?;
+        store.is_stalled.store(false, Ordering::Release);
 
         std::thread::scope(|scope| {
             let replaying = scope.spawn(|| graph.replay());
