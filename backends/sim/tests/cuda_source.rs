@@ -44,6 +44,9 @@ fn main() -> ExitCode {
         trial_with_clang("the_environment_chooses_the_body", the_environment_chooses_the_body),
         Trial::test("a_bad_environment_is_named", || Ok(a_bad_environment_is_named()?)),
     ];
+    for (name, source) in RIGHT_KERNELS {
+        trials.push(trial_with_clang(name, move || counts_to_four(source)));
+    }
     trials.push(Trial::ignorable_test("nvrtc_is_used_where_it_is_named", || {
         let Some(library) = std::env::var_os("GANGWAY_NVRTC") else {
             return Ok(Completion::ignored_with("GANGWAY_NVRTC names no library"));
@@ -115,6 +118,91 @@ fn an_optimiser_deletes_a_bug() -> Result<()> {
     let real = || Options::new().bodies(Bodies::Real);
     assert_eq!(kind(run(real(), &spec, 4)), None);
     assert_eq!(kind(run(real().unoptimized(), &spec, 4)), Some(FindingKind::NeverWritten));
+    Ok(())
+}
+
+/// Sources that NVRTC takes. Four threads of each write 0, 1, 2 and 3.
+const RIGHT_KERNELS: [(&str, &str); 7] = [
+    (
+        "a_signed_hash_wraps",
+        "__global__ void k(int* out) {
+            int hash = threadIdx.x;
+            unsigned same = threadIdx.x;
+            for (int i = 0; i < 5; i++) hash = hash * 1103515245 + 12345;
+            for (volatile int i = 0; i < 5; i++) same = same * 1103515245 + 12345;
+            out[threadIdx.x] = threadIdx.x + (hash < 0 ? -hash : hash) % 100 - abs((int)same) % 100;
+        }",
+    ),
+    (
+        "only_the_leader_sets_what_is_shuffled",
+        "__device__ unsigned count;
+        __global__ void k(int* out) {
+            int first;
+            if (threadIdx.x == 1) first = atomicAdd(&count, 4);
+            out[threadIdx.x] = __shfl_sync(15, first, 1) + threadIdx.x;
+        }",
+    ),
+    (
+        "builtins_do_not_branch_on_a_value_that_is_discarded",
+        "__global__ void k(int* out) {
+            __shared__ int never[4];
+            volatile int x = ((volatile int*)never)[threadIdx.x];
+            x = min(x, 1) + max(x, 1u) + abs(x) + llabs(x) + __clz(x) + __clzll(x) + fdimf(x, 1);
+            x = __vsubss4(x, 1) + __vmaxs2(x, 1) + __vminu4(x, 1) + __vabsdiffs4(x, 1);
+            out[threadIdx.x] = max(min(abs(-(int)threadIdx.x), 9), -1) + __clz(0) - __clzll(1) + 31;
+        }",
+    ),
+    (
+        "a_helper_needs_no_qualifier",
+        "uint32_t twice(uint32_t x) { return 2 * x; }
+        __global__ void k(int* out) { out[threadIdx.x] = twice(threadIdx.x) / 2; }",
+    ),
+    (
+        "a_special_register_needs_no_escape",
+        r#"__global__ void k(int* out) {
+            int lane, thread, laneid = 4;
+            asm("mov.u32 %0, %laneid;" : "=r"(lane));
+            asm("add.u32 %0, %%ctaid.x, %tid.x;" : "=r"(thread));
+            out[thread] = lane %laneid;
+        }"#,
+    ),
+    (
+        "a_pipeline_copies_to_shared_memory",
+        "#include <cuda_pipeline.h>
+        __global__ void k(int* out) {
+            __shared__ int2 tile[4];
+            __shared__ int other[4];
+            static __device__ const int2 from[4] = {{0, 9}, {1, 9}, {2, 9}, {3, 9}};
+            __pipeline_memcpy_async(&tile[threadIdx.x], &from[threadIdx.x], 8, 4);
+            __pipeline_commit();
+            __pipeline_memcpy_async(&other[threadIdx.x], from, 4);
+            __pipeline_commit();
+            __pipeline_wait_prior(1);
+            out[threadIdx.x] = tile[threadIdx.x].x + tile[threadIdx.x].y;
+            __pipeline_wait_prior(0);
+        }",
+    ),
+    (
+        "floats_are_classified_and_vectors_multiplied",
+        "__global__ void k(int* out) {
+            int zero = __isnanf(1) + __isinff(1) + __signbitf(1) + !__finitef(1) + __isnan(1);
+            out[threadIdx.x] = __dp4a(make_char4(threadIdx.x, 1, 0, 0), make_char4(1, -1, 0, 0), 1)
+                + __dp4a(make_uchar4(255, 0, 0, 0), make_uchar4(1, 0, 0, 0), 0u) - 255 + zero;
+        }",
+    ),
+];
+
+fn counts_to_four(source: &str) -> Result<()> {
+    for options in [Options::new(), Options::new().unoptimized()] {
+        let ctx = open(options)?;
+        let module = ctx.load_module(&ModuleSpec::new("k.cu").source(Dialect::Cuda, source))?;
+        let kernel = module.kernel(&KernelSpec::new("k", [Param::write("out", DType::I32)]))?;
+        let stream = ctx.stream()?;
+        let out = stream.empty([4], DType::I32)?;
+        // SAFETY: the simulator checks what a kernel touches.
+        unsafe { stream.launch(&kernel, LaunchConfig::linear(1, 4), args![&out]) }?;
+        assert_eq!(out.to_vec::<i32>()?, [0, 1, 2, 3]);
+    }
     Ok(())
 }
 

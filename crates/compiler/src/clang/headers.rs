@@ -44,6 +44,7 @@ const STAND_INS: &[(&str, &str, &str)] = &[
         "cooperative_groups.h cooperative_groups/reduce.h cooperative_groups/scan.h",
         include_str!("cuda/cooperative_groups.h"),
     ),
+    (CUDA, "cuda_pipeline.h cuda_pipeline_primitives.h", include_str!("cuda/pipeline.h")),
     (CUDA, "nv/target", include_str!("cuda/target.h")),
     (
         CUDA,

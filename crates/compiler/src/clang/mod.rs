@@ -16,7 +16,7 @@ use gangway_core::kernel::CompileOptions;
 use gangway_core::{Error, ErrorKind, Result};
 use gangway_kernel_cache::{Cache, Includes, Key};
 use overlay::{Overlay, ROOT};
-use source::Implied;
+use source::Leniency;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -72,7 +72,7 @@ impl Clang {
     pub fn compile(&self, job: &Job<'_>) -> Result<Ptx> {
         let settings = Settings::of(job.options)?;
         let arguments = self.arguments(job, &settings);
-        let unit = source::unit(job, &settings, Implied::Builtins)?;
+        let unit = source::unit(job, &settings, Leniency::default())?;
         let in_memory = job.options.headers.iter().map(|(name, text)| (&**name, &**text));
         let includes = Includes::new(job.name, &unit)
             .headers(in_memory)
@@ -85,15 +85,14 @@ impl Clang {
             .includes(includes);
         let load = |bytes: &[u8]| ptx::read(bytes, &job.options.instances);
         Cache::global().load_or_compile(job.name, &key, load, || {
-            let mut result = self.run(job, &settings, &arguments, &unit)?;
-            // nvcc declares much of the C library in every source, and NVRTC leaves a source free
-            // to declare those names itself. Declaring them only when they are missed suits both.
-            if result.as_ref().is_err_and(|log| source::misses_a_name(log)) {
-                let unit = source::unit(job, &settings, Implied::StandardHeaders)?;
-                let second = self.run(job, &settings, &arguments, &unit)?;
-                if !second.as_ref().is_err_and(|log| log.contains("redefinition")) {
-                    result = second;
+            let mut leniency = Leniency::default();
+            let mut result = self.run(job, &settings, &arguments, leniency)?;
+            while let Some(more) = result.as_ref().err().and_then(|log| leniency.after(log)) {
+                let next = self.run(job, &settings, &arguments, more)?;
+                if next.as_ref().is_err_and(|log| log.contains("redefinition")) {
+                    break;
                 }
+                (leniency, result) = (more, next);
             }
             result.map_err(|log| self.failure(job, &settings, &log))
         })
@@ -104,7 +103,7 @@ impl Clang {
         const FIXED: &str = "-x cuda --cuda-device-only -S -o - -nocudainc -nocudalib -nostdinc \
             --target=x86_64-unknown-linux-gnu -fno-color-diagnostics -fno-crash-diagnostics \
             -gline-directives-only -fdebug-compilation-dir=/gangway-working-folder \
-            -Wno-everything -fno-strict-aliasing -fno-finite-loops -fno-math-errno";
+            -Wno-everything -fno-strict-aliasing -fno-finite-loops -fno-math-errno -fwrapv";
         // Merging like instructions from two branches would lose their lines.
         const OPTIMIZED: &str = "-O2 -fno-vectorize -fno-slp-vectorize \
             -mllvm -hoist-common-insts=false -mllvm -sink-common-insts=false \
@@ -122,7 +121,13 @@ impl Clang {
         let chosen = format!("-Xclang -target-feature -Xclang +ptx{version}");
         // Neither an installed toolkit nor clang's wrappers of the C++ library may be found.
         let chosen = format!("{chosen} --cuda-path={ROOT} -resource-dir {ROOT}");
-        let words = [FIXED, level, &chosen].into_iter().flat_map(str::split_whitespace);
+        // A lane may pass a variable that it never set, as to `__shfl_sync`. clang would take that
+        // path for impossible, and send every lane down the other.
+        let unset = match self.major {
+            ..15 => "-Xclang -disable-noundef-analysis",
+            15.. => "-Xclang -no-enable-noundef-analysis",
+        };
+        let words = [FIXED, level, &chosen, unset].into_iter().flat_map(str::split_whitespace);
         words.map(String::from).chain(settings.arguments()).collect()
     }
 
@@ -132,9 +137,10 @@ impl Clang {
         job: &Job<'_>,
         settings: &Settings,
         arguments: &[String],
-        unit: &str,
+        leniency: Leniency,
     ) -> Result<Result<Vec<u8>, String>> {
-        let overlay = Overlay::write(unit, &job.options.headers)
+        let unit = source::unit(job, settings, leniency)?;
+        let overlay = Overlay::write(&unit, &job.options.headers, leniency)
             .map_err(|error| Error::from(error).context("writing clang's temporary files"))?;
         let beside = Path::new(job.name).parent().filter(|folder| folder.is_dir());
         let mut command = command(&self.program);
@@ -170,7 +176,12 @@ impl Clang {
             );
             return Error::new(ErrorKind::Unsupported, message);
         }
-        Error::new(ErrorKind::KernelBuild, format!("clang {major} cannot compile {name}:\n{log}"))
+        let hint = match log.contains(source::BAD_ESCAPE) {
+            true => "\nclang needs a register's `%` doubled in `asm`, as in `%%laneid`",
+            false => "",
+        };
+        let message = format!("clang {major} cannot compile {name}:\n{log}{hint}");
+        Error::new(ErrorKind::KernelBuild, message)
     }
 }
 

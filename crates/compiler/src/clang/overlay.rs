@@ -3,7 +3,8 @@
 //! So no temporary path reaches an error or the line information, a header's name never chooses
 //! where a file is written, and `#include "../x.h"` cannot find a stranger's temporary file.
 
-use super::{headers, source};
+use super::headers;
+use super::source::{self, Leniency};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +19,11 @@ pub(super) const IN_MEMORY: &str = "/gangway-headers/user/memory";
 pub(super) struct Overlay(TempDir);
 
 impl Overlay {
-    pub(super) fn write(unit: &str, in_memory: &[(String, Arc<str>)]) -> io::Result<Self> {
+    pub(super) fn write(
+        unit: &str,
+        in_memory: &[(String, Arc<str>)],
+        leniency: Leniency,
+    ) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
@@ -35,7 +40,7 @@ impl Overlay {
         add(&[format!("{IN_MEMORY}/gangway-empty")], "")?;
         for (name, text) in in_memory {
             let path = Path::new(IN_MEMORY).join(name).display().to_string();
-            add(&[path], &source::named(name, text))?;
+            add(&[path], &source::named(name, text, leniency))?;
         }
         for header in headers::ALL.iter() {
             add(&header.paths, &header.text)?;

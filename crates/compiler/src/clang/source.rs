@@ -5,26 +5,48 @@ use super::ptx::INSTANCE;
 use super::{Job, headers, parts};
 use gangway_core::{Error, ErrorKind, Result};
 
-/// What a source can use with no `#include`.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Implied {
-    /// What NVRTC has.
-    Builtins,
-    /// The common parts of the C and C++ libraries too.
-    StandardHeaders,
+pub(super) const BAD_ESCAPE: &str = "invalid % escape in inline assembly";
+
+/// What NVIDIA's compilers take and clang does not. Each could break another source, so it is
+/// allowed only after clang has complained.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Leniency {
+    /// nvcc declares much of the C library in every source, and NVRTC leaves a source free to
+    /// declare those names itself.
+    standard_headers: bool,
+    /// On a GPU, a function with no qualifier is a device function.
+    unmarked_functions: bool,
+    /// `asm` can have `%laneid` for `%%laneid`.
+    bare_registers: bool,
 }
 
-pub(super) fn unit(job: &Job<'_>, settings: &Settings, implied: Implied) -> Result<String> {
+impl Leniency {
+    /// More of it, if that might answer the complaints in `log`.
+    pub(super) fn after(self, log: &str) -> Option<Self> {
+        let has = |complaints: &[&str]| complaints.iter().any(|it| log.contains(it));
+        let missed =
+            ["unknown type name", "undeclared identifier", "no member named", "no template named"];
+        let more = Self {
+            standard_headers: self.standard_headers || has(&missed),
+            unmarked_functions: self.unmarked_functions || has(&["to __host__ function"]),
+            bare_registers: self.bare_registers || has(&[BAD_ESCAPE]),
+        };
+        (more != self).then_some(more)
+    }
+}
+
+pub(super) fn unit(job: &Job<'_>, settings: &Settings, leniency: Leniency) -> Result<String> {
+    let default_device = settings.default_device || leniency.unmarked_functions;
     let mut lines = vec![line_directive("<options>")];
     for directive in &settings.directives {
         // The empty line ends a value whose last character is a backslash.
         lines.extend([one_line(directive)?.into(), String::new()]);
     }
-    if implied == Implied::StandardHeaders {
+    if leniency.standard_headers {
         let names = "cfloat climits cmath cstdint cstdlib cuda_runtime.h limits utility";
         lines.extend(names.split(' ').map(|name| format!("#include <{name}>")));
     }
-    if settings.default_device {
+    if default_device {
         lines.push("#pragma clang force_cuda_host_device begin".into());
     }
     for header in &settings.forced_includes {
@@ -32,8 +54,8 @@ pub(super) fn unit(job: &Job<'_>, settings: &Settings, implied: Implied) -> Resu
     }
     let before = lines.join("\n");
 
-    let mut lines = vec![named(job.name, job.text), String::new()];
-    if settings.default_device {
+    let mut lines = vec![named(job.name, job.text, leniency), String::new()];
+    if default_device {
         lines.push("#pragma clang force_cuda_host_device end".into());
     }
     for (index, instance) in job.options.instances.iter().enumerate() {
@@ -43,9 +65,9 @@ pub(super) fn unit(job: &Job<'_>, settings: &Settings, implied: Implied) -> Resu
     let after = lines.join("\n");
 
     // The built-in parts come before the user's macros, which could rename their parameters.
-    let parts = match implied {
-        Implied::Builtins => parts::needed_by(&format!("{before}\n{after}"), &job.options.headers),
-        Implied::StandardHeaders => parts::all(),
+    let parts = match leniency.standard_headers {
+        false => parts::needed_by(&format!("{before}\n{after}"), &job.options.headers),
+        true => parts::all(),
     };
     let parts = ["core.h"].into_iter().chain(parts);
     let builtins: String =
@@ -53,16 +75,33 @@ pub(super) fn unit(job: &Job<'_>, settings: &Settings, implied: Implied) -> Resu
     Ok(format!("{builtins}{before}\n#include \"{}/assert.h\"\n{after}\n", headers::STANDARD))
 }
 
-/// Whether a log complains of a name that a standard header might declare.
-pub(super) fn misses_a_name(log: &str) -> bool {
-    ["unknown type name", "undeclared identifier", "no member named", "no template named"]
-        .iter()
-        .any(|complaint| log.contains(complaint))
+/// A file's text, with its name for errors and line information.
+pub(super) fn named(name: &str, text: &str, leniency: Leniency) -> String {
+    let text = text.trim_start_matches('\u{feff}');
+    let text = if leniency.bare_registers { &escape_registers(text) } else { text };
+    format!("{}\n{text}\n", line_directive(name))
 }
 
-/// A file's text, with its name for errors and line information.
-pub(super) fn named(name: &str, text: &str) -> String {
-    format!("{}\n{}\n", line_directive(name), text.trim_start_matches('\u{feff}'))
+/// Doubles the `%` of each special register that is named within quotes.
+fn escape_registers(text: &str) -> String {
+    const REGISTERS: &str = "tid. ntid. ctaid. nctaid. laneid lanemask_ warpid nwarpid smid nsmid \
+        gridid clock globaltimer dynamic_smem_size total_smem_size envreg";
+    let mut escaped = String::with_capacity(text.len());
+    let (mut is_quoted, mut last) = (false, ' ');
+    for (at, next) in text.char_indices() {
+        let is_named = |register| text[at + 1..].starts_with(register);
+        match next {
+            '\n' if last != '\\' => is_quoted = false,
+            '"' if last != '\\' => is_quoted = !is_quoted,
+            '%' if is_quoted && last != '%' && REGISTERS.split(' ').any(is_named) => {
+                escaped.push('%');
+            }
+            _ => {}
+        }
+        escaped.push(next);
+        last = if next == '\r' { last } else { next };
+    }
+    escaped
 }
 
 fn line_directive(name: &str) -> String {

@@ -184,7 +184,6 @@ fn flags_change_the_code() {
         assert!(plain.contains(gone) && !text.contains(gone), "{flag}: {text}");
     }
     let unmarked = module("int one() { return 1; }\n__global__ void k(int* x) { *x = one(); }");
-    assert_fails(&unmarked, ErrorKind::KernelBuild, "k.cu:2:");
     compile(&unmarked.flag(Dialect::Cuda, "-default-device")).unwrap();
     assert_fails(&spec.define("A", "1\n2"), ErrorKind::InvalidArgument, "line break");
 }
@@ -198,6 +197,8 @@ fn an_architecture_is_honoured_or_refused() {
 
 fn an_error_names_the_users_line() {
     assert_fails(&kernel("\n\nx[0] = missing;"), ErrorKind::KernelBuild, "\nk.cu:3:8: error: ");
+    let of_host = module("__host__ int one();\n__global__ void k(int* x) { *x = one(); }");
+    assert_fails(&of_host, ErrorKind::KernelBuild, "k.cu:2:");
     let in_header = module("#include <a.h>").header("a.h", "\nnot C");
     assert_fails(&in_header, ErrorKind::KernelBuild, "\na.h:2:1: error: ");
 }

@@ -4,8 +4,8 @@
 
 __GW_DEVICE unsigned __brev(unsigned x) { return __builtin_bitreverse32(x); }
 __GW_DEVICE unsigned long long __brevll(unsigned long long x) { return __builtin_bitreverse64(x); }
-__GW_DEVICE int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-__GW_DEVICE int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+__GW_ASM1(__clz, "clz.b32", int, r, int, r)
+__GW_ASM1(__clzll, "clz.b64", int, r, long long, l)
 __GW_DEVICE int __ffs(int x) { return __builtin_ffs(x); }
 __GW_DEVICE int __ffsll(long long x) { return __builtin_ffsll(x); }
 __GW_DEVICE int __popc(unsigned x) { return __builtin_popcount(x); }
@@ -36,6 +36,10 @@ __GW_INTEGER3(__funnelshift_r, "shf.r.wrap.b32", unsigned)
 __GW_INTEGER3(__funnelshift_rc, "shf.r.clamp.b32", unsigned)
 __GW_INTEGER3(__dp4a, "dp4a.s32.s32", int)
 __GW_INTEGER3(__dp4a, "dp4a.u32.u32", unsigned)
+// This takes `char4` and `uchar4`, which may not be declared.
+template <class V, class T> __GW_DEVICE auto __dp4a(V x, V y, T sum) -> decltype(x.w, +sum) {
+  return sum + (x.x * y.x + x.y * y.y + x.z * y.z + x.w * y.w);
+}
 __GW_INTEGER3(__dp2a_lo, "dp2a.lo.s32.s32", int)
 __GW_INTEGER3(__dp2a_lo, "dp2a.lo.u32.u32", unsigned)
 __GW_INTEGER3(__dp2a_hi, "dp2a.hi.s32.s32", int)
@@ -58,7 +62,7 @@ __GW_INTEGER3(__dp2a_hi, "dp2a.hi.u32.u32", unsigned)
 #define __GW_UNSIGNED(name, result) \
   __GW_PACKED(name##2, unsigned short, result) __GW_PACKED(name##4, unsigned char, result)
 #define __GW_EITHER(name, result) __GW_SIGNED(name##s, result) __GW_UNSIGNED(name##u, result)
-#define __GW_CLAMP(x) ((x) < low ? low : (x) > high ? high : (x))
+#define __GW_CLAMP(x) __builtin_elementwise_min(__builtin_elementwise_max(x, +low), +high)
 __GW_UNSIGNED(__vadd, a + b)
 __GW_UNSIGNED(__vsub, a - b)
 __GW_SIGNED(__vaddss, __GW_CLAMP(a + b))
@@ -67,9 +71,9 @@ __GW_SIGNED(__vsubss, __GW_CLAMP(a - b))
 __GW_UNSIGNED(__vsubus, __GW_CLAMP(a - b))
 __GW_UNSIGNED(__vavgu, (a + b + 1) >> 1)
 __GW_UNSIGNED(__vhaddu, (a + b) >> 1)
-__GW_EITHER(__vabsdiff, a < b ? b - a : a - b)
-__GW_EITHER(__vmax, a < b ? b : a)
-__GW_EITHER(__vmin, a < b ? a : b)
+__GW_EITHER(__vabsdiff, __builtin_elementwise_abs(a - b))
+__GW_EITHER(__vmax, __builtin_elementwise_max(a, b))
+__GW_EITHER(__vmin, __builtin_elementwise_min(a, b))
 __GW_UNSIGNED(__vcmpeq, -(a == b))
 __GW_UNSIGNED(__vcmpne, -(a != b))
 __GW_EITHER(__vcmpge, -(a >= b))

@@ -2,6 +2,7 @@
 //@ isfinite isinf isnan j0 j1 ldexp lgamma llr log lrint lround modf nan nearbyint nextafter norm3d
 //@ normcdf pow rcbrt remainder rhypot rint rnorm round rsqrt scalb signbit sin sqrt tan tgamma
 //@ trunc y0 y1 __cosf __exp __fdividef __log __powf __saturatef __sin __tan
+//@ __finite __isinf __isnan __signbit
 // The math library. Host code can call it too, since host code is parsed and never compiled.
 
 #include "libm.h"
@@ -73,7 +74,9 @@ __GW_LIBM_BINARY(__GW_FROM_LIBM2)
 __GW_NATIVE1(fabs) __GW_NATIVE1(sqrt) __GW_NATIVE1(floor) __GW_NATIVE1(ceil) __GW_NATIVE1(trunc)
 __GW_NATIVE1(rint) __GW_NATIVE1(nearbyint) __GW_NATIVE1(round)
 __GW_NATIVE2(fmin) __GW_NATIVE2(fmax) __GW_NATIVE2(copysign)
-__GW_BINARY(fdim, x <= y ? 0 : x - y, x <= y ? 0 : x - y)
+// The difference is masked, since `?:` would be a branch when unoptimised.
+__GW_BINARY(fdim, __builtin_bit_cast(float, __builtin_bit_cast(int, x - y) & -!(x <= y)),
+            __builtin_bit_cast(double, __builtin_bit_cast(long, x - y) & -!(x <= y)))
 __GW_BINARY(rhypot, 1 / hypot((double)x, (double)y), 1 / hypot(x, y))
 __GW_UNARY(rsqrt, __gw_fast_rsqrt(x), 1 / sqrt(x))
 __GW_THROUGH_DOUBLE(rcbrt, 1 / cbrt(x))
@@ -93,6 +96,11 @@ __GW_ANYWHERE double nan(const char*) { return __builtin_nan(""); }
   __GW_ANYWHERE bool name(double x) { return __builtin_##name(x); }     \
   __GW_IF_INTEGER(bool) name(A x) { return name((double)x); }
 __GW_CLASSIFY(isnan) __GW_CLASSIFY(isinf) __GW_CLASSIFY(isfinite) __GW_CLASSIFY(signbit)
+#define __GW_CLASSIFY_AS(name, test)                        \
+  __GW_ANYWHERE int name##f(float x) { return test(x); }    \
+  __GW_ANYWHERE int name(double x) { return test(x); }
+__GW_CLASSIFY_AS(__isnan, isnan) __GW_CLASSIFY_AS(__isinf, isinf)
+__GW_CLASSIFY_AS(__finite, isfinite) __GW_CLASSIFY_AS(__signbit, signbit)
 __GW_THROUGH_DOUBLE(logb, x == 0 ? -__builtin_inf() : isfinite(x) ? ilogb(x) : x * x)
 
 // The argument is reduced exactly, so that whole and half turns give exact results.

@@ -1,17 +1,18 @@
 //@ abs labs llabs llmax llmin max min ullm umax umin
 // `abs`, `min` and `max`, which many kernels use with no other math.
 
-__GW_ANYWHERE int abs(int x) { return x < 0 ? 0u - x : x; }
-__GW_ANYWHERE long abs(long x) { return x < 0 ? 0ul - x : x; }
-__GW_ANYWHERE long long abs(long long x) { return x < 0 ? 0ull - x : x; }
+// Unoptimised, `?:` would be a branch, and so a finding for an unwritten value that is discarded.
+__GW_ANYWHERE int abs(int x) { return __builtin_elementwise_abs(x); }
+__GW_ANYWHERE long abs(long x) { return __builtin_elementwise_abs(x); }
+__GW_ANYWHERE long long abs(long long x) { return __builtin_elementwise_abs(x); }
 __GW_ANYWHERE float abs(float x) { return __builtin_fabsf(x); }
 __GW_ANYWHERE double abs(double x) { return __builtin_fabs(x); }
 __GW_ANYWHERE long labs(long x) { return abs(x); }
 __GW_ANYWHERE long long llabs(long long x) { return abs(x); }
 
-#define __GW_ORDER(prefix, R, A, B)                                     \
-  __GW_ANYWHERE R prefix##min(A x, B y) { return (R)x < (R)y ? x : y; } \
-  __GW_ANYWHERE R prefix##max(A x, B y) { return (R)x < (R)y ? y : x; }
+#define __GW_ORDER(prefix, R, A, B)                                                   \
+  __GW_ANYWHERE R prefix##min(A x, B y) { return __builtin_elementwise_min((R)x, (R)y); } \
+  __GW_ANYWHERE R prefix##max(A x, B y) { return __builtin_elementwise_max((R)x, (R)y); }
 #define __GW_ORDER_INTEGERS(T)                                                  \
   __GW_ORDER(, T, T, T) __GW_ORDER(, unsigned T, unsigned T, unsigned T)        \
   __GW_ORDER(, unsigned T, T, unsigned T) __GW_ORDER(, unsigned T, unsigned T, T)
