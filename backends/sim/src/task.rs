@@ -53,12 +53,43 @@ impl Buffer {
         }
     }
 
+    /// Notes that the unwritten parts were `before` and are now `after`. Only what changed is
+    /// visited, since a strided kernel leaves as many parts as it has threads.
+    pub(crate) fn change_unwritten(&self, before: &[Range<usize>], after: &[Range<usize>]) {
+        let placed = |it: Range<usize>| self.bytes.start + it.start..self.bytes.start + it.end;
+        without(after, before).for_each(|part| self.memory.mark_unwritten(placed(part)));
+        without(before, after).for_each(|part| self.memory.mark_written(placed(part), &self.block));
+    }
+
     /// The parts between `gaps`. Both are in order, and counted from the buffer's start.
-    fn around(&self, gaps: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn around(&self, gaps: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
         let starts = [0].into_iter().chain(gaps.iter().map(|gap| gap.end));
         let ends = gaps.iter().map(|gap| gap.start).chain([self.bytes.len()]);
         starts.zip(ends).map(|(start, end)| start..end).filter(|part| !part.is_empty())
     }
+}
+
+/// What is in `parts` and not in `gaps`. The ranges of each are in order and apart.
+pub(crate) fn without<'a>(
+    parts: &'a [Range<usize>],
+    gaps: &'a [Range<usize>],
+) -> impl Iterator<Item = Range<usize>> + 'a {
+    let (mut part, mut gap, mut from) = (0, 0, 0);
+    std::iter::from_fn(move || {
+        while part < parts.len() {
+            let Range { start, end } = parts[part];
+            let start = start.max(from);
+            if start >= end {
+                part += 1;
+            } else if gap < gaps.len() && gaps[gap].start <= start {
+                (from, gap) = (gaps[gap].end.max(start), gap + 1);
+            } else {
+                from = gaps.get(gap).map_or(end, |next| next.start.min(end));
+                return Some(start..from);
+            }
+        }
+        None
+    })
 }
 
 /// A command that has been admitted.
@@ -129,4 +160,21 @@ unsafe fn fill(to: &Buffer, pattern: &Pattern) {
         filled += count;
     }
     to.add_written(&[]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_are_subtracted_as_sets_are() {
+        let ranges = |set: u8| {
+            let bits: Vec<_> = (0..8).filter(|bit| set >> bit & 1 == 1).collect();
+            let runs = bits.chunk_by(|a, b| a + 1 == *b);
+            runs.map(|run| run[0]..run[0] + run.len()).collect::<Vec<Range<usize>>>()
+        };
+        for (a, b) in (0..64).flat_map(|a| (0..64).map(move |b| (a, b))) {
+            assert_eq!(Vec::from_iter(without(&ranges(a), &ranges(b))), ranges(a & !b));
+        }
+    }
 }

@@ -53,6 +53,11 @@ const PTX: &str = r#"
       ld.param.f32 %v, [r]; }
     st.global.f32 [%p], %v;
 }
+.entry quad(.param .u64 out, .param .u64 x) {
+    .reg .b64 %p;
+    ld.param.u64 %p, [out];
+    st.global.v4.u32 [%p], {0, 0, 0, 0};
+}
 .entry leave_early() {
     .reg .b32 %i; .reg .pred %p;
     mov.u32 %i, %tid.x; setp.ne.u32 %p, %i, 0;
@@ -153,6 +158,12 @@ fn a_finding_names_the_line_the_thread_the_element_and_the_launch() {
 }
 
 #[test]
+fn a_vector_that_starts_within_bounds_is_shown_to_end_outside() {
+    let error = run(Options::new(), &spec("quad", twice().params().to_vec()), 1).unwrap_err();
+    finds(error, FindingKind::OutOfBounds, &["which has 3", "the access is of elements 0..4"]);
+}
+
+#[test]
 fn what_one_body_leaves_unwritten_is_unwritten_for_the_next() -> Result<()> {
     let (_, s) = open(Options::new())?;
     let (x, out) = (s.upload([3], &[1.0_f32; 3])?, s.empty([3], DType::F32)?);
@@ -174,6 +185,43 @@ fn a_row_is_written_within_a_tensor_that_is_read(
     });
     launch(&s, &first_only, 1, &all.rows(2..3)?, &all)?;
     assert_eq!(all.to_vec::<f32>()?, [1.0, 2.0, 2.0, 4.0]);
+    Ok(())
+}
+
+#[test]
+fn a_few_differences_are_found_in_a_large_tensor() -> Result<()> {
+    let (_, s) = open(Options::new().bodies(Bodies::Compare))?;
+    let (x, cache) = (s.upload([3], &[1.0_f32; 3])?, s.empty([1 << 24], DType::F32)?);
+    s.fill(&cache.rows(5000..9000)?, 7.0)?;
+    let strays = twice().host(|call| {
+        times(2.0)(call)?;
+        let out = call.buffer::<f32>("out")?;
+        [8191, 8192, 1 << 23].into_iter().for_each(|i| out.set(i, 0.0));
+        Ok(())
+    });
+    launch(&s, &strays, 3, &cache, &x)?;
+    let texts = ["element 8191 of `out`", "gives 7.0", "3 of its 16777216"];
+    finds(s.synchronize().unwrap_err(), FindingKind::Mismatch, &texts);
+    Ok(())
+}
+
+#[rstest]
+#[case("sm_80", 49152, true)]
+#[case("sm_80", 49153, false)]
+#[case("sm_90a", 49153, true)]
+fn static_shared_memory_has_a_gpus_limit(
+    #[case] target: &str,
+    #[case] size: usize,
+    #[case] loads: bool,
+) -> Result<()> {
+    let ptx = format!(
+        ".version 8.0 .target {target} .address_size 64
+        .entry k() {{ .shared .b8 tile[{size}]; st.shared.u8 [tile], 0; }}"
+    );
+    // SAFETY: the image is whole.
+    let spec = unsafe { KernelSpec::new("k", []).image(ImageFormat::Ptx, ptx.as_bytes()) };
+    let error = open(Options::new())?.0.load_kernel(&spec).err();
+    assert_eq!(error.map(|error| error.kind()), (!loads).then_some(ErrorKind::KernelBuild));
     Ok(())
 }
 

@@ -9,6 +9,9 @@ use crate::{Finding, FindingKind, Tolerance};
 use gangway_core::{DType, bf16, f16};
 use std::ops::Range;
 
+/// The bytes that are compared at once, since a launch changes little of a large tensor.
+const PAGE: usize = 4096;
+
 /// What one body left in a buffer.
 struct Output<'a> {
     bytes: &'a [u8],
@@ -20,10 +23,19 @@ struct Output<'a> {
 impl Output<'_> {
     /// `None` if any of these bytes was never written.
     fn get(&self, bytes: Range<usize>) -> Option<&[u8]> {
-        let next = self.unwritten.partition_point(|gap| gap.end <= self.start + bytes.start);
         let is_unwritten =
-            self.unwritten.get(next).is_some_and(|it| it.start < self.start + bytes.end);
+            self.next_gap(&bytes).is_some_and(|it| it.start < self.start + bytes.end);
         (!is_unwritten).then(|| &self.bytes[bytes])
+    }
+
+    fn has_none_of(&self, bytes: &Range<usize>) -> bool {
+        let (start, end) = (self.start + bytes.start, self.start + bytes.end);
+        self.next_gap(bytes).is_some_and(|gap| gap.start <= start && end <= gap.end)
+    }
+
+    fn next_gap(&self, bytes: &Range<usize>) -> Option<&Range<usize>> {
+        let start = self.start + bytes.start;
+        self.unwritten.get(self.unwritten.partition_point(|gap| gap.end <= start))
     }
 }
 
@@ -64,7 +76,12 @@ fn compare(
         (Some(a), Some(b)) => a != b && !is_close(dtype, a, b, tolerance),
         (a, b) => a.is_some() != b.is_some(),
     };
-    let mut different = (0..len / size).filter(differs);
+    let may_differ = |page: &Range<usize>| match (real.get(page.clone()), rust.get(page.clone())) {
+        (Some(a), Some(b)) => a != b,
+        _ => !(real.has_none_of(page) && rust.has_none_of(page)),
+    };
+    let pages = (0..len).step_by(PAGE).map(|start| start..len.min(start + PAGE)).filter(may_differ);
+    let mut different = pages.flat_map(|page| page.start / size..page.end / size).filter(differs);
     let Some(first) = different.next() else { return Ok(()) };
     let (name, count) = (operand.name(), 1 + different.count());
     let says = |output: &Output<'_>| match output.get(element(first)) {

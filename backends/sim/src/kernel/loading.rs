@@ -10,7 +10,7 @@ use gangway_core::kernel::{
     Agreement, CompiledParam, Dialect, ImageFormat, KernelSpec, ParamClass,
 };
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
-use gangway_ptx::{ParameterKind, Strictness};
+use gangway_ptx::{Entry, ParameterKind, Strictness};
 use std::sync::Arc;
 
 impl Machine {
@@ -96,11 +96,25 @@ impl Machine {
                 .context("the simulator cannot run it, so give it a Rust body or mark it `opaque`"),
             error => error,
         })?;
+        check_static_shared(entry, program.ptx().target())?;
         let strictness =
             if self.settings.is_pedantic { Strictness::Pedantic } else { Strictness::Practical };
         let (budget, seed, stats) = (self.settings.budget, self.seed, self.kernel_stats.clone());
         Ok(RealBody { kernel, program, resized, budget, strictness, seed, stats })
     }
+}
+
+/// A GPU's compiler refuses more than 48 KiB, except for some targets from `sm_90a` on.
+fn check_static_shared(entry: Entry<'_>, target: Option<u32>) -> Result<()> {
+    let (size, most) = (entry.static_shared(), ByteSize::kib(48).get());
+    if size <= most || target >= Some(90) {
+        return Ok(());
+    }
+    let message = format!(
+        "it has {size} bytes of static shared memory, and a GPU allows {most}. \
+         Use dynamic shared memory for more"
+    );
+    Err(Error::new(ErrorKind::KernelBuild, message))
 }
 
 /// The body of a kernel that has no PTX and no CUDA source.

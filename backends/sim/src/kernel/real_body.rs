@@ -4,7 +4,7 @@ use super::spans::{span_of, spans};
 use super::{Call, Operand};
 use crate::error::Checked;
 use crate::module::Program;
-use crate::task::Buffer;
+use crate::task::{Buffer, without};
 use crate::{Finding, FindingKind, InstructionBudget, KernelStats, Seed};
 use gangway_compiler::variable_name;
 use gangway_core::kernel::{LaunchConfig, ResizedInteger, Signature};
@@ -34,6 +34,8 @@ pub(super) struct Lent {
     writable: Vec<Range<usize>>,
     /// The bytes that the kernel ran on, if those are not the span's own.
     pub(super) copy: Option<Vec<u8>>,
+    /// What was unwritten when the kernel began.
+    before: Vec<Range<usize>>,
     /// What was unwritten when the kernel ended.
     pub(super) unwritten: Vec<Range<usize>>,
 }
@@ -189,6 +191,14 @@ impl RealBody {
         if !detail.is_empty() {
             finding = finding.line(detail);
         }
+        // The first element of a vector can lie within bounds.
+        if let Some(place) = place.as_ref().filter(|_| kind == FindingKind::OutOfBounds)
+            && (2..place.size).contains(&place.element_size)
+        {
+            let first = place.element();
+            let end = first.saturating_add_unsigned(place.size / place.element_size);
+            finding = finding.line(format_args!("the access is of elements {first}..{end}"));
+        }
         if kind == FindingKind::NeverEnds {
             return finding.line(format_args!(
                 "if it only needs longer, raise {} with `Options::instruction_budget`",
@@ -224,9 +234,16 @@ unsafe fn lend(operands: &[Operand<'_>], writes: Writes) -> Vec<Lent> {
         // for writing.
         let is_whole = writable.first().is_some_and(|part| part.len() == span.bytes.len());
         let is_copied = !writable.is_empty() && (writes == Writes::ToCopies || !is_whole);
-        // SAFETY: the caller vouches for the span.
-        let copy = is_copied.then(|| unsafe { span.contents() }.to_vec());
-        Lent { unwritten: span.unwritten(), span, writable, copy }
+        let before = span.unwritten();
+        let copy = is_copied.then(|| {
+            // SAFETY: the caller vouches for the span.
+            let bytes = unsafe { span.contents() };
+            // Pages of zeros cost nothing until they are written.
+            let mut copy = vec![0; bytes.len()];
+            span.around(&before).for_each(|part| copy[part.clone()].copy_from_slice(&bytes[part]));
+            copy
+        });
+        Lent { span, writable, copy, before, unwritten: Vec::new() }
     };
     all.into_iter().zip(writable).map(lent).collect()
 }
@@ -249,7 +266,7 @@ impl Lent {
                 }
             }
         };
-        stretch.with_unwritten(ptx::Unwritten::from_iter(self.unwritten.iter().cloned()))
+        stretch.with_unwritten(ptx::Unwritten::from_iter(self.before.iter().cloned()))
     }
 
     /// Makes what the kernel wrote the span's contents.
@@ -258,9 +275,9 @@ impl Lent {
     ///
     /// The span's writable parts are the caller's to write.
     unsafe fn give_back(&self) {
-        let Self { span, writable, copy, unwritten } = self;
-        for part in writable {
-            if let Some(copy) = copy {
+        let Self { span, writable, copy, before, unwritten } = self;
+        if let Some(copy) = copy {
+            for part in without(writable, unwritten) {
                 let to = span.start().offset(part.start).as_ptr::<u8>();
                 // SAFETY: the part lies within both, and the caller vouches for the span's.
                 unsafe { to.copy_from_nonoverlapping(copy[part.clone()].as_ptr(), part.len()) }
@@ -268,11 +285,7 @@ impl Lent {
         }
         if !writable.is_empty() {
             // A kernel can copy unwritten bytes, such as a struct's padding, over written ones.
-            let start = span.bytes.start;
-            unwritten
-                .iter()
-                .for_each(|gap| span.memory.mark_unwritten(start + gap.start..start + gap.end));
-            span.add_written(unwritten);
+            span.change_unwritten(before, unwritten);
         }
     }
 }
