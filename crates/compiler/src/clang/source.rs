@@ -26,9 +26,15 @@ impl Leniency {
         let has = |complaints: &[&str]| complaints.iter().any(|it| log.contains(it));
         let missed =
             ["unknown type name", "undeclared identifier", "no member named", "no template named"];
+        // The log quotes the callee, and one that is marked for the host alone stays an error.
+        let is_for_host = |line: &str| {
+            line.replace("__host__ function", "").contains("__host__")
+                && !line.contains("__device__")
+        };
+        let calls_unmarked = has(&["to __host__ function"]) && !log.lines().any(is_for_host);
         let more = Self {
             standard_headers: self.standard_headers || has(&missed),
-            unmarked_functions: self.unmarked_functions || has(&["to __host__ function"]),
+            unmarked_functions: self.unmarked_functions || calls_unmarked,
             bare_registers: self.bare_registers || has(&[BAD_ESCAPE]),
         };
         (more != self).then_some(more)

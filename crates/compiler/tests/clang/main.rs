@@ -197,7 +197,7 @@ fn an_architecture_is_honoured_or_refused() {
 
 fn an_error_names_the_users_line() {
     assert_fails(&kernel("\n\nx[0] = missing;"), ErrorKind::KernelBuild, "\nk.cu:3:8: error: ");
-    let of_host = module("__host__ int one();\n__global__ void k(int* x) { *x = one(); }");
+    let of_host = module("__host__ int two();\n__global__ void k(int* x) { *x = two(); }");
     assert_fails(&of_host, ErrorKind::KernelBuild, "k.cu:2:");
     let in_header = module("#include <a.h>").header("a.h", "\nnot C");
     assert_fails(&in_header, ErrorKind::KernelBuild, "\na.h:2:1: error: ");
