@@ -19,16 +19,32 @@ pub(super) fn encloses(outer: &Range<usize>, inner: &Range<usize>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-/// Each two extents that share a byte. There can be many, so ask [`groups_conflict`] first.
-pub(super) fn overlapping_pairs<G>(
+/// Each two extents that share a byte which one of them writes. Reads that overlap only each other
+/// cost nothing, but there can still be many, so ask [`groups_conflict`] first.
+pub(super) fn conflicting_pairs<G>(
     extents: &mut [Extent<G>],
 ) -> impl Iterator<Item = (&Extent<G>, &Extent<G>)> {
-    extents.sort_unstable_by_key(|extent| (extent.home, extent.bytes.start));
-    let extents = &*extents;
-    extents.iter().enumerate().flat_map(move |(index, a)| {
-        let overlaps = move |b: &&Extent<G>| b.home == a.home && b.bytes.start < a.bytes.end;
-        extents[index + 1..].iter().take_while(overlaps).map(move |b| (a, b))
-    })
+    extents.sort_unstable_by_key(|it| (it.writes, it.home, it.bytes.start));
+    let (reads, writes) = extents.split_at(extents.partition_point(|it| !it.writes));
+    let start = |it: &Extent<G>| (it.home, it.bytes.start);
+    // Each pair is found from the one that starts first, or from the write if they start together.
+    let from_writes = writes.iter().enumerate().flat_map(move |(index, a)| {
+        let later_reads = &reads[reads.partition_point(|b| start(b) < start(a))..];
+        starting_within(a, &writes[index + 1..]).chain(starting_within(a, later_reads))
+    });
+    let from_reads = reads.iter().flat_map(move |a| {
+        starting_within(a, &writes[writes.partition_point(|b| start(b) <= start(a))..])
+    });
+    from_writes.chain(from_reads)
+}
+
+/// `a` with each of `later` that it overlaps. Those are sorted, and none starts before it.
+fn starting_within<'a, G>(
+    a: &'a Extent<G>,
+    later: &'a [Extent<G>],
+) -> impl Iterator<Item = (&'a Extent<G>, &'a Extent<G>)> {
+    let overlaps = move |b: &&Extent<G>| b.home == a.home && b.bytes.start < a.bytes.end;
+    later.iter().take_while(overlaps).map(move |b| (a, b))
 }
 
 /// Whether two extents of different groups share a byte that one of them writes.
@@ -79,12 +95,12 @@ mod tests {
     use super::*;
     use std::cell::Cell;
 
+    fn conflict<G>(a: &Extent<G>, b: &Extent<G>) -> bool {
+        (a.writes || b.writes) && a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end
+    }
+
     fn by_pairs<G: PartialEq>(extents: &[Extent<G>]) -> bool {
-        extents.iter().filter(|a| a.writes).any(|a| {
-            let overlaps =
-                |b: &&Extent<G>| a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end;
-            extents.iter().filter(overlaps).any(|b| a.group != b.group)
-        })
+        extents.iter().any(|a| extents.iter().any(|b| a.group != b.group && conflict(a, b)))
     }
 
     #[test]
@@ -96,8 +112,13 @@ mod tests {
                 let (bytes, writes) = (start..start + random.usize(1..12), random.u8(..4) == 0);
                 Extent { home: Home::Scratch, bytes, writes, group: random.u8(..3) }
             };
-            let extents: Vec<_> = (0..5).map(extent).collect();
+            let mut extents: Vec<_> = (0..5).map(extent).collect();
             assert_eq!(groups_conflict(extents.clone()), by_pairs(&extents), "{extents:?}");
+            let all = (0..5).flat_map(|a| (0..a).map(move |b| (a, b)));
+            let expected = all.filter(|&(a, b)| conflict(&extents[a], &extents[b])).count();
+            let found: Vec<_> = conflicting_pairs(&mut extents).collect();
+            assert!(found.iter().all(|(a, b)| conflict(a, b)), "{found:?}");
+            assert_eq!(found.len(), expected, "{found:?}");
         }
     }
 

@@ -123,8 +123,9 @@ impl Graph {
         replay(&mut self.program, stream, Origin::caller())
     }
 
-    /// Does now any building that the next replay would have to do. There is some only after a
-    /// replacement made ranges overlap, or a larger graph joined the pool.
+    /// Does now any building that the next replay would have to do. There is some after a
+    /// replacement made ranges overlap, a larger graph joined the pool, or a change could not be
+    /// patched, as a grid cannot on some backends.
     pub fn instantiate(&mut self) -> Result<()> {
         self.stream.context().check("instantiate", Effect::Other)?;
         self.program_mut()?.prepare().map(drop)
@@ -192,9 +193,8 @@ impl Graph {
         let program = self.program_mut()?;
         let native = program.native()?;
         // A launch that bypasses the runtime is not ordered after the filling of the tables.
-        if stream.0.refill_tables(&mut program.tape)? {
-            stream.synchronize()?;
-        }
+        stream.0.refill_tables(&mut program.tape)?;
+        stream.0.wait_for_tables(&program.tape)?;
         Ok(native)
     }
 

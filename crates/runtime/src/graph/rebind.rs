@@ -1,6 +1,6 @@
 //! Changing what a program's views are bound to: all of it, or nothing.
 
-use super::conflict::{Extent, Extents, encloses, groups_conflict, overlapping_pairs};
+use super::conflict::{Extent, Extents, conflicting_pairs, encloses, groups_conflict};
 use super::program::Program;
 use crate::refuse;
 use crate::storage::{SharedStorage, StorageId};
@@ -44,6 +44,8 @@ impl Program {
             refuse!(InvalidArgument, "two of the replacements name the same bytes");
         }
         moves.iter().try_for_each(|to| self.check_stays_within(to, &moves))?;
+        let sliding: SmallVec<[_; 4]> =
+            moves.iter().filter(|to| to.within.is_some()).map(|to| to.view).collect();
         let staying = moves.extract_if(.., |to| to.position() == self.tape.bindings[to.view].at);
         let renamed: SmallVec<[_; 4]> = staying.map(|to| (to.view, to.name)).collect();
         moves.iter_mut().try_for_each(|to| self.check_move(to))?;
@@ -52,6 +54,7 @@ impl Program {
         // This says where each view was, and keeps the old memory alive while the nodes are patched.
         let mut before = moves;
         self.follow(&before).inspect_err(|_| self.apply(&mut before))?;
+        sliding.into_iter().for_each(|view| self.tape.bindings[view].has_slid = true);
         renamed.into_iter().for_each(|(view, name)| self.tape.bindings[view].name = name);
         Ok(())
     }
@@ -59,18 +62,17 @@ impl Program {
     /// Brings the edges, the native graph and the tables into line with moves that were just made.
     fn follow(&mut self, before: &[Move]) -> Result<()> {
         let moved = before.iter().map(|was| was.view);
-        if self.near_moved(before).any(groups_conflict) {
-            let nodes = self.nodes_of(moved.clone());
-            self.check_nodes(&nodes, before)?;
-            if !self.conflicted_before(before) {
-                self.tape.outdate_tables(&nodes);
-                self.reschedule();
-                return Ok(());
-            }
+        let can_conflict = self.near_moved(before).any(groups_conflict);
+        if can_conflict {
+            self.check_nodes(&self.nodes_of(moved.clone()), before)?;
+        }
+        moved.clone().for_each(|view| self.tape.outdate_tables(view));
+        if can_conflict && !self.conflicted_before(before) {
+            self.reschedule();
+            return Ok(());
         }
         let stale: SmallVec<[_; 4]> = moved.filter(|&view| self.note_replacement(view)).collect();
         let nodes = self.nodes_of(stale);
-        self.tape.outdate_tables(&nodes);
         // An input copy may have been made for a place that the view now has to leave again.
         self.patch(&nodes).inspect_err(|_| self.drop_input_copies())
     }
@@ -171,12 +173,12 @@ impl Program {
     fn conflicted_before(&self, before: &[Move]) -> bool {
         let mut budget = PAIRS_PER_VIEW * self.tape.bindings.views.len();
         self.near_moved(before).all(|mut extents| {
-            overlapping_pairs(&mut extents).all(|(a, b)| {
+            conflicting_pairs(&mut extents).all(|(a, b)| {
                 let (old_a, old_b) = (a.old_bytes(), b.old_bytes());
                 let overlapped =
                     a.group.0 == b.group.0 && old_a.start < old_b.end && old_b.start < old_a.end;
                 budget = budget.saturating_sub(1);
-                budget > 0 && (overlapped || !(a.writes || b.writes))
+                budget > 0 && overlapped
             })
         })
     }
@@ -184,17 +186,21 @@ impl Program {
     /// Fails if one of `nodes` would now race with itself, which no edge can mend.
     fn check_nodes(&self, nodes: &[u32], before: &[Move]) -> Result<()> {
         for node in nodes.iter().map(|&node| &self.tape.nodes[node as usize]) {
+            // A table can name one tensor thousands of times, as padding.
+            let mut uses = node.op.buffers();
+            uses.sort_unstable_by_key(|&(id, access)| (id, access.writes()));
+            uses.dedup_by_key(|&mut (id, access)| (id, access.writes()));
             let extent = |(id, access): (ViewId, Access)| self.extent(id, access.writes(), before);
-            let mut extents: Extents<_> = node.op.buffers().into_iter().map(extent).collect();
+            let mut extents: Extents<_> = uses.into_iter().map(extent).collect();
             // It may work in place, so operands on the very same bytes are no conflict.
             let is_elementwise =
                 matches!(&node.op, Op::Launch { kernel, .. } if kernel.spec().is_elementwise());
             let races = |(a, b): (&Extent<Shift>, &Extent<Shift>)| {
                 let is_in_place = is_elementwise && a.bytes == b.bytes;
                 let is_meant = is_in_place || a.slides_within(b) || b.slides_within(a);
-                a.group != b.group && (a.writes || b.writes) && !is_meant
+                a.group != b.group && !is_meant
             };
-            if groups_conflict(extents.clone()) && overlapping_pairs(&mut extents).any(races) {
+            if groups_conflict(extents.clone()) && conflicting_pairs(&mut extents).any(races) {
                 let (name, origin) = (node.op.name(), node.origin);
                 refuse!(
                     Overlap,

@@ -35,7 +35,7 @@ pub struct TensorSlot {
     shape: Shape,
     dtype: DType,
     place: Place,
-    /// Each with its offset in the tensor.
+    /// In order, each with its offset in the tensor when the slot was made.
     pub(super) views: Vec<(ViewId, usize)>,
     /// The largest view that holds the tensor and more. It stays put, and the tensor moves within it.
     within: Option<ViewId>,
@@ -43,7 +43,8 @@ pub struct TensorSlot {
 
 impl TensorSlot {
     /// Fails unless each of `views` is now bound within `tensor`, because only then can it move with it.
-    pub(super) fn new(program: &Program, tensor: &Tensor, views: Vec<ViewId>) -> Result<Self> {
+    pub(super) fn new(program: &Program, tensor: &Tensor, mut views: Vec<ViewId>) -> Result<Self> {
+        views.sort_unstable();
         for view in views.iter().map(|&id| &program.tape.bindings[id]) {
             let (used, bytes) = (view.bytes(), tensor.bytes());
             let is_here = view.at.home == Home::Storage(tensor.storage().id());
@@ -90,13 +91,26 @@ impl TensorSlot {
         moves.extend(self.views.iter().map(|&(view, offset)| Move {
             view,
             storage: new.storage().clone(),
-            offset: new.offset + offset,
+            offset: new.offset + self.slid_offset(program, view).unwrap_or(offset),
             name: new.name(),
             span: new.byte_len,
             within: self.within,
             region: None,
         }));
         Ok(self.views.iter().map(|&(view, _)| program.tape.bindings[view].nodes.len()).sum())
+    }
+
+    /// Where in the tensor a row is now, if it moves within a larger view of this slot.
+    fn slid_offset(&self, program: &Program, id: ViewId) -> Option<usize> {
+        let bindings = &program.tape.bindings;
+        let row = Some(&bindings[id]).filter(|row| row.has_slid && self.views.len() > 1)?;
+        let own = |id| self.views.binary_search_by_key(&id, |&(view, _)| view).ok();
+        let near = bindings.overlapping(row.at.home, row.bytes()).filter_map(own);
+        let (whole, offset) = near
+            .map(|index| (&bindings[self.views[index].0], self.views[index].1))
+            .filter(|(whole, _)| whole.len > row.len && encloses(&whole.bytes(), &row.bytes()))
+            .max_by_key(|(whole, _)| whole.len)?;
+        Some(offset + (row.at.offset - whole.at.offset))
     }
 }
 
@@ -205,6 +219,7 @@ impl Graph {
     }
 
     /// Like [`replace`](Self::replace), by slots. Two slots can be bound to one tensor and parted again.
+    /// A row that was moved within a tensor keeps its place when that tensor's slot is bound.
     pub fn bind(&mut self, pairs: &[(&TensorSlot, &Tensor)]) -> Result<Matches> {
         self.rebind(pairs, |program, (slot, new), moves| slot.bind(program, new, moves))
     }

@@ -46,8 +46,10 @@ pub(crate) struct View {
     pub(crate) name: StorageId,
     /// Whether it is a table's array of pointers.
     pub(crate) is_table: bool,
-    /// Whether a table points to it.
-    pub(crate) is_in_table: bool,
+    /// The nodes with a table that points to it, in order.
+    pub(crate) in_tables_of: Vec<u32>,
+    /// Whether it has been moved within a larger view that stayed put.
+    pub(crate) has_slid: bool,
     /// A node that finds it by an address which the runtime cannot change.
     pub(crate) fixed_by: Option<u32>,
     /// In order, once for each use.

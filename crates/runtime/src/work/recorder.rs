@@ -150,7 +150,8 @@ impl Open {
             bindings[array].is_table = true;
             for entry in entries {
                 if let Argument::Buffer { at, .. } = *entry {
-                    bindings[at].is_in_table = true;
+                    let nodes = &mut bindings[at].in_tables_of;
+                    nodes.extend((nodes.last() != Some(&index)).then_some(index));
                 }
             }
             table_nodes.extend(stale_tables.insert(index).then_some(index));

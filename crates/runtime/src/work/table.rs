@@ -4,10 +4,12 @@
 //! like any other, so work that is already queued keeps the pointers that it was queued with.
 
 use super::{Argument, Op, Pair, Queue, Tape, ViewId};
+use crate::context::Effect;
+use crate::order::VectorClock;
 use crate::pool::{PoolKind, Reuse};
 use crate::tensor::Tensor;
 use gangway_core::kernel::ParamKind;
-use gangway_core::{DType, HostCaching, Origin, Region, Result};
+use gangway_core::{Access, DType, HostCaching, Origin, Region, Result};
 
 impl<B: Copy> Op<'_, B> {
     /// The array of each table that is not empty, with the buffers that it points to.
@@ -33,10 +35,8 @@ impl Queue {
         op.tables().try_for_each(|(array, entries)| self.fill(array, entries, locate, origin))
     }
 
-    /// Fills the tables of a graph whose buffers have moved since they were last filled. Returns
-    /// whether there were any.
-    pub(crate) fn refill_tables(&self, tape: &mut Tape) -> Result<bool> {
-        let had_any = !tape.stale_tables.is_empty();
+    /// Fills the tables of a graph whose buffers have moved since they were last filled.
+    pub(crate) fn refill_tables(&self, tape: &mut Tape) -> Result<()> {
         while let Some(&index) = tape.stale_tables.first() {
             let (node, bindings) = (&tape.nodes[index as usize], &tape.bindings);
             let storage = |id: ViewId| bindings.bound(bindings[id].at.home).map(|it| &it.storage);
@@ -48,7 +48,21 @@ impl Queue {
             }
             tape.stale_tables.remove(&index);
         }
-        Ok(had_any)
+        Ok(())
+    }
+
+    /// Waits for the fillings of a graph's tables, whichever call queued them and on any stream.
+    pub(crate) fn wait_for_tables(&self, tape: &Tape) -> Result<()> {
+        let (bindings, mut fillings) = (&tape.bindings, VectorClock::default());
+        let arrays = bindings.views.iter().filter(|view| view.is_table);
+        for array in arrays.filter_map(|view| bindings.bound(view.at.home)) {
+            fillings.extend(array.storage.usage.lock().conflicts(Access::Read).iter());
+        }
+        self.context.tracker().forget_complete(&mut fillings);
+        if !fillings.is_empty() {
+            self.context.check("a raw handle of a graph with tables", Effect::Blocks)?;
+        }
+        self.context.tracker().wait_all(&fillings)
     }
 
     /// `locate` gives a buffer's live region, and whether that is host memory.

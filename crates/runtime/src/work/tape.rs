@@ -55,10 +55,9 @@ impl Tape {
         }
     }
 
-    /// Notes that buffers of these nodes have moved.
-    pub(crate) fn outdate_tables(&mut self, nodes: &[u32]) {
-        let with_tables = nodes.iter().filter(|node| self.table_nodes.binary_search(node).is_ok());
-        self.stale_tables.extend(with_tables);
+    /// Notes that a view has moved, so that the tables which point to it are filled again.
+    pub(crate) fn outdate_tables(&mut self, id: ViewId) {
+        self.stale_tables.extend(&self.bindings[id].in_tables_of);
     }
 
     /// The last node that uses a storage.

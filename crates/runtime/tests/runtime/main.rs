@@ -7,6 +7,7 @@ mod dlpack;
 mod driver_calls;
 mod early_release;
 mod floors;
+mod graph_changes;
 mod graph_limits;
 mod held_streams;
 mod spans;
