@@ -149,6 +149,24 @@ fn a_stored_scan_sees_a_new_header_and_an_edit_that_keeps_the_time_and_size() {
     assert!(edited.compiles());
 }
 
+#[cfg(unix)]
+#[test]
+fn a_stored_scan_sees_a_link_turn_to_a_folder_that_shares_a_header() {
+    let project = Project::new("#include <x/a.h>");
+    let path = |name: &str| project.root.path().join(name);
+    project.write("a.h", "#include \"b.h\"");
+    for version in ["old", "new"] {
+        project.write(&format!("{version}/x/b.h"), &format!("int {version}_b;"));
+        std::os::unix::fs::symlink(path("a.h"), path(&format!("{version}/x/a.h"))).unwrap();
+    }
+    std::os::unix::fs::symlink(path("old"), path("first")).unwrap();
+    std::thread::sleep(Duration::from_millis(3100));
+    assert!(project.compiles() && !project.compiles());
+    fs::remove_file(path("first")).unwrap();
+    std::os::unix::fs::symlink(path("new"), path("first")).unwrap();
+    assert!(project.compiles());
+}
+
 #[rstest]
 #[case::the_compilers_macro("#define S(x) #x\n#define T(x) S(x)\n#include T(__CUDA_ARCH__.h)", "")]
 #[case::too_many_ways("#define A B B B B\n#define B C C C C\n#define C A x\n#include A", "")]

@@ -2,10 +2,10 @@
 
 use super::directives::directives;
 use super::macros::{Macros, split_word};
-use super::snapshot::Stamp;
+use super::snapshot::{RealFolders, Stamp};
 use super::{Includes, Unknown};
 use crate::key::Digest;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -29,7 +29,7 @@ struct Scan {
     conditions: BTreeSet<(Beside, String)>,
     looked_up: HashSet<(Beside, String)>,
     searched: HashSet<String>,
-    real_folders: HashMap<PathBuf, Beside>,
+    real_folders: RealFolders,
     paths: Paths,
     bytes: u64,
 }
@@ -143,7 +143,7 @@ impl Scan {
         }
         let unknown = |error: std::io::Error| format!("reading {}: {error}", path.display());
         // The stamp is taken first, so that an edit during the read shows later as a change.
-        let Some(stamp) = Stamp::of(&path).map_err(unknown)? else {
+        let Some(stamp) = Stamp::of(&path, &mut self.real_folders).map_err(unknown)? else {
             self.paths.insert(path, None);
             return Ok(());
         };
@@ -152,19 +152,10 @@ impl Scan {
             return Err(format!("its headers hold more than {MAX_BYTES} bytes"));
         }
         let text = std::fs::read(&path).map_err(unknown)?;
-        let beside = self.real_folder(&path).map_err(unknown)?;
+        // In real folders, headers that include each other lead to finitely many paths.
+        let beside = self.real_folders.of(&path).map_err(unknown)?;
         self.read(beside, &text);
         self.paths.insert(path, Some((stamp, Digest::default().with(text))));
         Ok(())
-    }
-
-    /// With links and `..` resolved, headers that include each other lead to finitely many paths.
-    fn real_folder(&mut self, file: &Path) -> std::io::Result<Beside> {
-        let folder = file.parent().unwrap_or(file);
-        if !self.real_folders.contains_key(folder) {
-            let real = Path::new(".").join(folder).canonicalize()?;
-            self.real_folders.insert(folder.into(), real.into());
-        }
-        Ok(self.real_folders[folder].clone())
     }
 }

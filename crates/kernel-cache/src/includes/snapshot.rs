@@ -3,14 +3,33 @@
 use super::scan::scan;
 use super::{Includes, Unknown};
 use crate::key::Digest;
+use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// File systems round times, some to two seconds. A file that is younger than this could change
 /// again and keep its stamp.
 const SETTLES_AFTER: Duration = Duration::from_secs(3);
+
+/// Folders with their links and `..` resolved, each looked up once.
+#[derive(Default)]
+pub(super) struct RealFolders(HashMap<PathBuf, Rc<Path>>);
+
+impl RealFolders {
+    /// The folder that holds `file`.
+    pub(super) fn of(&mut self, file: &Path) -> io::Result<Rc<Path>> {
+        let folder = file.parent().unwrap_or(file);
+        if let Some(real) = self.0.get(folder) {
+            return Ok(real.clone());
+        }
+        let real: Rc<Path> = Path::new(".").join(folder).canonicalize()?.into();
+        self.0.insert(folder.into(), real.clone());
+        Ok(real)
+    }
+}
 
 /// What the file system says about a file, all of which an edit changes or keeps by chance alone.
 #[derive(Clone, Copy)]
@@ -23,7 +42,7 @@ pub(super) struct Stamp {
 
 impl Stamp {
     /// The stamp of the file at `path`, or `None` where a compiler would find no file.
-    pub(super) fn of(path: &Path) -> io::Result<Option<Self>> {
+    pub(super) fn of(path: &Path, folders: &mut RealFolders) -> io::Result<Option<Self>> {
         let Some(metadata) = path.metadata().ok().filter(|it| !it.is_dir()) else {
             return Ok(None);
         };
@@ -34,6 +53,8 @@ impl Stamp {
         let (changed, inode) = change_time_and_inode(&metadata).unwrap_or((modified, 0));
         let fields = [modified.as_nanos(), changed.as_nanos(), metadata.len().into(), inode.into()];
         let digest = Digest::default().with(fields.map(u128::to_le_bytes).as_flattened());
+        // The same file in another folder has other headers beside it.
+        let digest = digest.with(folders.of(path)?.as_os_str().as_encoded_bytes());
         Ok(Some(Self { len: metadata.len(), changed, digest }))
     }
 }
@@ -94,8 +115,10 @@ impl Snapshot {
 
     /// Whether no file has changed, come or gone since the snapshot of `includes` was taken.
     pub(crate) fn is_unchanged(&self, includes: &Includes<'_>) -> bool {
-        let stamps = (self.paths.iter())
-            .try_fold(Digest(0), |stamps, path| Stamp::of(path).map(|stamp| add(stamps, stamp)));
+        let folders = &mut RealFolders::default();
+        let stamps = (self.paths.iter()).try_fold(Digest(0), |stamps, path| {
+            Stamp::of(path, folders).map(|stamp| add(stamps, stamp))
+        });
         stamps.is_ok_and(|stamps| stamps == self.stamps)
             && match self.age {
                 Age::Settled => true,
