@@ -66,17 +66,21 @@ fn float_version(name: &str, params: &str) -> String {
 fn borrowed_names<'a>(helpers: &'a str, body: &'a str) -> HashSet<&'a str> {
     let (mut named, mut own, mut pasted) = (HashSet::new(), HashSet::new(), Vec::new());
     for (text, mut depth) in [(helpers, 0), (body, 1)] {
-        let (tokens, mut in_directive) = (tokenize(text), false);
+        let (tokens, mut in_directive, mut parentheses) = (tokenize(text), false, 0);
         for (at, &token) in tokens.iter().enumerate() {
             match token {
                 "#" => in_directive = true,
                 "\n" => in_directive = false,
                 "{" if !in_directive => depth += 1,
                 "}" if !in_directive => depth -= 1,
+                "(" if !in_directive => parentheses += 1,
+                ")" if !in_directive => parentheses -= 1,
                 _ if token.starts_with(is_word) => {
                     let (before, after) = (&tokens[..at], &tokens[at + 1..]);
-                    // Outside every function, a name can only be being declared.
-                    let is_own = (depth == 0 && !in_directive)
+                    // Outside every function a name is being declared, unless it is called in the
+                    // argument of a macro that makes a function.
+                    let is_argument = parentheses > 0 && after.first() == Some(&"(");
+                    let is_own = (depth == 0 && !in_directive && !is_argument)
                         || before.ends_with(&["#", "define"])
                         || starts_a_definition(after);
                     if is_own { &mut own } else { &mut named }.insert(token);
@@ -161,6 +165,8 @@ mod tests {
     #[case("#define TOTAL gw_block_sum", "x = TOTAL(x);", true)]
     #[case("#define TOTAL(x) \\\r\n gw_block_sum(x)", "x = TOTAL(x);", true)]
     #[case("float f(float x) { return gw_block_sum(x); }", "", true)]
+    #[case("DEFINE(mean, gw_block_sum(x) / n)", "x = mean(x);", true)]
+    #[case("DEFINE(mean, 1)\nfloat gw_block_sum(float x);", "x = gw_block_sum(x);", false)]
     #[case("// float gw_block_sum(float x) {", "x = gw_block_sum(x);", true)]
     #[case("", "/* gw_block_sum(x) */ f(\"\\\"gw_block_sum\"); my_gw_block_sum(x);", false)]
     #[case("# define gw_block_sum(x) x", "x = gw_block_sum(x);", false)]
