@@ -2,6 +2,7 @@
 
 use super::{Dialect, ImageFormat, Param, ParamKind};
 use crate::{Error, ErrorKind, Result};
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -176,12 +177,15 @@ impl ModuleSpec {
         if texts.any(|text| text.contains('\0')) {
             return refuse("its source or its options hold a NUL character".into());
         }
-        for (index, variable) in self.variables.iter().enumerate() {
+        let mut declared = HashSet::new();
+        for variable in &self.variables {
             let name = variable.name();
             if !matches!(variable.kind(), ParamKind::Buffer(_)) {
                 return refuse(format!("variable `{name}` is not declared as a buffer"));
             }
-            if self.variables[..index].iter().any(|earlier| earlier.name() == name) {
+            // Two tensors of one variable would not be ordered, however its name is spelled.
+            let spelled: String = name.split_whitespace().collect();
+            if !declared.insert(spelled.trim_start_matches(':').to_owned()) {
                 return refuse(format!("it declares variable `{name}` twice"));
             }
         }
@@ -192,5 +196,23 @@ impl ModuleSpec {
 impl fmt::Debug for ModuleSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ModuleSpec").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use rstest::rstest;
+
+    #[rstest]
+    #[case("ns::t", false)]
+    #[case("::ns::t", false)]
+    #[case("ns :: t", false)]
+    #[case("t", true)]
+    fn a_variable_is_declared_once(#[case] second: &str, #[case] is_valid: bool) {
+        let declare = |module: ModuleSpec, name| module.variable(Param::read(name, DType::U8));
+        let module = ["ns::t", second].into_iter().fold(ModuleSpec::new("m"), declare);
+        assert_eq!(module.validate().is_ok(), is_valid);
     }
 }
