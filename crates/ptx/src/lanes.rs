@@ -24,6 +24,12 @@ pub(crate) fn first(mask: Mask) -> usize {
     mask.trailing_zeros() as usize & 31
 }
 
+/// The lowest lane of `mask` and all above it, or none if it is empty.
+#[inline]
+pub(crate) fn onwards(mask: Mask) -> Mask {
+    mask | mask.wrapping_neg()
+}
+
 #[inline]
 pub(crate) fn has(mask: Mask, lane: usize) -> bool {
     mask >> lane & 1 != 0

@@ -7,7 +7,8 @@ pub enum Strictness {
     /// Accepts the idioms of everyday CUDA, such as a lock with a fence only before its release.
     #[default]
     Practical,
-    /// Reports those too, and also a thread that exits while its block has a barrier to come.
+    /// Reports those too, a thread that exits while its block has a barrier to come, and lanes
+    /// that pass values through volatile shared memory with no `__syncwarp`.
     Pedantic,
 }
 

@@ -51,7 +51,7 @@ impl Program {
     }
 
     pub(crate) fn location(&self, pc: Pc) -> Location {
-        let Source { ptx_line, outer, inner } = self.at(pc).source;
+        let Source { ptx_line, outer, inner, .. } = self.at(pc).source;
         let name = |(file, line): (u32, u32)| {
             let file = self.outline.files.get(&file).filter(|_| line > 0)?;
             Some(SourceLine { file: file.clone(), line })
@@ -90,6 +90,9 @@ pub(crate) struct Source {
     pub(crate) ptx_line: u32,
     pub(crate) outer: (u32, u32),
     pub(crate) inner: (u32, u32),
+    /// Whether it stands for one place in its function's own text. One that a compiler has made
+    /// from several has no line or no column, or has those of a helper that each of them called.
+    pub(crate) is_exact: bool,
 }
 
 /// A predicate register, and the value for which the condition holds.
@@ -106,6 +109,25 @@ pub(crate) struct Instruction {
     /// False for all but one of the steps that one PTX instruction is translated to.
     pub(crate) is_counted: bool,
     pub(crate) source: Source,
+}
+
+impl Instruction {
+    pub(crate) fn targets(&self) -> &[Pc] {
+        match &self.op {
+            Op::Branch(target) => std::slice::from_ref(target),
+            Op::BranchTable(targets) => targets,
+            _ => &[],
+        }
+    }
+
+    /// The instructions of its function that can come next, given that it is at `pc`.
+    pub(crate) fn successors(&self, pc: Pc) -> impl Iterator<Item = Pc> {
+        let ends = matches!(
+            self.op,
+            Op::Branch(_) | Op::BranchTable(_) | Op::Return | Op::Exit | Op::Trap
+        );
+        self.targets().iter().copied().chain((!ends || self.guard.is_some()).then_some(pc + 1))
+    }
 }
 
 pub(crate) enum Op {

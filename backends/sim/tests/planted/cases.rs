@@ -63,7 +63,8 @@ fn addresses() -> File {
         dynamic_shared_split_in_bytes, OutOfBounds, shared(WARP, 256), [Empty(32), Input(32)],
             |i| 131 - i;
         local_array_shorter_than_the_row, OutOfBounds, WARP, [Empty(32), Input(64), Int(64)], |i| i;
-        local_array_read_one_past_its_end, OutOfBounds, WARP, [Empty(32), Input(4), Int(4)], |_| 3;
+        local_array_read_one_past_its_end, OutOfBounds, WARP, [Empty(32), Input(4), Int(4)], |_| 3,
+            missed_unoptimized();
 
         vector_load_from_an_odd_view, Misaligned, grid(1, 8), [Empty(8), Shifted(32)],
             |i| 16 * i + 10;
@@ -118,7 +119,7 @@ fn races() -> File {
             |i| 190 - 2 * i;
         scan_in_place, Race, TWO_WARPS, [Empty(64)], |i| i + 1;
         warp_assumed_to_run_in_step, Race, WARP, [Empty(1), Input(32)], |_| 496;
-        volatile_in_place_of_syncwarp, Race, WARP, [Empty(32), Input(32)], |i| i ^ 1;
+        volatile_in_place_of_syncwarp, Race, WARP, [Empty(32), Input(32)], |i| i ^ 1, pedantic();
         syncwarp_between_warps, Race, TWO_WARPS, [Empty(64), Input(4)], |i| 3 * i;
         syncwarp_of_half_the_lanes, Race, WARP, [Empty(32)], |i| i ^ 16;
         shared_counter_with_no_atomic, Race, WARP, [Empty(32)], |_| 32;
@@ -143,6 +144,8 @@ fn races() -> File {
 fn control() -> File {
     table! { "control.cu":
         barrier_inside_a_guard, Divergence, TWO_WARPS, [Empty(64), Int(40)], |i| i;
+        work_and_barrier_inside_a_guard, Divergence, TWO_WARPS, [Empty(64), Int(32)],
+            |i| if i < 32 { 31 - i } else { 0 };
         barrier_in_each_branch, Divergence, WARP, [Empty(32), Input(32)],
             |i| if i % 2 == 0 { i + 1 } else { 0 };
         barrier_in_a_loop_of_uneven_length, Divergence, TWO_WARPS, [Empty(64), Input(80), Int(80)],
@@ -172,6 +175,14 @@ fn idioms() -> File {
         loading_an_unwritten_value_to_discard_it, None, WARP, [Empty(32), Int(16)], |i| i / 16 * 5;
         neighbouring_bytes_of_one_word, None, grid(4, 33), [Empty(33)], |_| 0x0101_0101;
         returning_before_a_barrier, None, TWO_WARPS, [Empty(40), Int(40)], |i| 39 - i;
+        storing_and_returning_before_a_barrier, None, TWO_WARPS, [Empty(64), Int(40)],
+            |i| (39 - i).max(0);
+        one_inlined_store_before_a_return_and_after_a_barrier, None, TWO_WARPS,
+            [Empty(64), Int(40)], |i| (39 - i).max(0);
+        returning_from_a_loop_of_barriers, None, TWO_WARPS, [Empty(64), Int(4)], |i| i / 16;
+        returning_from_an_unrolled_loop_of_barriers, None, TWO_WARPS, [Empty(64)], |i| i / 16;
+        one_helper_before_a_return_and_after_a_barrier, None, TWO_WARPS, [Zeros(2), Int(40)],
+            |i| 24 + 16 * i;
         pointer_that_leaves_its_view_and_returns, None, WARP, [Empty(32), Input(32), Int(1000)],
             |i| i;
         compare_and_swap_loop, None, grid(2, 8), [Zeros(1)], |_| 15;

@@ -12,6 +12,23 @@ KERNEL barrier_inside_a_guard(int* out, int n) {
   out[threadIdx.x] = tile[threadIdx.x];
 }
 
+KERNEL work_and_barrier_inside_a_guard(int* out, int n) {
+  __shared__ int tile[64];
+  int value = 0;
+  if (threadIdx.x < n) {
+    tile[threadIdx.x] = threadIdx.x;
+#if !BUG
+  }
+#endif
+    __syncthreads();  // finding: work_and_barrier_inside_a_guard
+#if !BUG
+  if (threadIdx.x < n) {
+#endif
+    value = tile[n - 1 - threadIdx.x];
+  }
+  out[threadIdx.x] = value;  // finding: work_and_barrier_inside_a_guard
+}
+
 KERNEL barrier_in_each_branch(int* out, const int* x) {
   __shared__ int tile[32];
 #if BUG

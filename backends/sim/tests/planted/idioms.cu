@@ -96,6 +96,68 @@ KERNEL returning_before_a_barrier(int* out, int n) {
   out[threadIdx.x] = tile[n - 1 - threadIdx.x];
 }
 
+KERNEL storing_and_returning_before_a_barrier(int* out, int n) {
+  __shared__ int tile[64];
+  int i = threadIdx.x, *mine = out + i;
+  if (i >= n) {
+    *mine = 0;
+    return;
+  }
+  tile[i] = i;
+  __syncthreads();
+  *mine = tile[n - 1 - i];
+}
+
+// The optimiser makes one store of the two, and gives it the line of `put`.
+KERNEL one_inlined_store_before_a_return_and_after_a_barrier(int* out, int n) {
+  __shared__ int tile[64];
+  int i = threadIdx.x, *mine = out + i;
+  auto put = [&](int value) { *mine = value; };
+  if (i >= n) {
+    put(0);
+    return;
+  }
+  tile[i] = i;
+  __syncthreads();
+  put(tile[n - 1 - i]);
+}
+
+__device__ inline void leave_in_turn(int* out, int rounds) {
+  for (int round = 0; round < rounds; round++) {
+    if (threadIdx.x / 16 == round) {
+      out[threadIdx.x] = round;
+      return;
+    }
+    __syncthreads();
+  }
+  out[threadIdx.x] = rounds;
+}
+
+KERNEL returning_from_a_loop_of_barriers(int* out, int rounds) {
+  for (int round = 0; round < rounds; round++) {
+    __syncthreads();
+    if (threadIdx.x / 16 == round) {
+      out[threadIdx.x] = round;
+      return;
+    }
+  }
+}
+
+KERNEL returning_from_an_unrolled_loop_of_barriers(int* out) {
+  leave_in_turn(out, 3);
+}
+
+__device__ __noinline__ void count(int* counter) { atomicAdd(counter, 1); }
+
+KERNEL one_helper_before_a_return_and_after_a_barrier(int* counts, int n) {
+  if (threadIdx.x >= n) {
+    count(counts);
+    return;
+  }
+  __syncthreads();
+  count(counts + 1);
+}
+
 KERNEL pointer_that_leaves_its_view_and_returns(int* out, const int* x, int start) {
   const int* shifted = x - start;
   out[threadIdx.x] = shifted[start + threadIdx.x];

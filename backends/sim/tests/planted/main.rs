@@ -32,6 +32,10 @@ struct Case {
     /// The launch, if the bug is in that. The kernel `next_layer` then uses the result.
     wrong_config: Option<LaunchConfig>,
     survives_the_optimizer: bool,
+    /// False for a limit that docs/ptx.md states: the case then checks that there is no finding.
+    is_seen_unoptimized: bool,
+    /// Whether the bug and its twin are run with `Options::pedantic`.
+    is_pedantic: bool,
 }
 
 impl Case {
@@ -42,8 +46,17 @@ impl Case {
         arguments: &[Argument],
         right: fn(i32) -> i32,
     ) -> Self {
-        let (arguments, wrong_config) = (arguments.into(), None);
-        Self { kernel, kind, config, arguments, right, wrong_config, survives_the_optimizer: true }
+        Self {
+            kernel,
+            kind,
+            config,
+            arguments: arguments.into(),
+            right,
+            wrong_config: None,
+            survives_the_optimizer: true,
+            is_seen_unoptimized: true,
+            is_pedantic: false,
+        }
     }
 
     fn wrongly_launched(self, config: LaunchConfig) -> Self {
@@ -52,6 +65,14 @@ impl Case {
 
     fn deleted_by_the_optimizer(self) -> Self {
         Self { survives_the_optimizer: false, ..self }
+    }
+
+    fn missed_unoptimized(self) -> Self {
+        Self { is_seen_unoptimized: false, ..self }
+    }
+
+    fn pedantic(self) -> Self {
+        Self { is_pedantic: true, ..self }
     }
 }
 
@@ -73,6 +94,7 @@ fn main() {
                 let variant = match (case.kind, has_bug) {
                     (None, true) => continue,
                     (_, true) if is_optimized && !case.survives_the_optimizer => continue,
+                    (_, true) if !is_optimized && !case.is_seen_unoptimized => "known_miss",
                     (_, true) => "bug",
                     (None, false) => "idiom",
                     (_, false) => "twin",
@@ -103,6 +125,9 @@ impl Run {
         if self.case.kind == Some(FindingKind::NeverEnds) {
             options = options.instruction_budget(BUDGET);
         }
+        if self.case.is_pedantic {
+            options = options.pedantic();
+        }
         let sim = Simulator::new(options)?;
         let result = self.launch(&Context::new(sim.backend())?);
         if !self.has_bug {
@@ -110,6 +135,9 @@ impl Run {
             let right: Vec<_> = (0..result.len() as i32).map(self.case.right).collect();
             assert_eq!((result, sim.warnings()), (right, Vec::new()), "with {seed}");
             return sim.finish();
+        }
+        if !self.is_optimized && !self.case.is_seen_unoptimized {
+            return result.and_then(|_| sim.finish());
         }
         let Some(finding) = sim.fault() else {
             panic!("with {seed}, no finding: the result is {:?}", result?);

@@ -36,13 +36,13 @@ pub(super) fn decode(op: &mut Opcode<'_>, ty: Type) -> Option<Alu> {
             let rows = (0..8).filter(|row| table >> row & 1 != 0);
             rows.fold(0, |all, row| all | pick(a, row & 4) & pick(b, row & 2) & pick(c, row & 1))
         }),
-        "shl" => Alu::cheap(&[ty, U32], |[a, b, ..]| a.unbounded_shl(b as u32)).copying(1),
+        "shl" => Alu::cheap(&[ty, U32], |[a, b, ..]| a.unbounded_shl(b as u32)).shifting(1),
         "shr" if ty.is_signed() => Alu::cheap(&[ty, U32], move |[a, b, ..]| {
             (ty.extend(a) as i64).unbounded_shr(b as u32) as u64
         })
-        .copying(1),
+        .shifting(1),
         "shr" => Alu::cheap(&[ty, U32], move |[a, b, ..]| (a & ty.mask()).unbounded_shr(b as u32))
-            .copying(1),
+            .shifting(1),
         "shf" => {
             let left = op.one_of(&["l", "r"])? == "l";
             let clamps = op.one_of(&["clamp", "wrap"])? == "clamp";
@@ -50,7 +50,7 @@ pub(super) fn decode(op: &mut Opcode<'_>, ty: Type) -> Option<Alu> {
                 let (both, by) = (b << 32 | a & U32.mask(), amount(c, clamps));
                 if left { both << by >> 32 } else { both >> by }
             })
-            .copying(2)
+            .shifting(2)
         }
         "popc" => Alu::costly(one, move |[a, ..]| (a & ty.mask()).count_ones().into()),
         "clz" => {

@@ -32,6 +32,9 @@ pub(crate) enum Flow {
     Narrow,
     /// This many leading operands are only moved or masked, and the others say how.
     Copy(usize),
+    /// The same, where the next operand is a distance. Only a shift by whole bytes is a copy: any
+    /// other is arithmetic, such as a product with 2.
+    Shift(usize),
 }
 
 /// How the result is derived from operands that are pointers.
@@ -106,6 +109,11 @@ impl Alu {
     #[must_use]
     pub(crate) fn copying(self, operands: usize) -> Self {
         Self { flow: Flow::Copy(operands), ..self }
+    }
+
+    #[must_use]
+    fn shifting(self, operands: usize) -> Self {
+        Self { flow: Flow::Shift(operands), ..self }
     }
 
     #[must_use]

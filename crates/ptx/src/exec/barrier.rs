@@ -142,15 +142,24 @@ impl Block {
         Ok(())
     }
 
-    fn release(&mut self, machine: &Machine<'_>, index: usize) -> Result<()> {
+    fn release(&mut self, machine: &mut Machine<'_>, index: usize) -> Result<()> {
         let Barrier { waiting, known, expected, .. } = std::mem::take(&mut self.barriers[index]);
         if waiting != 0 && waiting == self.live {
+            let waiter = |machine: &Machine<'_>| {
+                self.waiter(machine, first(waiting), &self.warps[first(waiting)].paths[0])
+            };
+            if expected == 0
+                && let Some(skipper) = self.skipper(machine)
+            {
+                let finding = machine.finding(FindingKind::Divergence, waiter(machine));
+                let why = "the second thread has skipped the barrier and gone on past it";
+                return Err(finding.and(skipper).because(why).into());
+            }
             if !machine.is_practical()
                 && expected == 0
                 && let Some(warp) = self.warps.iter().find(|warp| warp.alive != warp.present)
             {
-                let site =
-                    self.waiter(machine, first(waiting), &self.warps[first(waiting)].paths[0]);
+                let site = waiter(machine);
                 let thread = warp.thread(first(warp.present & !warp.alive));
                 let thread = super::coordinates(thread, machine.launch.block);
                 let why = format!("thread {thread:?} has exited without reaching this barrier");

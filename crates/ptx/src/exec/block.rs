@@ -7,8 +7,12 @@ use super::warp::Warp;
 use super::{Machine, coordinates};
 use crate::race::order::{BlockOrder, WARP_BYTES};
 use crate::race::shadow::Shadow;
-use crate::{Result, address};
+use crate::{Error, FindingKind, Result, address};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// The instructions that each warp may run in search of the write that a read came too early for.
+const LOOK_AHEAD: u64 = 1 << 14;
 
 /// What a block's warps have in common.
 pub(super) struct Common {
@@ -67,6 +71,27 @@ impl Block {
         self.live == 0
     }
 
+    /// Memory may be unwritten only because its reader won a race. So the block's other warps run
+    /// on to their next barrier, and if one races on those bytes, that is the finding.
+    #[cold]
+    fn root_cause(&mut self, machine: &mut Machine<'_>, stopped: usize, error: Error) -> Error {
+        let Some(unwritten) = bytes_of(&error, FindingKind::NeverWritten) else { return error };
+        for warp in self.warps.iter_mut().filter(|warp| warp.index as usize != stopped) {
+            let turn = Step::new(machine, &mut self.common, warp).take_turn(LOOK_AHEAD);
+            if let Err(race) = turn
+                && let Some(bytes) = bytes_of(&race, FindingKind::Race)
+                && bytes.start < unwritten.end
+                && unwritten.start < bytes.end
+            {
+                return race;
+            }
+            if machine.check_memory().is_err() {
+                break;
+            }
+        }
+        error
+    }
+
     /// Gives each warp that can run one turn. Returns whether any is spinning.
     pub(super) fn round(&mut self, machine: &mut Machine<'_>) -> Result<bool> {
         machine.rng.shuffle(&mut self.turns);
@@ -79,7 +104,8 @@ impl Block {
             }
             has_run = true;
             let steps = 8 << machine.rng.u32(..8);
-            is_spinning |= Step::new(machine, &mut self.common, warp).take_turn(steps)?;
+            let turn = Step::new(machine, &mut self.common, warp).take_turn(steps);
+            is_spinning |= turn.map_err(|error| self.root_cause(machine, index, error))?;
             machine.check_memory()?;
             if !self.warps[index].can_run() {
                 self.settle(machine, index)?;
@@ -87,8 +113,15 @@ impl Block {
         }
         if self.common.order.has_run_out() {
             let what = "barriers, fences and warp functions in a block";
-            return Err(crate::Error::Limit { what, limit: u32::MAX as usize });
+            return Err(Error::Limit { what, limit: u32::MAX as usize });
         }
         if has_run { Ok(is_spinning) } else { Err(self.deadlock(machine).into()) }
     }
+}
+
+/// The addresses that an error concerns, if it is a finding of this kind.
+fn bytes_of(error: &Error, kind: FindingKind) -> Option<Range<u64>> {
+    let Error::Finding(finding) = error else { return None };
+    let place = finding.place.as_ref().filter(|_| finding.kind == kind)?;
+    Some(place.address..place.address.saturating_add(place.size))
 }

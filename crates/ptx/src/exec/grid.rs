@@ -32,6 +32,7 @@ pub(crate) fn run(
         has_taints: false,
         has_progressed: false,
         has_polled: false,
+        beyond_barriers: Default::default(),
         data: None,
     };
     let result = run_blocks(&mut machine);

@@ -17,6 +17,7 @@ mod regions;
 mod register;
 mod report;
 mod run;
+mod skip;
 mod step;
 mod transfer;
 mod warp;
@@ -24,9 +25,10 @@ mod warp;
 pub(crate) use grid::run;
 pub(crate) use register::Register;
 
-use crate::program::Program;
+use crate::program::{Pc, Program};
 use crate::race::order::Releases;
 use crate::{Launch, Outcome, Strictness};
+use rustc_hash::FxHashMap;
 
 /// The state of a launch that its blocks share.
 struct Machine<'a> {
@@ -48,6 +50,8 @@ struct Machine<'a> {
     has_progressed: bool,
     /// Whether any thread has made a strong read since this was last cleared.
     has_polled: bool,
+    /// For each barrier that a thread has exited before, which instructions lie beyond it.
+    beyond_barriers: FxHashMap<Pc, Vec<bool>>,
     /// The staging area of accesses, kept to spare clearing one each time.
     data: Option<Box<transfer::Data>>,
 }

@@ -146,7 +146,7 @@ pub(super) fn derive(derivation: Derivation, operands: [&Register; 4]) -> [Tag; 
 #[cold]
 pub(super) fn propagate(alu: &Alu, operands: [&Register; 4], lanes: Mask) -> [Option<Taint>; 32] {
     let taint = |index: usize, lane| operands[index].taint(lane, alu.operands.get(index)?.mask());
-    let copied = if let Flow::Copy(count) = alu.flow { count } else { 0 };
+    let copied = if let Flow::Copy(count) | Flow::Shift(count) = alu.flow { count } else { 0 };
     // A copy is monotone in each bit. So a bit of the result is undefined exactly if it changes
     // when the undefined bits of the operands go from all zeros to all ones.
     let extreme = |fill: u64| {
@@ -178,7 +178,9 @@ pub(super) fn propagate(alu: &Alu, operands: [&Register; 4], lanes: Mask) -> [Op
         results[lane] = computed.or_else(|| {
             let (zeros, ones) = extremes.as_ref()?;
             let skipped = alu.derivation == Derivation::Choice && operands[2].values[lane] & 1 == 0;
-            let origin = taints[usize::from(skipped)..].iter().flatten().next()?.origin;
+            let mut origin = taints[usize::from(skipped)..].iter().flatten().next()?.origin;
+            origin.is_computed |=
+                matches!(alu.flow, Flow::Shift(by) if operands[by].values[lane] % 8 != 0);
             Some(Taint { bits: zeros[lane] ^ ones[lane], origin }).filter(|taint| taint.bits != 0)
         });
     }

@@ -60,7 +60,7 @@ impl Run<'_> {
     pub(super) fn go<const SIZE: usize, const WRITES: bool>(
         &mut self,
         addresses: &Lanes,
-        lanes: Mask,
+        mut lanes: Mask,
         data: &mut Data,
     ) -> Result<Mask, (usize, Conflict)> {
         let (indices, mut tainted) = (self.indices, 0);
@@ -76,13 +76,21 @@ impl Run<'_> {
         }
         if !WRITES {
             let bytes = self.bytes.get();
-            for lane in each(lanes) {
+            let read = |lane: usize| {
                 for (index, part) in bytes[start(lane)..][..SIZE].chunks(8).enumerate() {
                     data.words[index][lane] = word(part);
                 }
+            };
+            if lanes == ALL {
+                (0..32).for_each(read)
+            } else {
+                each(lanes).for_each(read)
             }
             if self.is_plain {
                 return Ok(0);
+            }
+            if self.is_recorded {
+                lanes = self.shadow.visit_reads(start, SIZE, lanes, &self.visit, self.spent);
             }
         }
         for lane in each(lanes) {

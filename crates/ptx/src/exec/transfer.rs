@@ -11,12 +11,12 @@ use super::step::Step;
 use crate::address::{self, PARAMETER_WINDOW};
 use crate::lanes::{Lanes, Mask, each, first, has, select};
 use crate::memory::Bytes;
-use crate::program::{Slot, Strong};
+use crate::program::{Scope, Slot, Strong};
 use crate::race::order::Accessor;
 use crate::race::shadow::byte_mask;
 use crate::race::{Class, Visit};
 use crate::types::Space;
-use crate::{Action, FindingKind, Permission, Result};
+use crate::{Action, FindingKind, Permission, Result, Strictness};
 
 /// A generic address for each lane.
 #[derive(Clone)]
@@ -399,6 +399,8 @@ impl Step<'_, '_> {
         lanes: Mask,
         data: &mut Data,
     ) -> Result<Mask> {
+        let is_private = matches!(target.store, Store::Shared);
+        self.note_access(is_private, lanes);
         let Machine { global, spent, launch, has_progressed, .. } = &mut *self.machine;
         let (bytes, shadow, can_race) = match target.store {
             Store::Bank(index) => {
@@ -407,10 +409,14 @@ impl Step<'_, '_> {
             }
             _ => (Bytes::Writable(&mut self.block.shared), &mut self.block.shadow, true),
         };
-        let is_private = matches!(target.store, Store::Shared);
+        // Only accesses of a block's scope are compared with other strong ones.
+        let strong = request.strong.map(|strong| match launch.strictness {
+            Strictness::Pedantic if is_private => Strong { scope: Scope::Block, ..strong },
+            _ => strong,
+        });
         let visit = Visit {
             by: Accessor::new(&self.block.order, &self.warp.order, self.path.pc, is_private),
-            class: Class::of(WRITES, request.strong),
+            class: Class::of(WRITES, strong),
             observes: request.strong.is_some_and(|strong| strong.observes),
             program: self.program,
             strictness: launch.strictness,

@@ -80,6 +80,9 @@ pub(super) struct Warp {
     pub(super) present: Mask,
     /// Those of them that have not exited.
     pub(super) alive: Mask,
+    /// The lanes that have used global or shared memory, and where in the kernel's body each last did.
+    pub(super) has_accessed: Mask,
+    pub(super) last_access: [Pc; 32],
     /// All but the path that is running.
     pub(super) paths: Vec<Path>,
     pub(super) frames: Vec<Frame>,
@@ -101,6 +104,8 @@ impl Warp {
             threads,
             present: Mask::MAX >> (32 - count),
             alive: 0,
+            has_accessed: 0,
+            last_access: [0; 32],
             paths: Vec::new(),
             frames: Vec::new(),
             order: WarpOrder::default(),
@@ -113,7 +118,7 @@ impl Warp {
             self.frames.push(Frame::new(machine, 0)?);
         }
         self.frames[0].enter(machine, self.present);
-        self.alive = self.present;
+        (self.alive, self.has_accessed) = (self.present, 0);
         self.paths.push(Path::new(self.present, 0, 0));
         self.order = WarpOrder::new(self.index);
         self.copies.clear();

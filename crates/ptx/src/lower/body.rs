@@ -177,6 +177,8 @@ impl<'a> Body<'a, '_> {
             }
         }
         self.call_sites.insert(here, outer);
+        self.source.is_exact =
+            self.builder.marks_merges && here[1] != 0 && here[2] != 0 && outer.1 != 0;
         // Compilers give line 0 to code that they moved, for which the last line is the best guess.
         if outer.1 != 0 {
             self.source = Source { outer, inner, ..self.source };
@@ -293,6 +295,7 @@ impl<'a> Body<'a, '_> {
 
         let code = &mut program.code[function.start as usize..];
         layout::rank(code, function.start);
+        layout::mark_inlined_lines(code);
         layout::mark_unobserved_atomics(code, self.names.registers);
         function.registers = layout::share_registers(code, function.start, self.names.registers);
         program.functions.push(function);

@@ -2,14 +2,6 @@
 
 use crate::program::{CONSTANT, Instruction, Op, Pc, Slot};
 
-fn targets(instruction: &Instruction) -> &[Pc] {
-    match &instruction.op {
-        Op::Branch(target) => std::slice::from_ref(target),
-        Op::BranchTable(targets) => targets,
-        _ => &[],
-    }
-}
-
 /// The registers that an instruction reads.
 fn reads(instruction: &mut Instruction) -> impl Iterator<Item = &mut Slot> {
     let guard = instruction.guard.as_mut().map(|(slot, _)| slot);
@@ -20,12 +12,8 @@ fn reads(instruction: &mut Instruction) -> impl Iterator<Item = &mut Slot> {
 /// for each other where their paths join, even if a compiler has put one path after the join.
 pub(super) fn rank(code: &mut [Instruction], start: Pc) {
     let successors = |index: usize, instruction: &Instruction| {
-        let ends = matches!(
-            instruction.op,
-            Op::Branch(_) | Op::BranchTable(_) | Op::Return | Op::Exit | Op::Trap
-        );
-        let mut all: Vec<_> = targets(instruction).iter().map(|pc| (pc - start) as usize).collect();
-        all.extend((!ends || instruction.guard.is_some()).then_some(index + 1));
+        let all = instruction.successors(start + index as Pc);
+        let mut all: Vec<_> = all.map(|pc| (pc - start) as usize).collect();
         // The last is visited first and so ranked last, which puts a loop before its exit.
         all.sort_unstable();
         all
@@ -45,6 +33,21 @@ pub(super) fn rank(code: &mut [Instruction], start: Pc) {
                 rank -= 1;
                 stack.pop();
             }
+        }
+    }
+}
+
+/// Clears `is_exact` where the line may be an inlined helper's: one in another file than the
+/// function's end, or before the function's start or a conditional branch that it has already made.
+pub(super) fn mark_inlined_lines(code: &mut [Instruction]) {
+    let start = code[0].source.outer;
+    let end = code.iter().find(|it| matches!(it.op, Op::Exit | Op::Return) && it.source.is_exact);
+    let file = end.map_or(start.0, |end| end.source.outer.0);
+    let mut reached = if start.0 == file { start.1 } else { 0 };
+    for Instruction { op, guard, source, .. } in code {
+        source.is_exact &= source.outer.0 == file && source.outer.1 >= reached;
+        if source.is_exact && guard.is_some() && matches!(op, Op::Branch(_)) {
+            reached = source.outer.1;
         }
     }
 }
@@ -73,7 +76,9 @@ pub(super) fn share_registers(code: &mut [Instruction], start: Pc, registers: Sl
         slot: Option<Slot>,
     }
     let mut starts_block = vec![false; code.len()];
-    code.iter().flat_map(targets).for_each(|pc| starts_block[(pc - start) as usize] = true);
+    code.iter()
+        .flat_map(Instruction::targets)
+        .for_each(|pc| starts_block[(pc - start) as usize] = true);
     let (mut lives, mut block) = (vec![None::<Life>; registers as usize], 0);
     for (index, instruction) in code.iter_mut().enumerate() {
         block += usize::from(starts_block[index]);

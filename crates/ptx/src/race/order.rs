@@ -213,7 +213,11 @@ pub(crate) struct Accessor<'a> {
     warp: &'a WarpOrder,
     pub(super) record: Record,
     /// Whether the memory is the block's own, where other blocks' records are only left over.
-    is_private: bool,
+    pub(super) is_private: bool,
+    /// Copies of the block's floor and the warp's, which loops over lanes can keep in registers.
+    floors: [u32; 2],
+    /// Whether more than those floors may order an access before this one.
+    pub(super) has_clocks: bool,
 }
 
 impl<'a> Accessor<'a> {
@@ -225,7 +229,8 @@ impl<'a> Accessor<'a> {
     ) -> Self {
         let record =
             Record { block: block.id, clock: block.clock, site: pc << 10 | warp.index << 5 };
-        Self { block, warp, record, is_private }
+        let has_clocks = !(warp.lanes.is_empty() && block.known.is_empty());
+        Self { block, warp, record, is_private, floors: [block.floor, warp.floor], has_clocks }
     }
 
     #[inline]
@@ -235,28 +240,41 @@ impl<'a> Accessor<'a> {
 
     #[inline]
     pub(super) fn is_void(&self, earlier: Record) -> bool {
-        earlier.is_empty() || (self.is_private && earlier.block != self.block.id)
+        earlier.is_empty() || (self.is_private && earlier.block != self.record.block)
     }
 
     /// Whether `earlier` is void or happens before this access.
     #[inline(always)]
     pub(super) fn follows(&self, earlier: Record) -> bool {
-        if earlier.block == self.block.id {
+        if earlier.block == self.record.block {
             let apart = earlier.thread() ^ self.record.thread();
-            if earlier.clock < self.block.floor
+            if earlier.clock < self.floors[0]
                 || apart == 0
-                || (apart < 32 && earlier.clock < self.warp.floor)
+                || (apart < 32 && earlier.clock < self.floors[1])
             {
                 return true;
             }
         } else if self.is_void(earlier) {
             return true;
         }
-        !(self.warp.lanes.is_empty() && self.block.known.is_empty()) && self.has_heard_of(earlier)
+        self.has_clocks && self.has_heard_of(earlier)
+    }
+
+    /// Names the block, and the time between two of its barriers.
+    #[inline]
+    pub(super) fn phase(&self) -> (u32, u32) {
+        (self.record.block, self.floors[0])
+    }
+
+    /// Whether `earlier` is void or came before a barrier of this whole block.
+    #[inline]
+    pub(super) fn block_follows(&self, earlier: Record) -> bool {
+        self.is_void(earlier)
+            || (earlier.block == self.record.block && earlier.clock < self.floors[0])
     }
 
     #[inline(never)]
-    fn has_heard_of(&self, earlier: Record) -> bool {
+    fn has_heard_of(self, earlier: Record) -> bool {
         let is_near = self.record.distance(earlier) == 1;
         let by_lane = |own: &LaneOrder| {
             (is_near && earlier.clock < own.heard[earlier.thread() as usize % 32])

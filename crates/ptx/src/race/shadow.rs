@@ -2,6 +2,7 @@
 
 use super::history::{Conflict, History, PAGE, Visit};
 use crate::Unwritten;
+use crate::lanes::{Mask, first, onwards};
 use rustc_hash::FxHashMap;
 
 pub(crate) struct Page {
@@ -105,6 +106,45 @@ impl Shadow {
             unwritten.fill(0);
         }
         is_done
+    }
+
+    /// The short way for reads in any pattern, such as those of a tile between two barriers. Records
+    /// the reads of `lanes` for as long as they are of defined bytes in pages with no write since
+    /// the last barrier, and returns the lanes that are left.
+    #[inline]
+    pub(crate) fn visit_reads(
+        &mut self,
+        start: impl Fn(usize) -> usize,
+        size: usize,
+        lanes: Mask,
+        visit: &Visit<'_>,
+        spent: &mut usize,
+    ) -> Mask {
+        // Neighbours that read the same bytes are recorded together. These lanes each start a run.
+        let changes = (1..32)
+            .rev()
+            .fold(0, |mask, lane| (mask | Mask::from(start(lane) != start(lane - 1))) << 1);
+        let mut heads = lanes & (changes | !(lanes << 1));
+        while heads != 0 {
+            let Spot { page, offset, .. } = self.spot(start(first(heads)), size, spent);
+            let Some(mut reader) = page.history.reader(size, visit, spent) else { break };
+            let base = start(first(heads)).wrapping_sub(offset);
+            while heads != 0 {
+                let offset = start(first(heads)).wrapping_sub(base);
+                if offset >= PAGE {
+                    break;
+                }
+                let later = heads & (heads - 1);
+                if !reader.is_settled(offset, size) {
+                    if page.unwritten[offset / 32] >> (offset % 32) & byte_mask(size) != 0 {
+                        return lanes & onwards(heads);
+                    }
+                    reader.add(offset, size, lanes & onwards(heads) & !onwards(later), spent);
+                }
+                heads = later;
+            }
+        }
+        lanes & onwards(heads)
     }
 
     /// The bytes of the memory that a page covers.

@@ -51,6 +51,11 @@ pub(crate) const ALL: &[Planted] = planted! {
 
     unwritten_in_a_sum: NeverWritten (1, 32) "ld.global.u32 %r0, [«%bi¦%ci»];
         add.u32 %r0, %r0, 1; st.shared.u32 [%st], %r0; ld.shared.u32 %r1, [%st]; st.u32 [%ai], %r1;"
+    unwritten_is_doubled: NeverWritten (1, 1) "st.local.u8 [l], 1; ld.local.u16 %r0, [l];
+        shl.b32 %r0, %r0, «1¦16»; or.b32 %r0, %r0, 1; st.u32 [%a], %r0;"
+    unwritten_in_a_broadcast: NeverWritten (1, 128) "setp.lt.u32 %p, %t, «3¦4»; @%p st.shared.u32 [%st], 1;
+        bar.sync 0; and.b32 %r0, %t, 12; add.u32 %r0, %r0, s; ld.shared.u32 %r0, [%r0];
+        add.u32 %r0, %r0, 1; st.u32 [%ai], %r0;"
     unwritten_in_a_branch: NeverWritten (2, 32) "«¦st.shared.u32 [%st], 0;» ld.shared.u32 %r0, [%st];
         st.shared.u32 [%st], 1; setp.eq.u32 %p, %r0, 0; @%p bra END; END:"
     unwritten_in_an_address: NeverWritten (1, 1) "st.local.u32 [l], 0; ld.local.u32 %r0, [l+«4¦0»];
@@ -73,6 +78,14 @@ pub(crate) const ALL: &[Planted] = planted! {
         xor.b32 %r0, %st, «64¦32»; ld.shared.u32 %r0, [%r0];"
     write_after_many_reads: Race (1, 64) "@%first st.shared.u32 [s], 1; bar.sync 0;
         ld.shared.u32 %r0, [s]; «bar.warp.sync -1¦bar.sync 0»; @%first st.shared.u32 [s], 2;"
+    write_after_reads_of_many_warps: Race (2, 128) "@%first st.shared.u32 [s], 1; bar.sync 0;
+        ld.shared.u32 %r0, [s]; bar.sync 0; ld.shared.u32 %r0, [s]; «bar.warp.sync -1¦bar.sync 0»;
+        @%first st.shared.u32 [s], 2;"
+    write_after_a_broadcast: Race (1, 32) "st.shared.u32 [%st], 1; bar.sync 0; and.b32 %r1, %st, -64;
+        ld.shared.v2.u32 {%r0, %r2}, [%r1]; «¦bar.warp.sync -1;» setp.eq.u32 %p, %t, 16;
+        @%p st.shared.u32 [%st+4], 2;"
+    read_wins_the_race: Race (1, 64) "@%first st.shared.u32 [s], 1; «bar.warp.sync -1¦bar.sync 0»;
+        ld.shared.u32 %r0, [s]; add.u32 %r0, %r0, 1; st.u32 [%ai], %r0;"
     between_blocks: Race (3, 32) "@%first st.global.u32 [%a], «%k¦7»;"
     different_values: Race (2, 64) "st.shared.u32 [s], «%t¦5»; ld.shared.u32 %r0, [s];"
     same_value_after_another: Race (1, 64) "@%first st.u32 [%a], «1¦2»; st.u32 [%a], 2;"
@@ -98,6 +111,8 @@ pub(crate) const ALL: &[Planted] = planted! {
 
     barrier_in_each_branch: Divergence (1, 64) "setp.lt.u32 %p, %t, «32¦64»; @%p bra LOW;
         bar.sync 0; exit; LOW: bar.sync 0;"
+    barrier_is_skipped: Divergence (1, 64) "setp.ge.u32 %p, %t, 40; @%p «bra PAST¦exit»;
+        bar.sync 0; PAST: st.shared.u32 [%st], 1;"
     barrier_splits_a_warp: Divergence (1, 32) "@%first bra LOW; «bar¦barrier».sync 1; exit; LOW: «bar¦barrier».sync 1;"
     barrier_expects_too_many: Divergence (1, 128) "setp.ge.u32 %p, %t, 64; @%p exit; bar.sync 1, «96¦64»;"
     shuffle_is_skipped: Divergence (1, 32) "@%first «bra SKIP¦exit»;

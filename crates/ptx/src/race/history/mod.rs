@@ -4,11 +4,15 @@
 //! only whole barriers order threads, the two that lie farthest apart stand for all: what follows
 //! both follows the rest. Otherwise the rest go to a list.
 
+mod reader;
+
 use super::Record;
 use super::order::Accessor;
 use crate::Strictness;
 use crate::alu::atomic::Update;
+use crate::lanes::{ALL, Mask};
 use crate::program::{Op, Program, Scope, Strong};
+use reader::Summary;
 use rustc_hash::FxHashMap;
 
 /// The bytes in a page, which no aligned access crosses.
@@ -140,13 +144,15 @@ impl Plane {
         }
     }
 
-    /// Adds an access in place of one that it follows, or else beside them.
+    /// Adds an access in place of one that it follows, or else beside them. Returns the lanes
+    /// of its warp whose like access could still matter. There are none once two warps have touched
+    /// the cell, since whatever races with a third races with one of those.
     #[inline(always)]
-    fn add(&mut self, cell: usize, by: &Accessor<'_>, keeps_all: bool, spent: &mut usize) {
+    fn add(&mut self, cell: usize, by: &Accessor<'_>, keeps_all: bool, spent: &mut usize) -> Mask {
         let (first, mut new) = (self.first[cell], by.record);
         if by.follows(first) {
             self.first[cell] = new;
-            return;
+            return ALL;
         }
         if self.second.is_empty() {
             self.second = vec![Record::default(); self.first.len()];
@@ -155,13 +161,19 @@ impl Plane {
         let second = &mut self.second[cell];
         if by.follows(*second) {
             *second = new;
-            return;
+            return ALL;
         }
         if first.distance(new) > first.distance(*second) {
             new = std::mem::replace(second, new);
         }
         if keeps_all {
             self.spill(cell, new, spent);
+            return ALL;
+        }
+        match first.distance(*second) {
+            _ if by.has_clocks => ALL,
+            0 | 1 => 1 << (first.thread() % 32) | 1 << (second.thread() % 32),
+            _ => 0,
         }
     }
 
@@ -186,6 +198,7 @@ pub(super) struct History {
     /// The classes that have a plane.
     used: u8,
     planes: [Option<Box<Plane>>; 8],
+    summary: Summary,
 }
 
 impl History {
@@ -202,6 +215,7 @@ impl History {
         if self.used == 0 || size < 1 << self.shift {
             self.refine(size.ilog2(), spent);
         }
+        self.summary.note(visit);
         let cell_bytes = 1_usize << self.shift;
         let mut within = 0;
         while within < size {
@@ -242,6 +256,7 @@ impl History {
                 return false;
             }
         }
+        self.summary.note(visit);
         let plane = self.plane(class, spent);
         for (lane, cell) in cells.enumerate() {
             by.set_lane(lane);
@@ -322,9 +337,22 @@ impl History {
             _ => !rival.writes() && by.has_met_since(earlier),
         };
         let are_strong = !class.is_weak() && !rival.is_weak();
+        let is_volatile = |record| match op(record) {
+            Op::Load(access) | Op::Store(access) => access.strong.is_some_and(|it| it.is_legacy),
+            _ => false,
+        };
+        // Lanes that pass values through volatile shared memory count on running in step.
+        let needs_lockstep = |earlier: Record| {
+            visit.strictness == Strictness::Pedantic
+                && by.is_private
+                && class.writes() != rival.writes()
+                && earlier.distance(by.record) == 1
+                && is_volatile(earlier)
+                && is_volatile(by.record)
+        };
         plane.find(cell, |earlier| {
             !(by.follows(earlier)
-                || (are_strong && earlier.block == by.record.block)
+                || (are_strong && earlier.block == by.record.block && !needs_lockstep(earlier))
                 || (visit.strictness == Strictness::Practical && is_idiom(earlier)))
         })
     }
