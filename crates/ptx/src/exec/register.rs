@@ -180,7 +180,7 @@ pub(super) fn propagate(alu: &Alu, operands: [&Register; 4], lanes: Mask) -> [Op
             let skipped = alu.derivation == Derivation::Choice && operands[2].values[lane] & 1 == 0;
             let mut origin = taints[usize::from(skipped)..].iter().flatten().next()?.origin;
             origin.is_computed |=
-                matches!(alu.flow, Flow::Shift(by) if operands[by].values[lane] % 8 != 0);
+                matches!(alu.flow, Flow::Shift(by) if !operands[by].values[lane].is_multiple_of(8));
             Some(Taint { bits: zeros[lane] ^ ones[lane], origin }).filter(|taint| taint.bits != 0)
         });
     }
