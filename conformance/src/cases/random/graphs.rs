@@ -75,7 +75,7 @@ impl Run<'_> {
             return Ok(());
         }
         in_progress.end()?;
-        let recording = Recording { effects };
+        let recording = Recording::new(effects);
         self.graphs.push(Captured { name, graph, recording, outputs, slots: Vec::new() });
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::program::{Number, SCALAR_SLOTS};
 use gangway_core::ErrorKind;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 /// The values of the scalar slots.
@@ -145,9 +145,15 @@ pub(super) struct Slot {
 /// A captured graph.
 pub(super) struct Recording {
     pub(super) effects: Vec<Effect>,
+    /// The operands that have been bound as rows of a tensor that is used whole.
+    rows: BTreeSet<Operand>,
 }
 
 impl Recording {
+    pub(super) fn new(effects: Vec<Effect>) -> Self {
+        Self { effects, rows: BTreeSet::new() }
+    }
+
     pub(super) fn views(&self) -> impl Iterator<Item = View> {
         self.operands().map(|(_, view)| view)
     }
@@ -188,6 +194,7 @@ impl Recording {
         let (mut effects, mut moved_by) = (self.effects.clone(), BTreeMap::<_, &Slot>::new());
         for (slot, new) in shortest_first {
             for &((index, position), offset) in &slot.operands {
+                let offset = self.place_of_row(slot, (index, position)).unwrap_or(offset);
                 let view = &mut effects[index].views[position];
                 let to = View { storage: new.storage, start: new.start + offset, len: view.len };
                 match moved_by.get(&(index, position)) {
@@ -216,7 +223,17 @@ impl Recording {
             return Err(ErrorKind::Overlap);
         }
         self.effects = effects;
+        self.rows.extend(moved_by.iter().filter(|(_, slot)| slot.whole.is_some()).map(|it| it.0));
         Ok(())
+    }
+
+    /// A row keeps the place that it has now, when the tensor around it is bound.
+    fn place_of_row(&self, slot: &Slot, operand: Operand) -> Option<usize> {
+        let view = |(index, position): Operand| self.effects[index].views[position];
+        let row = view(*self.rows.get(&operand)?);
+        let all = slot.operands.iter().map(|&(other, offset)| (view(other), offset));
+        let (whole, offset) = all.filter(|it| it.0.surrounds(row)).max_by_key(|it| it.0.len)?;
+        Some(offset + row.start - whole.start)
     }
 
     pub(super) fn set(&mut self, slot: usize, value: i32) -> Result<(), ErrorKind> {
