@@ -57,10 +57,6 @@ const KERNELS: [(&str, LaunchConfig, &str); 4] = [
     ),
 ];
 
-/// Oclgrind takes uploaded bytes for uninitialised, so a kernel fills each matrix, from 0 to 1.
-const FILL: &str =
-    "GW_FOR_EACH(i, n * n) out[i] = (float)(((gw_u32)i + seed) * 2654435761u >> 16) / 65536.0f;";
-
 fn main() -> Result<()> {
     for check in ["OCLGRIND_DATA_RACES", "OCLGRIND_UNINITIALIZED", "OCLGRIND_NUM_THREADS"] {
         // SAFETY: the process has no other thread yet.
@@ -107,18 +103,9 @@ fn measure(
         inputs.into_iter().chain([Param::write("out", DType::F32), Param::scalar("n", DType::U32)]);
     let (stream, kernel) =
         (ctx.stream()?, ctx.load_kernel(&KernelSpec::new(name, params).portable(body))?);
-    let scalars = ["n", "seed"].map(|name| Param::scalar(name, DType::U32));
-    let params = [Param::write("out", DType::F32)].into_iter().chain(scalars);
-    let fill = ctx.load_kernel(&KernelSpec::new("fill", params).portable(FILL))?;
-    let matrix = |seed: u32| -> Result<_> {
-        let matrix = stream.zeros([LEN], DType::F32)?;
-        // SAFETY: the kernel writes one matrix of that side.
-        unsafe {
-            stream.launch(&fill, LaunchConfig::linear(SIDE, SIDE), args![&matrix, SIDE, seed])
-        }?;
-        Ok(matrix)
-    };
-    let (a, b, out) = (matrix(0)?, matrix(SIDE * SIDE)?, stream.zeros([LEN], DType::F32)?);
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut matrix = || stream.upload([LEN], &Vec::from_iter((0..LEN).map(|_| random.f32())));
+    let (a, b, out) = (matrix()?, matrix()?, stream.zeros([LEN], DType::F32)?);
     let mut times = Vec::new();
     for _ in 0..=ROUNDS {
         let start = cpu_time();
