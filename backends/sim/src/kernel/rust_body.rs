@@ -27,7 +27,7 @@ pub(super) unsafe fn run(call: &Call<'_>) -> Checked {
     let (spans, sets): (Vec<_>, Vec<_>) = all.into_iter().filter_map(with_unwritten).unzip();
     let (spec, config) = (&call.kernel.spec, call.config());
     // SAFETY: the caller vouches for the buffers.
-    unsafe { spec.run_on_host_tracked(config, &args, call.extras(), &addresses, &sets) }
+    unsafe { spec.run_on_host_with_extras(config, &args, call.extras(), &addresses, &sets) }
         .map_err(|error| report(&error, &call.buffers))?;
     for (span, set) in spans.iter().zip(&sets) {
         span.add_written(&set.ranges());

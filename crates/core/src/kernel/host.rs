@@ -57,7 +57,7 @@ impl KernelSpec {
     /// touches in conflict with that during the call. Buffers can overlap each other.
     pub unsafe fn run_on_host(&self, config: LaunchConfig, args: &[HostArg]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.run_on_host_tracked(config, args, None, &[], &[]) }
+        unsafe { self.run_on_host_tracked(config, args, &[], &[]) }
     }
 
     /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
@@ -70,6 +70,23 @@ impl KernelSpec {
     /// As for [`run_on_host`](Self::run_on_host).
     #[doc(hidden)]
     pub unsafe fn run_on_host_tracked(
+        &self,
+        config: LaunchConfig,
+        args: &[HostArg],
+        addresses: &[DeviceAddress],
+        unwritten: &[UnwrittenBytes],
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.run_on_host_with_extras(config, args, None, addresses, unwritten) }
+    }
+
+    /// Like [`run_on_host_tracked`](Self::run_on_host_tracked), for a launch that has `extras`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run_on_host`](Self::run_on_host).
+    #[doc(hidden)]
+    pub unsafe fn run_on_host_with_extras(
         &self,
         config: LaunchConfig,
         args: &[HostArg],
