@@ -132,9 +132,9 @@ pub(super) fn attend() -> KernelSpec {
         .portable(ATTEND)
         .host(|call| {
             let buffer = |name| call.buffer::<f32>(name);
-            let (out, query) = (buffer("out")?, buffer("query")?);
+            let (out, scratch, query) = (buffer("out")?, buffer("scores")?, buffer("query")?);
             let (keys, values) = (buffer("keys")?, buffer("values")?);
-            let [position, _, heads, kv_heads, head_dim] = sizes(call, SIZES)?;
+            let [position, capacity, heads, kv_heads, head_dim] = sizes(call, SIZES)?;
             for head in 0..heads {
                 let own = head * head_dim;
                 let row = |t| (t * kv_heads + head / (heads / kv_heads)) * head_dim;
@@ -145,6 +145,8 @@ pub(super) fn attend() -> KernelSpec {
                 let mut scores: Vec<_> = (0..=position).map(score).collect();
                 let most = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
                 scores.iter_mut().for_each(|score| *score = (*score - most).exp());
+                // Comparing the two bodies compares scratch too, so both leave the same in it.
+                scores.iter().enumerate().for_each(|(t, &it)| scratch.set(head * capacity + t, it));
                 let total: f32 = scores.iter().sum();
                 for i in 0..head_dim {
                     let terms = (0..=position).map(|t| scores[t] * values.get(row(t) + i));
