@@ -29,8 +29,8 @@ impl StructAdd {
         let body = "GW_FOR_EACH(i, p.n) p.out[i] = (gw_i32)((gw_u32)p.x[i] + (gw_u32)p.k);";
         let spec = spec.elementwise().portable(body).host(|call| {
             let (out, x) = (call.buffer::<i32>("p.out")?, call.buffer::<i32>("p.x")?);
-            let k = call.scalar("p.k")?;
-            (0..out.len()).for_each(|i| out.set(i, x.get(i).wrapping_add(k)));
+            let (k, n) = (call.scalar("p.k")?, call.scalar::<u32>("p.n")?);
+            (0..n as usize).for_each(|i| out.set(i, x.get(i).wrapping_add(k)));
             Ok(())
         });
         ctx.load_kernel(&spec).map(Self)
@@ -53,7 +53,7 @@ impl TableSub {
         let spec = KernelSpec::new("gw_test_table_sub", params).elementwise().portable(body).host(
             |call| {
                 let (out, both) = (call.buffer::<i32>("out")?, call.buffers::<i32>("both")?);
-                (0..out.len())
+                (0..call.scalar::<u32>("n")? as usize)
                     .for_each(|i| out.set(i, both[0].get(i).wrapping_sub(both[1].get(i))));
                 Ok(())
             },
@@ -78,7 +78,7 @@ impl HiddenCopy {
         let body = "GW_FOR_EACH(i, n) out[i] = ((GW_GLOBAL const gw_i32*)address)[i];";
         let spec = KernelSpec::new("gw_test_hidden_copy", params).portable(body).host(|call| {
             let (out, x) = (call.buffer::<i32>("out")?, call.buffers::<i32>("x")?);
-            (0..out.len()).for_each(|i| out.set(i, x[0].get(i)));
+            (0..call.scalar::<u32>("n")? as usize).for_each(|i| out.set(i, x[0].get(i)));
             Ok(())
         });
         ctx.load_kernel(&spec).map(Self)

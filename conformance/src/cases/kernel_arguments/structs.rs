@@ -17,7 +17,9 @@ fn echo(size: usize) -> KernelSpec {
     let layout = StructLayout::opaque(ByteSize::new(size), ByteSize::new(4))
         .field(ByteSize::new(5), Param::scalar("n", DType::U16));
     let params = [Param::write("out", DType::U8), Param::structure("p", layout)];
-    let body = "GW_FOR_EACH(i, sizeof(p)) out[i] = ((const gw_u8*)&p)[i];\n\
+    // Without `volatile`, clang indexes the struct's first array, and Oclgrind reports an overrun.
+    let body = "const gw_u8* volatile bytes = (const gw_u8*)&p;\n\
+                GW_FOR_EACH(i, sizeof(p)) out[i] = bytes[i];\n\
                 if (GW_GLOBAL_ID(0) == 0) out[5] = (gw_u8)p.n;";
     KernelSpec::new("gw_test_struct_echo", params).portable(body).host(|call| {
         let (out, mut bytes) = (call.buffer::<u8>("out")?, call.struct_bytes("p")?.to_vec());
