@@ -4,8 +4,8 @@ use crate::Names;
 use crate::calls::call;
 use crate::driver::{reclassify, status_of};
 use crate::thread_state::Entered;
-use crate::{Compiled, Driver, Object, Source, ptx};
-use gangway_core::kernel::ImageFormat;
+use crate::{Compiled, Driver, Object, Source, code_object, ptx};
+use gangway_core::kernel::{CompiledParam, ImageFormat};
 use gangway_core::{Error, ErrorKind, RawHandle, Result};
 use object::{Object as _, ObjectSymbol, SymbolFlags, SymbolKind};
 use std::collections::HashMap;
@@ -24,6 +24,8 @@ pub(crate) struct Loaded {
     pub(crate) is_from_source: bool,
     /// Empty unless its PTX is at hand.
     pub(crate) entries: HashMap<String, ptx::Entry>,
+    /// Empty unless it is an AMD code object.
+    pub(crate) params: HashMap<String, Vec<CompiledParam>>,
     /// The name and the symbol of each template instance.
     instances: Vec<(String, String)>,
 }
@@ -77,6 +79,7 @@ impl Loaded {
                 image: Image { module: RawHandle::new(module), bytes },
                 is_from_source: source.is_some(),
                 entries: ptx::entries(&String::from_utf8_lossy(ptx)),
+                params: code_object::params(unbundled(image)),
                 instances: asked.zip(instances.into_iter().map(String::from)).collect(),
             })
         };
@@ -128,14 +131,18 @@ fn is_text(image: &[u8]) -> bool {
     !image.iter().take(32).any(|&byte| byte == 0)
 }
 
+/// The first code object of a bundle, or else the image itself.
+fn unbundled(image: &[u8]) -> &[u8] {
+    let is_bundle = image.starts_with(b"__CLANG_OFFLOAD_BUNDLE__");
+    let start = is_bundle.then(|| image.windows(4).position(|magic| magic == b"\x7fELF")).flatten();
+    &image[start.unwrap_or(0)..]
+}
+
 /// The kernels of a cubin, of a code object, or of the first code object in a bundle.
-fn elf_kernels(mut image: &[u8]) -> Option<Vec<String>> {
+fn elf_kernels(image: &[u8]) -> Option<Vec<String>> {
     /// The flag in a symbol's `st_other` by which a cubin marks a kernel.
     const CUDA_ENTRY: u8 = 0x10;
-    if image.starts_with(b"__CLANG_OFFLOAD_BUNDLE__") {
-        image = &image[image.windows(4).position(|magic| magic == b"\x7fELF")?..];
-    }
-    let file = object::File::parse(image).ok()?;
+    let file = object::File::parse(unbundled(image)).ok()?;
     let kernels = file.symbols().chain(file.dynamic_symbols()).filter_map(|symbol| {
         let name = symbol.name().ok()?;
         let is_cuda_kernel = symbol.kind() == SymbolKind::Text

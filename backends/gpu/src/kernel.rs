@@ -85,12 +85,13 @@ impl Kernel {
         agreement: Agreement,
     ) -> Result<Self> {
         let (entry, signature) = (loaded.entries.get(symbol), spec.signature().clone());
+        let told = entry.and_then(|entry| entry.params.as_ref()).or(loaded.params.get(symbol));
         let find = || {
             let (module, symbol) = (loaded.image.module(), format!("{symbol}\0"));
             // SAFETY: the module is loaded, and the name ends with a NUL.
             let (function, limits, compiled) = unsafe {
                 let function = make!(driver, find_function(module, symbol.as_ptr().cast()))?;
-                let compiled = match entry.and_then(|entry| entry.params.clone()) {
+                let compiled = match told.cloned() {
                     Some(params) => Some(params),
                     None => driver.compiled_params(function)?,
                 };

@@ -15,6 +15,7 @@
 
 mod allocator;
 mod calls;
+mod code_object;
 mod device;
 mod driver;
 mod functions;
