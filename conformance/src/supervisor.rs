@@ -127,6 +127,7 @@ impl Worker {
         ours.set_read_timeout(Some(Self::POLL))?;
         let child = Command::new(env::current_exe()?)
             .args(env::args_os().skip(1))
+            .envs(target.envs.iter().cloned())
             .env(WORKER_VARIABLE, &target.name)
             .stdin(OwnedFd::from(theirs))
             .stdout(io::stderr())

@@ -5,6 +5,7 @@ use crate::supervisor::Supervisor;
 use crate::{case, serve_if_worker};
 use gangway_core::{Backend, Error, ErrorKind, Result};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub struct Target {
     pub(crate) audit: Option<Arc<Audit>>,
     pub(crate) expected_failures: BTreeMap<String, String>,
     pub(crate) timeout: Duration,
+    pub(crate) envs: Vec<(OsString, OsString)>,
 }
 
 impl Target {
@@ -38,6 +40,7 @@ impl Target {
             audit: None,
             expected_failures: BTreeMap::new(),
             timeout: Duration::from_secs(120),
+            envs: Vec::new(),
         }
     }
 
@@ -52,6 +55,16 @@ impl Target {
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets environment variables in the workers, over those that they inherit.
+    ///
+    /// A program that loads a driver itself passes the variables that it had before. An OpenCL
+    /// loader can cut `OCL_ICD_FILENAMES` to its first entry, and workers would see other devices.
+    #[must_use]
+    pub fn envs(mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        self.envs.extend(variables);
+        self
     }
 
     /// Runs `audit` in the worker after each case, once the case's backends are dropped. An error

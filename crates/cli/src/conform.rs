@@ -25,11 +25,14 @@ pub(crate) struct Conform {
 
 impl Conform {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        // Loading a driver can change the environment, and workers must see the same devices.
+        let environment = std::env::vars_os();
         let device = self.device.name.resolve();
         let target = Target::new(device.to_string(), {
             let device = device.clone();
             move || device.open_backend()
-        });
+        })
+        .envs(environment);
         serve_if_worker(std::slice::from_ref(&target));
         // The suite would skip every case of a missing device, which reads as success.
         device.open_backend()?;
