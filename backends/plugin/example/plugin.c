@@ -53,6 +53,11 @@ static void close_device(gw_device *device) {
   free(device);
 }
 
+#ifdef EXAMPLE_FULL
+/* A real plugin would release here what count_devices made, such as its driver's instance. */
+static void shut_down(void) {}
+#endif
+
 const gw_plugin *gangway_plugin(uint32_t abi_version) {
   static const gw_plugin plugin = {
       .struct_size = sizeof plugin,
@@ -67,6 +72,7 @@ const gw_plugin *gangway_plugin(uint32_t abi_version) {
 #ifdef EXAMPLE_FULL
       .graph_capture = &graph_capture_table,
       .confirmed = CONFIRMED,
+      .shutdown = shut_down,
 #endif
   };
   return &plugin;

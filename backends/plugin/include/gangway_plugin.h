@@ -62,7 +62,17 @@ typedef struct gw_foreign gw_foreign; /* another library's work, as the driver c
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
 /* A call that fails has queued nothing and made nothing, and its outputs are ignored. A failed
- * release is never tried again, except end_host_access. */
+ * release is never tried again, except end_host_access.
+ *
+ * A plugin may hold commands back and hand them to its driver as a batch, in record_event at the
+ * latest. If the driver refuses the batch, commands for which submit returned GW_OK are at stake:
+ *   - If they are still queued, in order, and the next record_event tries them again, return the
+ *     driver's error, such as GW_ERROR_OUT_OF_MEMORY. The event then counts as not recorded.
+ *   - If any is lost, return GW_ERROR_DEVICE_FAULT, from this call or from the first that finds out,
+ *     and let no event behind it complete. After any other status Gangway records another event,
+ *     and would take the lost work as done.
+ * GW_COMMAND_COPY_MANY alone may fail with some of its copies queued. Return the driver's error.
+ * Those copies keep their place in the stream, and Gangway keeps their memory until they finish. */
 typedef int32_t gw_status;
 #define GW_OK 0
 #define GW_ERROR_DRIVER 1        /* the call failed and the device still works; any unknown value */
@@ -417,7 +427,9 @@ typedef struct gw_device_table {
   /* Records such an event at the present end of the stream, and gets the work started. */
   gw_status (*record_event)(gw_device *device, gw_stream *stream, gw_event *event, gw_error *error);
   /* Makes the stream's later work wait for the event's latest recording, even if the event is
-   * then recorded again or released. It does not block the host. */
+   * then recorded again or released. It does not block the host. The event has always been
+   * recorded, by record_event or by a graph's launch, so a wait never comes before its signal. It
+   * may be complete already, and the stream that recorded it may be gone. */
   gw_status (*wait_event)(gw_device *device, gw_stream *stream, gw_event *event, gw_error *error);
   /* Says whether a recorded event is complete, without blocking. Asked often enough, it is. */
   gw_status (*query_event)(gw_device *device, gw_event *event, gw_event_status *status,
@@ -534,7 +546,11 @@ typedef struct gw_host_pinned_table {
   /* Optional. */
   /* Page-locks memory where it lies, keeping its contents. The range has any alignment, overlaps
    * no registered range and lasts until it is unregistered. With GW_ACCESS_READ it is never
-   * written. It is not touched after unregister_host, or after this call fails. */
+   * written. It is not touched after unregister_host, or after this call fails.
+   *
+   * Ranges share no byte, but they can share a page, even on different gw_devices and with
+   * different access. If the driver locks whole pages, a page stays locked until its last range is
+   * unregistered. The rest of a page is the user's live data: never write it, even to restore it. */
   gw_status (*register_host)(gw_device *device, void *address, size_t size, gw_access access,
                              gw_memory **memory, gw_error *error);
   /* Ends a registration, leaving in the host's memory all that finished work wrote. */
@@ -638,6 +654,15 @@ typedef struct gw_plugin {
   /* The capabilities from GW_CAP_MODULES on that this plugin's own code implements. Write them out,
    * and never copy them from another plugin. Each device still claims those that it has. */
   gw_capabilities confirmed;
+  /* Stops the driver that count_devices started. Gangway calls it each time that it stops using the
+   * plugin: after close_device of the last open device, and after listing devices or failing to
+   * open one while none is open. It runs on that thread, and no other entry runs at the same time.
+   * It comes once for any number of count_devices that succeeded, and not if none did. The plugin
+   * can be used again afterwards, starting with count_devices.
+   *
+   * It is not called while a device is open, even at exit or in a forked child, and Gangway 0.1.0
+   * never calls it. Each copy of Gangway in a process knows only of the devices that it opened. */
+  void (*shutdown)(void);
 } gw_plugin;
 
 #if defined(_WIN32)

@@ -329,5 +329,6 @@ structs! {
         host_pinned: *const gw_host_pinned_table,
         graph_capture: *const gw_graph_capture_table,
         confirmed: u64,
+        shutdown: entry!(fn() -> ()),
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::abi::*;
 use crate::command::{Lowered, bare_launch};
+use crate::driver::DriverUse;
 use crate::info::Description;
 use crate::kernel::{self, Kernel};
 use crate::library::Plugin;
@@ -20,6 +21,8 @@ pub(crate) struct PluginDevice {
     pub(crate) plugin: Plugin,
     pub(crate) info: DeviceInfo,
     pub(crate) dialect: Option<Dialect>,
+    /// Dropped after the device is closed.
+    _driver: DriverUse,
 }
 
 // SAFETY: the header lets any thread make any call, and the tables never change.
@@ -28,12 +31,16 @@ unsafe impl Send for PluginDevice {}
 unsafe impl Sync for PluginDevice {}
 
 impl PluginDevice {
-    pub(crate) fn open(ordinal: Ordinal, description: Description) -> Result<Self> {
+    pub(crate) fn open(
+        ordinal: Ordinal,
+        description: Description,
+        driver: DriverUse,
+    ) -> Result<Self> {
         let Description { info, dialect, plugin } = description;
         let mut raw = null_mut();
         // SAFETY: the plugin described this ordinal.
         unsafe { call!(plugin.root, open_device(ordinal.0, &mut raw)) }?;
-        Ok(Self { raw, plugin, info, dialect })
+        Ok(Self { raw, plugin, info, dialect, _driver: driver })
     }
 }
 

@@ -18,7 +18,8 @@
 //! - **Mistakes that can be seen at load are refused at load**, by name: a wrong version, a short
 //!   table, a null required entry, or a capability without the entries that it needs.
 //! - **A library is never unloaded.** Its threads and thread-local destructors can outlive any
-//!   device.
+//!   device. Its optional `shutdown` entry is called when its last device closes, and not at exit,
+//!   when the driver's own destructors may have run already.
 
 #[macro_use]
 mod error;
@@ -27,6 +28,7 @@ mod abi;
 mod allocator;
 mod command;
 mod device;
+mod driver;
 mod graph_capture;
 mod host_pinned;
 mod info;
@@ -36,6 +38,7 @@ mod module;
 mod param;
 
 use device::PluginDevice;
+use driver::DriverUse;
 use gangway_core::{Backend, DeviceInfo, Error, ErrorKind, Ordinal, Result};
 use library::Plugin;
 use std::path::Path;
@@ -55,7 +58,8 @@ pub const HEADER: &str = include_str!("../include/gangway_plugin.h");
 /// As for [`open`].
 pub unsafe fn devices(path: impl AsRef<Path>) -> Result<Vec<DeviceInfo>> {
     let list = |plugin: Plugin| {
-        (0..plugin.count_devices()?).map(|n| Ok(plugin.describe(Ordinal(n))?.info)).collect()
+        let (_driver, count) = DriverUse::start(&plugin)?;
+        (0..count).map(|n| Ok(plugin.describe(Ordinal(n))?.info)).collect()
     };
     // SAFETY: the caller vouches for the library.
     unsafe { with_plugin(path.as_ref(), list) }
@@ -78,12 +82,12 @@ pub unsafe fn devices(path: impl AsRef<Path>) -> Result<Vec<DeviceInfo>> {
 /// process, and a function that it exports as `gangway_plugin` must keep the header's promises.
 pub unsafe fn open(path: impl AsRef<Path>, ordinal: Ordinal) -> Result<Backend> {
     let open = |plugin: Plugin| {
-        let count = plugin.count_devices()?;
+        let (driver, count) = DriverUse::start(&plugin)?;
         if ordinal.0 >= count {
             let message = format!("it has no device {ordinal}: its device count is {count}");
             return Err(Error::new(ErrorKind::NoSuchDevice, message));
         }
-        let device = PluginDevice::open(ordinal, plugin.describe(ordinal)?)?;
+        let device = PluginDevice::open(ordinal, plugin.describe(ordinal)?, driver)?;
         let claimed = device.info.capabilities;
         // SAFETY: `describe` has dropped each claim that the plugin's own tables do not confirm.
         Ok(unsafe { Backend::with_graphs(Arc::new(device)).confirm_all(claimed) })

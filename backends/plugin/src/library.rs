@@ -97,13 +97,6 @@ impl Plugin {
             Ok(Self { root, device, allocator, host_pinned, graph_capture })
         }
     }
-
-    pub(crate) fn count_devices(&self) -> Result<u32> {
-        let mut count = 0;
-        // SAFETY: the entry asks for nothing but a place for its answer.
-        unsafe { call!(self.root, count_devices(&mut count)) }?;
-        Ok(count)
-    }
 }
 
 fn required<T>(table: *const T, entry: &'static str) -> Result<*const T, Refusal> {

@@ -66,6 +66,12 @@ macro_rules! functions {
 }
 functions!(A B C D E F);
 
+impl InC for Option<unsafe extern "C" fn()> {
+    fn in_c() -> String {
+        "__typeof__(void (*)(void))".into()
+    }
+}
+
 fn zero(c_type: &str) -> &'static str {
     let is_aggregate = c_type.starts_with("gw_") || c_type.ends_with("])");
     if is_aggregate { "{0}" } else { "0" }

@@ -12,6 +12,7 @@ mod example;
 mod launches;
 mod layout;
 mod loading;
+mod shutdown;
 
 use gangway_core::{Backend, Ordinal, Result};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -69,6 +70,11 @@ fn main() -> std::process::ExitCode {
         loading::tables_can_end_after_their_required_entries,
         loading::a_newer_plugin_loads,
         loading::each_device_has_its_own_description,
+        shutdown::follows_the_last_close,
+        shutdown::follows_a_listing_or_a_failed_open,
+        shutdown::needs_a_driver_that_started,
+        shutdown::is_not_read_beyond_an_older_table,
+        shutdown::overlaps_no_other_call,
         crossing::a_description_arrives_whole,
         crossing::tuning_figures_arrive_whole,
         crossing::event_nodes_arrive_whole,

@@ -261,7 +261,7 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
       patch_event};
   plugin = (gw_plugin){
       sizeof plugin, GW_ABI_VERSION, count_devices, describe_device, open_device, close_device,
-      &device_table, &allocator_table, &host_table, &graph_table, 0};
+      &device_table, &allocator_table, &host_table, &graph_table, 0, NULL};
   result = &plugin;
   change();
   return result;
