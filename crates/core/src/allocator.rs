@@ -6,7 +6,8 @@ use crate::{ByteSize, DeviceAddress, Error, MemoryHandle, Origin, RawHandle, Reg
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AllocationRequest {
-    /// More than zero, and at most [`Limits::max_allocation`](crate::Limits::max_allocation).
+    /// More than zero. Unless it is for a [reservation](Allocator::reserve), it is at most
+    /// [`Limits::max_allocation`](crate::Limits::max_allocation).
     pub size: ByteSize,
     /// The source line that asked for it.
     pub origin: Origin,
@@ -52,7 +53,9 @@ pub enum BlockEvent {
 /// # Safety
 ///
 /// An allocation is as large as was asked, has the device's
-/// [alignment](crate::Limits::alignment), overlaps no other, and lasts until it is freed.
+/// [alignment](crate::Limits::alignment), overlaps no other, and lasts until it is freed. So does a
+/// reservation, whose pages keep their contents from their commit to their decommit, whatever
+/// happens to its other pages.
 #[cfg_attr(feature = "mock", mockall::automock)]
 pub unsafe trait Allocator: Send + Sync {
     /// Allocates device memory, with any contents. When there is too little, the error is
@@ -77,7 +80,7 @@ pub unsafe trait Allocator: Send + Sync {
     /// # Safety
     ///
     /// [The caller's contract](crate#the-callers-contract) holds, and `memory` came from
-    /// [`allocate`](Self::allocate).
+    /// [`allocate`](Self::allocate) or [`reserve`](Self::reserve).
     unsafe fn device_address(&self, _memory: MemoryHandle) -> Result<DeviceAddress> {
         Err(Error::unsupported("device addresses"))
     }
@@ -124,5 +127,66 @@ pub unsafe trait Allocator: Send + Sync {
     /// [`adopt_memory`](Self::adopt_memory).
     unsafe fn disown_memory(&self, _region: Region) -> Result<()> {
         Ok(())
+    }
+
+    /// Reserves device addresses with no memory behind them. The handle is used like an
+    /// allocation's, once the pages that are touched have been [committed](Self::commit). With too
+    /// few addresses left, the error is [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    ///
+    /// A driver charges for each page that it commits, so larger pages are quicker and smaller ones
+    /// waste less. The last page is shorter if `page_size` does not divide the size.
+    ///
+    /// Goes with [`Capability::VirtualMemory`](crate::Capability::VirtualMemory), as do the next
+    /// three.
+    ///
+    /// # Safety
+    ///
+    /// Both sizes are multiples of [`Limits::page_size`](crate::Limits::page_size), and not zero.
+    /// The request can be over the device's memory, and over its largest allocation.
+    unsafe fn reserve(
+        &self,
+        _request: &AllocationRequest,
+        _page_size: ByteSize,
+    ) -> Result<MemoryHandle> {
+        Err(Error::unsupported("virtual memory"))
+    }
+
+    /// Puts memory behind pages, with any contents, for work that is submitted afterwards. It waits
+    /// for no work. After an error none of them is committed, and with too little memory the error
+    /// is [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    ///
+    /// A launch's buffer can include uncommitted pages, which its kernel must not touch. Other
+    /// commands need their bytes committed when they are submitted, instantiated or patched in, and
+    /// at each launch of their graph. Between those times a graph's pages can come and go.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds. The region is whole pages of a
+    /// reservation. None of them is committed, and no other call is committing them.
+    unsafe fn commit(&self, _pages: Region, _origin: Origin) -> Result<()> {
+        Err(Error::unsupported("virtual memory"))
+    }
+
+    /// Gives the memory behind pages back to the driver, and keeps their addresses. It is a
+    /// release: the pages count as uncommitted even if it fails.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds. The region is whole pages of a
+    /// reservation, which were committed by any number of calls. No unfinished work uses them. A
+    /// launch uses all of its buffers that was committed when it was submitted, except what it
+    /// leaves [untouched](crate::Launch::untouched).
+    unsafe fn decommit(&self, _pages: Region) -> Result<()> {
+        Err(Error::unsupported("virtual memory"))
+    }
+
+    /// Releases a reservation, with the pages that are still committed.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and `memory` came from
+    /// [`reserve`](Self::reserve).
+    unsafe fn unreserve(&self, _memory: MemoryHandle) -> Result<()> {
+        Err(Error::unsupported("virtual memory"))
     }
 }

@@ -12,7 +12,14 @@ pub(crate) const TO_CONFIRM: Capabilities = Capabilities::NONE
     .with(Capability::IndirectBuffers)
     .with(Capability::ClusterLaunch)
     .with(Capability::CooperativeLaunch)
-    .with(Capability::ResizableLaunches);
+    .with(Capability::ResizableLaunches)
+    .with(Capability::VirtualMemory)
+    .with(Capability::UntouchedRanges)
+    .with(Capability::BlockCopies)
+    .with(Capability::PitchedCopies)
+    .with(Capability::StreamPriorities)
+    .with(Capability::TimedEvents)
+    .with(Capability::OverlappingHostReads);
 
 /// One open device. A backend crate returns it, and a context or the conformance suite takes it.
 #[derive(Clone)]

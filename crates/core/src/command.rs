@@ -1,7 +1,9 @@
 //! The work that a stream runs.
 
 use crate::kernel::{ArgExtras, LaunchConfig};
-use crate::{Access, KernelHandle, Region, Scalar};
+use crate::{
+    Access, BlockCopy, Capabilities, Capability, KernelHandle, PitchedCopy, Region, Scalar,
+};
 use std::fmt;
 use std::panic::Location;
 
@@ -36,20 +38,47 @@ pub enum Command<'a> {
     ///
     /// Goes with [`Capability::BatchedCopies`](crate::Capability::BatchedCopies).
     CopyMany(&'a [(Region, Region)]),
+    /// Copies scattered blocks. It can be of any size, run beside other work, and be in a graph.
+    ///
+    /// Goes with [`Capability::BlockCopies`].
+    CopyBlocks(BlockCopy<'a>),
+    /// Copies rows that lie apart. It can be of any size, run beside other work, and be in a graph.
+    ///
+    /// Goes with [`Capability::PitchedCopies`].
+    CopyPitched(PitchedCopy),
 }
 
 impl Command<'_> {
-    /// Calls `visit` with each region that the command touches.
+    /// What a device needs in order to run it, besides any kernel that it names.
+    pub fn needs(&self) -> Capabilities {
+        let only = |capability| Capabilities::NONE.with(capability);
+        match self {
+            Self::Copy { .. } => Capabilities::NONE,
+            Self::Fill { .. } => only(Capability::Fill),
+            Self::Launch(launch) if launch.untouched.is_empty() => launch.config.needs(),
+            Self::Launch(launch) => launch.config.needs().with(Capability::UntouchedRanges),
+            Self::CopyMany(_) => only(Capability::BatchedCopies),
+            Self::CopyBlocks(_) => only(Capability::BlockCopies),
+            Self::CopyPitched(_) => only(Capability::PitchedCopies),
+        }
+    }
+
+    /// Calls `visit` with each region that the command touches. Each block or row of a copy is a
+    /// region of its own. A launch's buffers are whole, whatever it leaves
+    /// [untouched](Launch::untouched).
     pub fn for_each_region(&self, mut visit: impl FnMut(Region, Access)) {
+        let mut visit_pair = |(to, from)| {
+            visit(to, Access::Write);
+            visit(from, Access::Read);
+        };
         match *self {
-            Self::Copy { to, from } => {
-                visit(to, Access::Write);
-                visit(from, Access::Read);
-            }
-            Self::CopyMany(pairs) => {
-                for &(to, from) in pairs {
-                    visit(to, Access::Write);
-                    visit(from, Access::Read);
+            Self::Copy { to, from } => visit_pair((to, from)),
+            Self::CopyMany(pairs) => pairs.iter().copied().for_each(visit_pair),
+            Self::CopyPitched(copy) => copy.pairs().for_each(visit_pair),
+            Self::CopyBlocks(copy) => {
+                copy.pairs().for_each(visit_pair);
+                if !copy.moves.is_empty() {
+                    visit(copy.table.part(0, copy.table_bytes().len()), Access::Read);
                 }
             }
             Self::Fill { to, .. } => visit(to, Access::Write),
@@ -103,18 +132,30 @@ pub struct Launch<'a> {
     pub args: &'a [Arg],
     /// Present unless the kernel's signature is [plain](crate::kernel::Signature::is_plain).
     pub extras: Option<&'a ArgExtras>,
+    /// Bytes that the kernel neither reads nor writes, through any argument. Other work and the
+    /// host can use them meanwhile. The regions come in any order, can overlap, and need not lie in
+    /// a buffer of the launch.
+    ///
+    /// Goes with [`Capability::UntouchedRanges`].
+    pub untouched: &'a [Region],
 }
 
 impl<'a> Launch<'a> {
     /// Gathers the parts of a launch.
     pub const fn new(kernel: KernelHandle, config: LaunchConfig, args: &'a [Arg]) -> Self {
-        Self { kernel, config, args, extras: None }
+        Self { kernel, config, args, extras: None, untouched: &[] }
     }
 
     /// This launch, with what its structs and lists of buffers need.
     #[must_use]
     pub const fn with_extras(self, extras: Option<&'a ArgExtras>) -> Self {
         Self { extras, ..self }
+    }
+
+    /// This launch, with the promise that it leaves these bytes [untouched](Self::untouched).
+    #[must_use]
+    pub const fn with_untouched(self, untouched: &'a [Region]) -> Self {
+        Self { untouched, ..self }
     }
 }
 

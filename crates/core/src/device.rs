@@ -5,6 +5,21 @@ use crate::{
     Command, DeviceInfo, Error, EventHandle, KernelHandle, ModuleHandle, Origin, RawHandle, Region,
     Result, StreamHandle,
 };
+use std::time::Duration;
+
+/// Whose work a device starts first, when several streams have work ready. It is a hint: it changes
+/// no result, and a device with fewer levels takes the nearest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum StreamPriority {
+    /// After other streams.
+    Low,
+    /// As a stream that was given no priority.
+    #[default]
+    Normal,
+    /// Before other streams.
+    High,
+}
 
 /// How a thread should wait in [`Device::synchronize_event`]. A backend with one way ignores it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -235,5 +250,31 @@ pub unsafe trait Device: Send + Sync {
     /// [`adopt_stream`](Self::adopt_stream).
     unsafe fn disown_stream(&self, _stream: StreamHandle) -> Result<()> {
         Ok(())
+    }
+
+    /// Like [`create_stream`](Self::create_stream), with a priority.
+    ///
+    /// Goes with [`Capability::StreamPriorities`](crate::Capability::StreamPriorities).
+    fn create_stream_with_priority(&self, _priority: StreamPriority) -> Result<StreamHandle> {
+        Err(Error::unsupported("stream priorities"))
+    }
+
+    /// Like [`create_event`](Self::create_event), for an event that also notes when it completes.
+    /// No graph's node records one.
+    ///
+    /// Goes with [`Capability::TimedEvents`](crate::Capability::TimedEvents), as does the next.
+    fn create_timed_event(&self, _wait: EventWait) -> Result<EventHandle> {
+        Err(Error::unsupported("timed events"))
+    }
+
+    /// The time on the device from `start` to `end`, which can be of different streams. It is zero
+    /// if `end` completed first.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds. Both events came from
+    /// [`create_timed_event`](Self::create_timed_event), were recorded, and are complete.
+    unsafe fn elapsed(&self, _start: EventHandle, _end: EventHandle) -> Result<Duration> {
+        Err(Error::unsupported("timed events"))
     }
 }

@@ -1,7 +1,7 @@
 //! Native graphs, built from the runtime's recording.
 
 use crate::{
-    Command, Error, EventHandle, ForeignHandle, GraphHandle, Origin, RawHandle, Result,
+    Command, Error, EventHandle, ForeignHandle, GraphHandle, Origin, RawHandle, Region, Result,
     StreamHandle,
 };
 
@@ -128,7 +128,9 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// or event too. `work` differs from the node's only in scalars, in a pattern's value, in
     /// regions of the same length and sort of memory, in the foreign handle, or in the event. A
     /// queued launch may have yet to complete either event. A [resizable](Node::is_resizable)
-    /// launch can also differ in its grid and its dynamic shared size.
+    /// launch can also differ in its grid and its dynamic shared size. Any launch can differ in what
+    /// it leaves [untouched](crate::Launch::untouched), a block copy in its moves and their number,
+    /// and a pitched copy in its pitches. The present regions need not be committed.
     unsafe fn patch<'a>(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'a>) -> Result<()>;
 
     /// Releases a graph. The memory and the events that its nodes name may be gone already.
@@ -190,5 +192,24 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// [The caller's contract](crate#the-callers-contract) holds.
     unsafe fn raw_executable(&self, _graph: GraphHandle) -> Result<RawHandle> {
         Err(Error::unsupported("raw graph handles"))
+    }
+
+    /// Like [`launch_graph`](Self::launch_graph), with the promise that in this run no kernel and no
+    /// foreign work touches `untouched`, as [`Launch::untouched`](crate::Launch::untouched) says.
+    /// The graph's own copies and fills can touch it, and are ordered as usual.
+    ///
+    /// Goes with [`Capability::UntouchedRanges`](crate::Capability::UntouchedRanges).
+    ///
+    /// # Safety
+    ///
+    /// That of `launch_graph`, and the promise is kept.
+    unsafe fn launch_graph_sparing(
+        &self,
+        _graph: GraphHandle,
+        _stream: StreamHandle,
+        _untouched: &[Region],
+        _origin: Origin,
+    ) -> Result<()> {
+        Err(Error::unsupported("untouched ranges"))
     }
 }

@@ -115,7 +115,9 @@ pub unsafe trait HostPinned: Send + Sync {
     /// finished, and so has work that reads it if `access` writes; no such work is submitted until
     /// the access ends. No other access to the region is open. Without
     /// [`Capability::CoherentHostMemory`](crate::Capability::CoherentHostMemory), all this holds
-    /// for the whole allocation.
+    /// for the whole allocation. With
+    /// [`Capability::OverlappingHostReads`](crate::Capability::OverlappingHostReads), accesses that
+    /// only read can overlap or be equal, and each is ended by itself.
     unsafe fn begin_host_access(
         &self,
         _region: Region,

@@ -144,6 +144,9 @@ pub struct Limits {
     pub min_batched_copies: u32,
     /// A larger copy joins a batch only while the context has no other work.
     pub max_batched_copy: ByteSize,
+    /// The smallest page of a [reservation](crate::Allocator::reserve): a power of two, and at
+    /// least the [alignment](Self::alignment). The default is 2 MiB.
+    pub page_size: ByteSize,
 }
 
 impl Default for Limits {
@@ -163,6 +166,7 @@ impl Default for Limits {
             copied_bytes_per_reader: ByteSize::kib(16),
             min_batched_copies: 4,
             max_batched_copy: ByteSize::kib(16),
+            page_size: ByteSize::mib(2),
         }
     }
 }
@@ -235,7 +239,7 @@ capabilities! {
     /// [confirmed](crate::Backend::confirm).
     GraphEvents = "graph_events",
     /// It loads [modules](crate::Device::load_module). Needs [`Kernels`](Self::Kernels). It counts
-    /// only once it is [confirmed](crate::Backend::confirm), and so do the next five.
+    /// only once it is [confirmed](crate::Backend::confirm), and so do all that follow.
     Modules = "modules",
     /// Its kernels take [structs](crate::kernel::ParamKind::Struct). Needs
     /// [`Kernels`](Self::Kernels). A pointer in one needs [`DeviceAddresses`](Self::DeviceAddresses).
@@ -253,6 +257,25 @@ capabilities! {
     /// Its native graphs have [resizable](crate::Node::is_resizable) launches. Otherwise the runtime
     /// instantiates afresh when a grid changes. Needs [`NativeGraphs`](Self::NativeGraphs).
     ResizableLaunches = "resizable_launches",
+    /// It [reserves](crate::Allocator::reserve) addresses, and commits and decommits their pages.
+    /// Needs [`DeviceAddresses`](Self::DeviceAddresses).
+    VirtualMemory = "virtual_memory",
+    /// Other work and the host can use the bytes that a launch leaves
+    /// [untouched](crate::Launch::untouched) while it runs. The same goes for a
+    /// [graph's launch](crate::GraphCapture::launch_graph_sparing), if it has native graphs.
+    /// Needs [`Kernels`](Self::Kernels).
+    UntouchedRanges = "untouched_ranges",
+    /// It runs [`Command::CopyBlocks`](crate::Command::CopyBlocks), in its native graphs too.
+    BlockCopies = "block_copies",
+    /// It runs [`Command::CopyPitched`](crate::Command::CopyPitched), in its native graphs too.
+    PitchedCopies = "pitched_copies",
+    /// Its streams have [priorities](crate::Device::create_stream_with_priority).
+    StreamPriorities = "stream_priorities",
+    /// Its events can be [timed](crate::Device::create_timed_event).
+    TimedEvents = "timed_events",
+    /// [Host accesses](crate::HostPinned::begin_host_access) that only read can overlap. Needs
+    /// [`CoherentHostMemory`](Self::CoherentHostMemory).
+    OverlappingHostReads = "overlapping_host_reads",
 }
 
 impl fmt::Display for Capability {

@@ -29,7 +29,8 @@
 //! Every `unsafe` method of the four traits requires this, besides what it states itself:
 //!
 //! 1. Each handle came from the same [`Backend`] and has not been released.
-//! 2. Each [`Region`] lies within its allocation and is not empty.
+//! 2. Each [`Region`] lies within its allocation and is not empty. What work touches of a
+//!    [reservation](Allocator::reserve) is committed.
 //! 3. Calls that name the same stream do not run at the same time, and nor do calls that name the
 //!    same graph. All other calls may, from any thread.
 //! 4. Nothing is released while unfinished work uses it, unless the device has faulted. A release
@@ -39,6 +40,7 @@
 mod allocator;
 mod backend;
 mod command;
+mod copies;
 mod device;
 mod dtype;
 mod error;
@@ -55,7 +57,8 @@ mod scalar;
 pub use allocator::{AllocationRequest, Allocator, BlockEvent, MemoryInfo};
 pub use backend::Backend;
 pub use command::{Arg, Command, Launch, Origin, Pattern};
-pub use device::{Device, EventStatus, EventWait};
+pub use copies::{BlockCopy, BlockMove, PitchedCopy, PitchedRegion};
+pub use device::{Device, EventStatus, EventWait, StreamPriority};
 pub use dtype::{DType, Element};
 pub use error::{DriverError, Error, ErrorKind, Result};
 pub use graph_capture::{GraphCapture, Node, NodeIndex, Recording, Work};

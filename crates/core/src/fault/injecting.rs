@@ -5,8 +5,8 @@ use super::{Fault, FaultInjector};
 use crate::layer::{Call, Layer};
 use crate::{
     Access, AllocationRequest, Backend, ByteSize, Capability, EventWait, ForeignHandle,
-    HostAddress, HostAllocation, HostCaching, MemoryHandle, MemoryInfo, RawHandle, Result,
-    StreamHandle,
+    HostAddress, HostAllocation, HostCaching, MemoryHandle, MemoryInfo, Origin, RawHandle, Region,
+    Result, StreamHandle, StreamPriority,
 };
 use std::sync::{PoisonError, RwLock};
 
@@ -82,7 +82,7 @@ impl Injecting {
         budget: fn(&mut Ledger) -> &mut Budget,
         (call, size): (Call, ByteSize),
         allocate: impl FnOnce() -> Result<T>,
-        handle: fn(&T) -> MemoryHandle,
+        handle: impl FnOnce(&T) -> MemoryHandle,
     ) -> Result<T> {
         let reserved = budget(&mut self.injector.ledger()).reserve(call, size);
         reserved.inspect_err(|_| self.injector.ledger().injected += 1)?;
@@ -131,6 +131,16 @@ unsafe impl Layer for Injecting {
         Ok(stream)
     }
 
+    fn create_stream_with_priority(
+        &self,
+        inner: &Backend,
+        priority: StreamPriority,
+    ) -> Result<StreamHandle> {
+        let stream = inner.device().create_stream_with_priority(priority)?;
+        self.injector.ledger().running_streams.insert(stream);
+        Ok(stream)
+    }
+
     unsafe fn destroy_stream(&self, inner: &Backend, stream: StreamHandle) -> Result<()> {
         self.injector.ledger().running_streams.remove(&stream);
         // SAFETY: the two methods have one contract.
@@ -159,6 +169,25 @@ unsafe impl Layer for Injecting {
         self.injector.ledger().device_memory.release(memory);
         // SAFETY: the two methods have one contract.
         unsafe { inner.allocator().free(memory) }
+    }
+
+    unsafe fn commit(&self, inner: &Backend, pages: Region, origin: Origin) -> Result<()> {
+        // SAFETY: the two methods have one contract.
+        let commit = || unsafe { inner.allocator().commit(pages, origin) };
+        let call = (Call::Commit, ByteSize::new(pages.len));
+        self.within_budget(device_memory, call, commit, |()| pages.memory)
+    }
+
+    unsafe fn decommit(&self, inner: &Backend, pages: Region) -> Result<()> {
+        self.injector.ledger().device_memory.release_part(pages);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.allocator().decommit(pages) }
+    }
+
+    unsafe fn unreserve(&self, inner: &Backend, memory: MemoryHandle) -> Result<()> {
+        self.injector.ledger().device_memory.release(memory);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.allocator().unreserve(memory) }
     }
 
     fn memory_info(&self, inner: &Backend) -> Result<MemoryInfo> {

@@ -2,7 +2,7 @@
 
 use super::{Calls, Fault};
 use crate::layer::Call;
-use crate::{ByteSize, DriverError, Error, ErrorKind, MemoryHandle, Result, StreamHandle};
+use crate::{ByteSize, DriverError, Error, ErrorKind, MemoryHandle, Region, Result, StreamHandle};
 use std::collections::{HashMap, HashSet};
 
 /// What a backend has made and not released.
@@ -23,6 +23,8 @@ pub struct LiveResources {
     pub foreign_captures: usize,
     /// Allocations of device memory.
     pub device_allocations: usize,
+    /// Reservations of device addresses.
+    pub reservations: usize,
     /// Allocations of pinned memory.
     pub pinned_allocations: usize,
     /// Registered ranges.
@@ -31,7 +33,7 @@ pub struct LiveResources {
     pub adoptions: usize,
     /// Host accesses that are open.
     pub host_accesses: usize,
-    /// The size of the device allocations.
+    /// The size of the device allocations and the committed pages.
     pub device_bytes: ByteSize,
     /// The size of the pinned allocations and registered ranges.
     pub pinned_bytes: ByteSize,
@@ -92,13 +94,16 @@ impl Ledger {
     pub(super) fn settle(&mut self, call: Call, succeeded: bool) {
         let live = &mut self.live;
         let count = match call {
-            Call::CreateStream | Call::DestroyStream => &mut live.streams,
-            Call::CreateEvent | Call::DestroyEvent => &mut live.events,
+            Call::CreateStream | Call::CreateStreamWithPriority | Call::DestroyStream => {
+                &mut live.streams
+            }
+            Call::CreateEvent | Call::CreateTimedEvent | Call::DestroyEvent => &mut live.events,
             Call::LoadKernel | Call::LoadModuleKernel | Call::UnloadKernel => &mut live.kernels,
             Call::LoadModule | Call::UnloadModule => &mut live.modules,
             Call::Instantiate | Call::DestroyGraph => &mut live.graphs,
             Call::EndForeign | Call::ReleaseForeign => &mut live.foreign_captures,
             Call::Allocate | Call::Free => &mut live.device_allocations,
+            Call::Reserve | Call::Unreserve => &mut live.reservations,
             Call::AllocateHost | Call::FreeHost => &mut live.pinned_allocations,
             Call::Register | Call::Unregister => &mut live.registrations,
             Call::BeginHostAccess | Call::EndHostAccess => &mut live.host_accesses,
@@ -142,11 +147,22 @@ impl Budget {
         Ok(())
     }
 
-    /// Gives a reservation to the allocation that was made, or else takes it back.
+    /// Gives the bytes that were set aside to the memory that got them, or else takes them back.
     pub(super) fn assign(&mut self, memory: Option<MemoryHandle>, size: ByteSize) {
         match memory {
-            Some(memory) => drop(self.sizes.insert(memory, size)),
+            Some(memory) => {
+                let held = self.sizes.entry(memory).or_default();
+                *held = *held + size;
+            }
             None => self.used = ByteSize::new(self.used.get().wrapping_sub(size.get())),
+        }
+    }
+
+    pub(super) fn release_part(&mut self, part: Region) {
+        if let Some(held) = self.sizes.get_mut(&part.memory) {
+            let size = ByteSize::new(part.len).min(*held);
+            *held = *held - size;
+            self.assign(None, size);
         }
     }
 

@@ -103,7 +103,7 @@ impl FaultInjector {
         self.ledger().lost = true;
     }
 
-    /// Runs out of device memory when more than `limit` would be allocated.
+    /// Runs out of device memory when more than `limit` would be allocated or committed.
     pub fn limit_device_memory(&self, limit: ByteSize) {
         self.ledger().device_memory.limit = Some(limit);
     }

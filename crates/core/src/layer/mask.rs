@@ -32,10 +32,14 @@ impl Capability {
             Self::Modules
             | Self::StructArguments
             | Self::ClusterLaunch
-            | Self::CooperativeLaunch => Some(Self::Kernels),
+            | Self::CooperativeLaunch
+            | Self::UntouchedRanges => Some(Self::Kernels),
+            Self::OverlappingHostReads => Some(Self::CoherentHostMemory),
             Self::ReadOnlyRegistration | Self::PinByRegistration => Some(Self::HostRegistration),
             Self::AdoptedStreams => Some(Self::RawHandles),
-            Self::AdoptedMemory | Self::IndirectBuffers => Some(Self::DeviceAddresses),
+            Self::AdoptedMemory | Self::IndirectBuffers | Self::VirtualMemory => {
+                Some(Self::DeviceAddresses)
+            }
             _ => None,
         }
     }
@@ -55,11 +59,7 @@ impl Mask {
     fn allow_work(&self, work: &Work<'_>) -> Result<()> {
         match work {
             Work::RecordEvent(_) => self.allow(Capability::GraphEvents),
-            Work::Command(Command::Fill { .. }) => self.allow(Capability::Fill),
-            Work::Command(Command::CopyMany(_)) => self.allow(Capability::BatchedCopies),
-            Work::Command(Command::Launch(launch)) => {
-                launch.config.needs().iter().try_for_each(|needed| self.allow(needed))
-            }
+            Work::Command(command) => command.needs().iter().try_for_each(|it| self.allow(it)),
             _ => Ok(()),
         }
     }
@@ -90,6 +90,10 @@ unsafe impl Layer for Mask {
             Call::RawGraph | Call::RawExecutable => Capability::RawGraphs,
             Call::AdoptStream => Capability::AdoptedStreams,
             Call::AdoptMemory => Capability::AdoptedMemory,
+            Call::Reserve => Capability::VirtualMemory,
+            Call::LaunchGraphSparing => Capability::UntouchedRanges,
+            Call::CreateStreamWithPriority => Capability::StreamPriorities,
+            Call::CreateTimedEvent => Capability::TimedEvents,
             _ => return proceed(),
         })?;
         proceed()

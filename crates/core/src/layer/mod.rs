@@ -28,10 +28,11 @@ use crate::{
     Device, DeviceAddress, DeviceInfo, Error, EventHandle, EventStatus, EventWait, ForeignHandle,
     GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned, KernelHandle,
     MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin, RawHandle, Recording, Region,
-    Result, StreamHandle, Work, ZeroCopy,
+    Result, StreamHandle, StreamPriority, Work, ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Writes [`Call`], [`Layer`] and the four traits of [`Layered`] from one list of methods.
 macro_rules! methods {
@@ -78,7 +79,10 @@ macro_rules! methods {
             /// A layer that leaves events, graphs and the order of work alone can say so of
             /// [`Capability::GraphEvents`]. Any other must allow for events that are recorded by
             /// `launch_graph`, and not by `record_event`. A layer that forwards kernels, launches
-            /// and nodes whole can say so of the capabilities that concern those.
+            /// and nodes whole can say so of the capabilities that concern those. Some capabilities
+            /// bring a second way to do an old thing, which a layer that watches the first must
+            /// watch too: `commit` beside `allocate`, `launch_graph_sparing` beside `launch_graph`,
+            /// `create_stream_with_priority` and `create_timed_event`.
             fn knows(&self, _capability: Capability) -> bool {
                 false
             }
@@ -165,6 +169,9 @@ methods! {
         ModuleKernelNames: unsafe [module_kernel_names](module: ModuleHandle) -> Vec<String>;
         LoadModuleKernel: unsafe [load_module_kernel](module: ModuleHandle, spec: &KernelSpec) -> KernelHandle;
         ModuleVariable: unsafe [module_variable](module: ModuleHandle, name: &str) -> Region;
+        CreateStreamWithPriority: [create_stream_with_priority](priority: StreamPriority) -> StreamHandle;
+        CreateTimedEvent: [create_timed_event](wait: EventWait) -> EventHandle;
+        Elapsed: unsafe [elapsed](start: EventHandle, end: EventHandle) -> Duration;
     } and {
         fn info(&self) -> &DeviceInfo {
             &self.info
@@ -179,6 +186,10 @@ methods! {
         RawMemory: unsafe [raw_memory](memory: MemoryHandle) -> RawHandle;
         AdoptMemory: unsafe [adopt_memory](address: DeviceAddress, size: ByteSize) -> Region;
         DisownMemory: unsafe [disown_memory](region: Region) -> ();
+        Reserve: unsafe [reserve](request: &AllocationRequest, page_size: ByteSize) -> MemoryHandle;
+        Commit: unsafe [commit](pages: Region, origin: Origin) -> ();
+        Decommit: unsafe [decommit](pages: Region) -> ();
+        Unreserve: unsafe [unreserve](memory: MemoryHandle) -> ();
     } and {
         unsafe fn observe_block(&self, region: Region, event: BlockEvent) {
             // SAFETY: the two methods have one contract.
@@ -211,6 +222,7 @@ methods! {
         ReleaseForeign: unsafe [release_foreign](foreign: ForeignHandle) -> ();
         RawGraph: unsafe [raw_graph](graph: GraphHandle) -> RawHandle;
         RawExecutable: unsafe [raw_executable](graph: GraphHandle) -> RawHandle;
+        LaunchGraphSparing: unsafe [launch_graph_sparing](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
     } and {}
 }
 
@@ -231,7 +243,7 @@ pub(crate) fn graphs(backend: &Backend) -> Result<&dyn GraphCapture> {
 }
 
 impl Call {
-    /// Whether the call gives something back: a handle, or the host's access to some memory.
+    /// Whether the call gives something back: a handle, pages, or the host's access to some memory.
     pub const fn is_release(self) -> bool {
         matches!(
             self,
@@ -242,6 +254,8 @@ impl Call {
                 | Self::UnloadKernel
                 | Self::UnloadModule
                 | Self::Free
+                | Self::Decommit
+                | Self::Unreserve
                 | Self::FreeHost
                 | Self::Unregister
                 | Self::EndHostAccess
