@@ -141,6 +141,8 @@ pub enum Owner {
     Parameters,
     /// The workspace of a cooperative launch.
     Workspace,
+    /// A buffer of a [`Lender`](crate::Lender), which [`Place::address`] tells.
+    Lent,
     /// Nothing: the host can tell from [`Place::address`] whether the memory was freed.
     Unmapped,
 }

@@ -1,5 +1,6 @@
 //! The global memory that a host lends to a launch.
 
+use crate::Lender;
 use std::ops::Range;
 
 /// The bytes of a [`Stretch`] that were never written, counted from its start.
@@ -161,6 +162,7 @@ impl ViewId {
 pub struct Memory<'a> {
     pub(crate) stretches: Vec<Stretch<'a>>,
     pub(crate) views: Vec<View<'a>>,
+    pub(crate) lender: Option<&'a dyn Lender>,
 }
 
 impl<'a> Memory<'a> {
@@ -170,6 +172,12 @@ impl<'a> Memory<'a> {
     /// No memory.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Memory for one launch, in which the kernel may touch all that `lender` has, its module's
+    /// variables included. An access is judged by its address alone.
+    pub fn lent_by(lender: &'a dyn Lender) -> Self {
+        Self { lender: Some(lender), ..Self::default() }
     }
 
     /// Lends bytes. A kernel can touch only those in a view or in one of its module's variables.

@@ -18,6 +18,10 @@ pub(crate) fn run(
     launch: &Launch<'_>,
     memory: &mut Memory<'_>,
 ) -> Result<Outcome> {
+    if let Some(lender) = memory.lender {
+        let used = program.variables.iter().filter_map(|&index| launch.variables.get(index));
+        memory.stretches.extend(used.filter_map(|&address| lender.lend(address)));
+    }
     let mut workspace = [0; 64];
     let mut machine = Machine {
         program,
@@ -37,7 +41,7 @@ pub(crate) fn run(
     };
     let result = run_blocks(&mut machine);
     let Machine { global, outcome, .. } = machine;
-    let unwritten: Vec<_> = global.banks.into_iter().map(|bank| bank.shadow.finish()).collect();
+    let unwritten = global.finish();
     memory.stretches.iter_mut().zip(unwritten).for_each(|(stretch, now)| stretch.unwritten = now);
     match result {
         Ok(()) => Ok(outcome),

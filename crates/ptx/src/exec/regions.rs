@@ -1,10 +1,14 @@
 //! The global memory of a launch: which view or variable an address belongs to.
 
 use super::register::{MIXED, Tag, UNTAGGED};
+use crate::lender::Trace;
 use crate::memory::{Bytes, Stretch};
 use crate::program::Program;
 use crate::race::shadow::Shadow;
-use crate::{Error, Launch, Memory, Owner, Permission, Result, VariableSpace, View, ViewId};
+use crate::{
+    Error, Launch, Lender, Memory, Owner, Permission, Result, Unwritten, VariableSpace, View,
+    ViewId,
+};
 use std::ops::Range;
 
 /// A stretch, for the length of a launch.
@@ -14,6 +18,8 @@ pub(super) struct Bank<'a> {
     pub(super) shadow: Shadow,
     /// Whether any region in it is writable. If none is, nothing in it can race.
     pub(super) is_written: bool,
+    /// What has been touched, if the stretch is a lender's.
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 /// A view or a variable.
@@ -34,6 +40,7 @@ pub(super) struct Global<'a> {
     parameter_tags: Vec<(usize, Tag)>,
     /// The tags of the kernel's variables, in the order of `Program::variables`.
     variable_tags: Vec<Tag>,
+    lender: Option<&'a dyn Lender>,
 }
 
 impl<'a> Global<'a> {
@@ -76,6 +83,7 @@ impl<'a> Global<'a> {
             tagged: Vec::new(),
             parameter_tags: Vec::new(),
             variable_tags: Vec::new(),
+            lender: memory.lender,
         };
         for (index, view) in memory.views.iter().enumerate() {
             let Some(bank) = bank_of(view) else {
@@ -119,7 +127,8 @@ impl<'a> Global<'a> {
         for Stretch { address, bytes, unwritten } in &mut memory.stretches {
             let bytes = bytes.reborrow();
             let shadow = Shadow::new(*address, std::mem::take(unwritten));
-            global.banks.push(Bank { address: *address, bytes, shadow, is_written: false });
+            let (address, trace) = (*address, global.lender.map(|_| Box::default()));
+            global.banks.push(Bank { address, bytes, shadow, is_written: false, trace });
         }
         if launch.cooperative {
             global.add_workspace(workspace);
@@ -134,7 +143,42 @@ impl<'a> Global<'a> {
         let view = View::new("the grid's workspace", addresses, Permission::Writable);
         self.regions.push(Region { view, owner: Owner::Workspace, bank: self.banks.len() });
         let (bytes, shadow) = (Bytes::Writable(bytes), Shadow::new(address, Default::default()));
-        self.banks.push(Bank { address, bytes, shadow, is_written: true });
+        self.banks.push(Bank { address, bytes, shadow, is_written: true, trace: None });
+    }
+
+    /// Asks the lender for the buffer at `address`. Returns whether there was one to get.
+    #[cold]
+    pub(super) fn borrow(&mut self, address: u64) -> bool {
+        let holds =
+            |bank: &Bank<'_>| address.wrapping_sub(bank.address) < bank.bytes.get().len() as u64;
+        let lender = self.lender.filter(|_| !self.banks.iter().any(holds));
+        let Some(Stretch { address, bytes, unwritten }) = lender.and_then(|it| it.lend(address))
+        else {
+            return false;
+        };
+        let permission = match bytes {
+            Bytes::ReadOnly(_) => Permission::ReadOnly,
+            Bytes::Writable(_) => Permission::Writable,
+        };
+        let addresses = address..address.saturating_add(bytes.get().len() as u64);
+        let view = View::new("buffer", addresses, permission);
+        self.regions.push(Region { view, owner: Owner::Lent, bank: self.banks.len() });
+        let (shadow, trace) = (Shadow::new(address, unwritten), Some(Box::default()));
+        self.banks.push(Bank { address, bytes, shadow, is_written: false, trace });
+        self.index();
+        true
+    }
+
+    /// Gives the lender its buffers back, and returns what is unwritten in each bank.
+    pub(super) fn finish(self) -> Vec<Unwritten> {
+        let finish = |Bank { address, shadow, trace, .. }| {
+            let unwritten = shadow.finish();
+            if let Some((lender, trace)) = self.lender.zip(trace) {
+                lender.take_back(address, trace.finish(address, unwritten.clone()));
+            }
+            unwritten
+        };
+        self.banks.into_iter().map(finish).collect()
     }
 
     fn index(&mut self) {

@@ -231,6 +231,17 @@ impl Step<'_, '_> {
         .into())
     }
 
+    /// Like [`resolve`](Self::resolve), and borrows a buffer that the kernel has not touched before.
+    #[inline]
+    fn reach(&mut self, at: &Pointers, request: Request, lanes: Mask) -> Result<(Target, Mask)> {
+        match self.resolve(at, request, lanes) {
+            Err(_) if self.machine.global.borrow(at.addresses[first(lanes)]) => {
+                self.resolve(at, request, lanes)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Reads into `data`. The read of an atomic is not recorded, since its write stands for both.
     pub(super) fn fetch(
         &mut self,
@@ -240,7 +251,7 @@ impl Step<'_, '_> {
         data: &mut Data,
     ) -> Result<()> {
         while lanes != 0 {
-            let (target, run) = self.resolve(from, request, lanes)?;
+            let (target, run) = self.reach(from, request, lanes)?;
             lanes &= !run;
             let unwritten = match target.store {
                 Store::Local(frame) => {
@@ -336,7 +347,7 @@ impl Step<'_, '_> {
         data: &mut Data,
     ) -> Result<()> {
         while lanes != 0 {
-            let (target, run) = self.resolve(to, request, lanes)?;
+            let (target, run) = self.reach(to, request, lanes)?;
             lanes &= !run;
             if let Store::Local(frame) = target.store {
                 self.put_local(frame, &target, to, request.size, run, data);
@@ -405,6 +416,10 @@ impl Step<'_, '_> {
         let (bytes, shadow, can_race) = match target.store {
             Store::Bank(index) => {
                 let bank = &mut global.banks[index];
+                if let Some(trace) = &mut bank.trace {
+                    let addresses = each(lanes).map(|lane| pointers.addresses[lane]);
+                    trace.add(request.action, request.size, addresses);
+                }
                 (bank.bytes.reborrow(), &mut bank.shadow, bank.is_written)
             }
             _ => (Bytes::Writable(&mut self.block.shared), &mut self.block.shadow, true),
