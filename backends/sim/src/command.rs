@@ -4,6 +4,7 @@ use crate::error::{Checked, require};
 use crate::kernel::Kernel;
 use crate::machine::State;
 use crate::memory::MemoryKind;
+use crate::raw::Label;
 use crate::{Finding, FindingKind};
 use gangway_core::kernel::{ArgExtras, LaunchConfig};
 use gangway_core::{
@@ -56,6 +57,8 @@ pub(crate) enum Name {
     Copy,
     Fill,
     Kernel(Arc<str>),
+    /// Raw work, whose label says all that is known of it.
+    Raw(Label),
 }
 
 /// Where a command runs.
@@ -74,12 +77,19 @@ pub(crate) struct Operation {
     site: Site,
 }
 
+impl Operation {
+    pub(crate) fn raw(label: Label) -> Arc<Self> {
+        Arc::new(Self { name: Name::Raw(label), origin: Origin::caller(), site: Site::Stream(0) })
+    }
+}
+
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
             Name::Copy => write!(f, "a copy at {}", self.origin),
             Name::Fill => write!(f, "a fill at {}", self.origin),
             Name::Kernel(name) => write!(f, "kernel `{name}` at {}", self.origin),
+            Name::Raw(label) => return label.fmt(f),
         }?;
         match self.site {
             Site::Stream(stream) => write!(f, ", on stream {stream}"),

@@ -187,27 +187,18 @@ unsafe impl Device for Machine {
     unsafe fn query_event(&self, event: EventHandle) -> Result<EventStatus> {
         self.call(|state| {
             let recorded = state.recorded_event(event)?;
-            // Half of all queries find that nothing has happened.
-            let mut steps = [0, 0, 1, usize::MAX][usize::from(state.schedule.rng.u8(..4))];
-            while !state.schedule.done.covers(&recorded.clock) {
-                if steps == 0 || !self.step(state)? {
-                    return Ok(EventStatus::Pending);
-                }
-                steps -= 1;
+            let status = self.poll(state, &recorded.clock)?;
+            if status == EventStatus::Complete {
+                state.learn(&recorded);
             }
-            state.learn(&recorded);
-            Ok(EventStatus::Complete)
+            Ok(status)
         })
     }
 
     unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
         self.call(|state| {
             let recorded = state.recorded_event(event)?;
-            while !state.schedule.done.covers(&recorded.clock) {
-                if !self.step(state)? {
-                    self.progress.wait(state);
-                }
-            }
+            self.complete(state, &recorded.clock)?;
             state.learn(&recorded);
             Ok(())
         })

@@ -61,10 +61,20 @@ impl History {
         access: Access,
         before: impl Fn(SyncPoint) -> bool,
     ) -> Option<(Range<usize>, &Use)> {
+        self.conflict_unless(bytes, access, |earlier| before(earlier.point))
+    }
+
+    /// A use that conflicts with `access` to `bytes`, of those that are not excused.
+    pub(crate) fn conflict_unless(
+        &self,
+        bytes: &Range<usize>,
+        access: Access,
+        is_excused: impl Fn(&Use) -> bool,
+    ) -> Option<(Range<usize>, &Use)> {
         let reads = self.reads.values().filter(|_| access.writes());
         let mut uses =
             [&self.writes].into_iter().chain(reads).flat_map(|map| map.overlapping(bytes));
-        let (range, found) = uses.find(|(_, earlier)| !before(earlier.point))?;
+        let (range, found) = uses.find(|(_, earlier)| !is_excused(earlier))?;
         Some((shared(range, bytes), found))
     }
 

@@ -38,6 +38,8 @@ mod memory;
 mod module;
 mod options;
 mod profile;
+#[doc(hidden)]
+pub mod raw;
 mod schedule;
 mod seeds;
 mod settings;

@@ -2,18 +2,19 @@
 
 use crate::allocation::Allocation;
 use crate::allocator::AddressSpace;
+use crate::clock::VectorClock;
 use crate::command::OwnedCommand;
 use crate::device::RecordedEvent;
 use crate::error::{Checked, require};
 use crate::graph::Graph;
 use crate::kernel::LoadedKernel;
 use crate::module::Module;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Work};
 use crate::settings::Settings;
 use crate::table::Table;
 use crate::timeline::Timeline;
-use crate::{Finding, KernelStats, Options, Profile, Seed};
-use gangway_core::{Capability, DeviceInfo, Error, Limits, Origin, Result};
+use crate::{Finding, KernelStats, Options, Profile, Seed, raw};
+use gangway_core::{Capability, DeviceInfo, Error, EventStatus, Limits, Origin, Result};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::sync::Arc;
 
@@ -43,6 +44,7 @@ pub(crate) struct State {
     pub(crate) modules: Table<Arc<Module>>,
     pub(crate) graphs: Table<Graph>,
     pub(crate) foreign: Table<Vec<OwnedCommand>>,
+    pub(crate) raw: raw::Space,
     pub(crate) timeline: Timeline,
     pub(crate) fault: Option<Finding>,
     pub(crate) warnings: Vec<(Origin, Finding)>,
@@ -63,6 +65,7 @@ impl Machine {
             modules: Table::new("module"),
             graphs: Table::new("graph"),
             foreign: Table::new("foreign capture"),
+            raw: raw::Space::default(),
             timeline: Timeline::new(options.timeline),
             fault: None,
             warnings: Vec::new(),
@@ -146,6 +149,13 @@ impl Machine {
         let Some((point, work)) = state.schedule.take_ready() else {
             return Ok(false);
         };
+        if let Work::Raw(job) = work {
+            // Such work can reach any memory, so nothing else may run beside it.
+            job.run(self, &mut state.raw)?;
+            state.schedule.done.insert(point);
+            MutexGuard::bump(state);
+            return state.check_sound().map(|()| true);
+        }
         state.schedule.running += 1;
         let outcome = MutexGuard::unlocked(state, move || {
             // SAFETY: the work is ready, and there is no fault. A later fault is not returned until
@@ -159,6 +169,29 @@ impl Machine {
         })?;
         state.schedule.done.insert(point);
         state.check_sound().map(|()| true)
+    }
+
+    /// Runs some of the queued work, or none, and tells whether all of `work` has run.
+    pub(crate) fn poll(&self, state: &mut Locked<'_>, work: &VectorClock) -> Checked<EventStatus> {
+        // Half of all queries find that nothing has happened.
+        let mut steps = [0, 0, 1, usize::MAX][usize::from(state.schedule.rng.u8(..4))];
+        while !state.schedule.done.covers(work) {
+            if steps == 0 || !self.step(state)? {
+                return Ok(EventStatus::Pending);
+            }
+            steps -= 1;
+        }
+        Ok(EventStatus::Complete)
+    }
+
+    /// Returns once all of `work` has run.
+    pub(crate) fn complete(&self, state: &mut Locked<'_>, work: &VectorClock) -> Checked {
+        while !state.schedule.done.covers(work) {
+            if !self.step(state)? {
+                self.progress.wait(state);
+            }
+        }
+        Ok(())
     }
 
     /// Runs work until the queues are within their bounds, or all that is left is held.

@@ -1,6 +1,7 @@
 //! The bytes behind an allocation, and which of them were written.
 
 use crate::history::shared;
+use crate::raw::Label;
 use gangway_core::{Access, ByteSize, HostAddress, HostCaching, Origin};
 use parking_lot::Mutex;
 use rangemap::RangeMap;
@@ -72,6 +73,8 @@ pub(crate) struct Memory {
     /// The generation that last wrote each byte. Any other generation sees the byte as unwritten,
     /// so reissuing a block changes nothing that its last owner's queued work will read.
     written: Mutex<RangeMap<usize, u64>>,
+    /// The call that made it, if it is raw memory.
+    pub(crate) label: Option<Label>,
     _storage: Vec<Storage>,
 }
 
@@ -93,6 +96,7 @@ impl Memory {
             host_view,
             refreshes: Mutex::new(0),
             written: Mutex::default(),
+            label: None,
             _storage: storage.into_iter().chain(second).collect(),
         })
     }
@@ -137,6 +141,9 @@ impl Memory {
     pub(crate) fn name(&self, block: &Block) -> String {
         let size = ByteSize::new(block.bytes.len());
         let place = if self.is_host() { "pinned" } else { "device" };
+        if let Some(label) = &self.label {
+            return format!("the {size} {place} buffer from {label}");
+        }
         match block.origin {
             Some(origin) => format!("the {size} {place} buffer allocated at {origin}"),
             None => format!("the {size} of memory registered at {:#x}", self.host_view.get()),

@@ -1,12 +1,12 @@
 //! Streams, their queues, and the choice of what runs next.
 
-use crate::Seed;
 use crate::clock::{ClockSlot, SyncPoint, VectorClock};
 use crate::command::OwnedCommand;
 use crate::error::{Checked, require};
 use crate::table::Table;
 use crate::task::Task;
 use crate::timeline::Time;
+use crate::{Seed, raw};
 use gangway_core::StreamHandle;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -23,17 +23,26 @@ pub(crate) enum Work {
     Tasks(Vec<Task>),
     /// Stops the stream for as long as the [`Hold`](crate::Hold) that owns this `Arc` lives.
     Hold(Weak<()>),
+    /// Work that is checked as it runs, because it does not declare its memory.
+    Raw(Box<raw::Job>),
 }
 
 impl Work {
     pub(crate) fn tasks(&self) -> &[Task] {
         match self {
             Self::Tasks(tasks) => tasks,
-            Self::Hold(_) => &[],
+            Self::Hold(_) | Self::Raw(_) => &[],
         }
     }
 
+    fn task_count(&self) -> usize {
+        if let Self::Raw(_) = self { 1 } else { self.tasks().len() }
+    }
+
     fn watched_bytes(&self) -> usize {
+        if let Self::Raw(job) = self {
+            return job.held_bytes();
+        }
         self.tasks().iter().flat_map(|task| &task.watches).map(|watch| watch.size()).sum()
     }
 }
@@ -142,9 +151,9 @@ impl Schedule {
     pub(crate) fn push(&mut self, stream: StreamHandle, work: Work) -> Checked {
         let point = self.next_point(stream)?;
         let stream = self.streams.get_mut(stream.word())?;
-        self.queued_tasks += work.tasks().len();
+        self.queued_tasks += work.task_count();
         self.watched_bytes += work.watched_bytes();
-        if let Work::Tasks(_) = work {
+        if !matches!(work, Work::Hold(_)) {
             stream.last_task = Some(point);
         }
         stream.queue.push_back(Queued { point, after: stream.clock.clone(), work });
@@ -179,7 +188,7 @@ impl Schedule {
         // Drawn as a `u32`, so that a seed means the same on every word size.
         let chosen = ready.get(self.rng.u32(..ready.len().max(1) as u32) as usize)?;
         let Queued { point, work, .. } = self.streams.get_mut(*chosen).ok()?.queue.pop_front()?;
-        self.queued_tasks -= work.tasks().len();
+        self.queued_tasks -= work.task_count();
         self.watched_bytes -= work.watched_bytes();
         Some((point, work))
     }

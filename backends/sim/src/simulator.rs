@@ -15,7 +15,7 @@ use std::{fmt, io};
 /// share the device.
 #[derive(Clone)]
 pub struct Simulator {
-    machine: Arc<Machine>,
+    pub(crate) machine: Arc<Machine>,
 }
 
 impl Simulator {

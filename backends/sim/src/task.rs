@@ -128,7 +128,7 @@ impl Task {
 /// # Safety
 ///
 /// The buffers are equally long, apart, and the caller's to use.
-unsafe fn copy(to: &Buffer, from: &Buffer) {
+pub(crate) unsafe fn copy(to: &Buffer, from: &Buffer) {
     let gaps = from.unwritten();
     // SAFETY: every range lies within the buffers, which the caller vouches for.
     unsafe {
@@ -147,7 +147,7 @@ unsafe fn copy(to: &Buffer, from: &Buffer) {
 /// # Safety
 ///
 /// The buffer holds a whole number of patterns, and is the caller's to use.
-unsafe fn fill(to: &Buffer, pattern: &Pattern) {
+pub(crate) unsafe fn fill(to: &Buffer, pattern: &Pattern) {
     // SAFETY: the caller vouches for the buffer.
     let bytes = unsafe { std::slice::from_raw_parts_mut(to.start().as_ptr(), to.bytes.len()) };
     let mut filled = pattern.as_bytes().len();

@@ -141,6 +141,7 @@ impl Span {
                     Name::Copy => "copy",
                     Name::Fill => "fill",
                     Name::Kernel(name) => name,
+                    Name::Raw(_) => "raw work",
                 };
                 ("work", name.into(), json!({ "bytes": bytes, "at": operation.origin.to_string() }))
             }

@@ -4,6 +4,7 @@ mod comparison;
 mod contract;
 mod loading;
 mod real_body;
+pub(crate) mod report;
 mod rust_body;
 mod spans;
 

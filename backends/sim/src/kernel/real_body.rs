@@ -1,17 +1,16 @@
 //! Running the PTX of the kernel that ships, in the checked interpreter.
 
+use super::report::{describe, print};
 use super::spans::{span_of, spans};
 use super::{Call, Operand};
 use crate::error::Checked;
 use crate::module::Program;
 use crate::task::{Buffer, without};
 use crate::{Finding, FindingKind, InstructionBudget, KernelStats, Seed};
-use gangway_compiler::variable_name;
 use gangway_core::kernel::{LaunchConfig, ResizedInteger, Signature};
 use gangway_core::{DeviceAddress, Error, ErrorKind, Launch, Region, Result};
 use gangway_ptx::{self as ptx, Owner, Permission, Stretch, View};
 use parking_lot::Mutex;
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -164,47 +163,7 @@ impl RealBody {
     }
 
     fn report(&self, found: &ptx::Finding, operands: &[Operand<'_>]) -> Finding {
-        let kind = match found.kind {
-            ptx::FindingKind::OutOfBounds => FindingKind::OutOfBounds,
-            ptx::FindingKind::Misaligned => FindingKind::Misaligned,
-            ptx::FindingKind::ReadOnly => FindingKind::ReadOnly,
-            ptx::FindingKind::NeverWritten => FindingKind::NeverWritten,
-            ptx::FindingKind::Race => FindingKind::Race,
-            ptx::FindingKind::Divergence => FindingKind::Divergence,
-            ptx::FindingKind::Budget => FindingKind::NeverEnds,
-            _ => FindingKind::KernelFailed,
-        };
-        let mut place = found.place.clone();
-        if let Some(place) = place.as_mut().filter(|it| !matches!(it.owner, Owner::View(_))) {
-            place.name = variable_name(&place.name);
-        }
-        let (mut finding, detail) = match (&place, &*found.detail) {
-            (Some(place), detail) => (Finding::new(kind, place), detail),
-            (None, "") => (Finding::new(kind, found.kind), ""),
-            (None, detail) => (Finding::new(kind, detail), ""),
-        };
-        finding = finding.line(&found.site);
-        if let Some(other) = &found.other {
-            let link = if kind == FindingKind::NeverWritten { "and used" } else { "and" };
-            finding = finding.line(format_args!("{link} {other}"));
-        }
-        if !detail.is_empty() {
-            finding = finding.line(detail);
-        }
-        // The first element of a vector can lie within bounds.
-        if let Some(place) = place.as_ref().filter(|_| kind == FindingKind::OutOfBounds)
-            && (2..place.size).contains(&place.element_size)
-        {
-            let first = place.element();
-            let end = first.saturating_add_unsigned(place.size / place.element_size);
-            finding = finding.line(format_args!("the access is of elements {first}..{end}"));
-        }
-        if kind == FindingKind::NeverEnds {
-            return finding.line(format_args!(
-                "if it only needs longer, raise {} with `Options::instruction_budget`",
-                self.budget
-            ));
-        }
+        let finding = describe(found, self.budget);
         match found.place.as_ref().map(|place| (place, place.owner)) {
             Some((place, Owner::Unmapped)) => finding.at_stray_address(place.address),
             Some((place, Owner::View(view))) => match operands[view.index()].buffer {
@@ -287,12 +246,5 @@ impl Lent {
             // A kernel can copy unwritten bytes, such as a struct's padding, over written ones.
             span.change_unwritten(before, unwritten);
         }
-    }
-}
-
-/// A GPU's driver writes a kernel's `printf` to the process's standard output too.
-fn print(output: &str) {
-    if !output.is_empty() {
-        _ = std::io::stdout().write_all(output.as_bytes());
     }
 }
