@@ -17,6 +17,8 @@ pub(crate) struct Api {
     pub(crate) major_version: c_int,
     version: c_int,
     pub(crate) newer: sys::Newer,
+    /// Whether it is Gangway's mock driver, which runs only PTX, on the CPU.
+    pub(crate) is_mock: bool,
 }
 
 impl Api {
@@ -35,7 +37,8 @@ impl Api {
             library.function::<GetVersion>("cuDriverGetVersion")?(&raw mut version);
             let major_version = supported_major(version)?;
             sys::bind(&library)?;
-            Self { major_version, version, newer: sys::Newer::find(&library) }
+            let is_mock = library.function::<*const ()>("gangwayMockDriver").is_ok();
+            Self { major_version, version, newer: sys::Newer::find(&library), is_mock }
         };
         // SAFETY: the driver is there, and the call has no other requirement.
         unsafe { checked!(api, sys::cuInit(0)) }?;
@@ -87,7 +90,8 @@ impl Api {
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
         let get = |which| self.attribute(device, which);
 
-        let mut info = DeviceInfo::new("cuda", name, DeviceClass::Gpu, ByteSize::new(memory));
+        let class = if self.is_mock { DeviceClass::Simulator } else { DeviceClass::Gpu };
+        let mut info = DeviceInfo::new("cuda", name, class, ByteSize::new(memory));
         info.ordinal = ordinal;
         info.address_space = AddressSpace::Cuda;
         info.capabilities =

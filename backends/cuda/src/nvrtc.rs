@@ -1,11 +1,11 @@
-//! Choosing an NVRTC, and what it compiles for.
+//! Choosing a compiler, and what it compiles for.
 
 use crate::library::Api;
 use crate::sys::{CUdevice, CUdevice_attribute};
 use gangway_core::{Error, ErrorKind, Result};
 use gangway_gpu::{Compiler, Nvrtc, Target};
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 /// A compute capability as NVRTC writes it: 90 for 9.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,9 +79,19 @@ pub(crate) fn compiler(
     named: Option<&str>,
 ) -> Result<(&'static Compiler, Target)> {
     static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
+    static CLANG: LazyLock<Compiler> = LazyLock::new(Compiler::clang);
+    let path = std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty());
+    let choose = |known: &[Architecture]| match named {
+        Some(name) => device.named_target(name, known),
+        None => device.best_target(known),
+    };
+    if api.is_mock && path.is_none() {
+        // clang itself says which architectures it does not know.
+        return Ok((&CLANG, choose(&Vec::from_iter((0..=device.0).map(Architecture)))?));
+    }
     // SAFETY: a library of these names, or the one that the user names, is NVRTC.
     let load = || unsafe {
-        match std::env::var_os("GANGWAY_NVRTC").filter(|path| !path.is_empty()) {
+        match path {
             Some(path) => Nvrtc::load(&[path]),
             None => Nvrtc::load(&library_names(api.major_version)),
         }
@@ -90,11 +100,11 @@ pub(crate) fn compiler(
         error.clone().context("it needs a PTX or cubin image, or else NVRTC to compile its source")
     })?;
     let known: Vec<_> = nvrtc.architectures.iter().copied().map(Architecture).collect();
-    let target = match named {
-        Some(name) => device.named_target(name, &known),
-        None => device.best_target(&known),
-    };
-    Ok((&nvrtc.compiler, target?))
+    let mut target = choose(&known)?;
+    if api.is_mock {
+        target = Target { option: target.option.replace("=sm_", "=compute_"), output: "PTX" };
+    }
+    Ok((&nvrtc.compiler, target))
 }
 
 #[cfg(test)]

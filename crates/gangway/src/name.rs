@@ -58,10 +58,13 @@ impl DeviceName {
         if self.0 != Name::Auto {
             return self.clone();
         }
-        let mut best = (DeviceClass::Simulator, Name::Numbered(BackendKind::Sim, Ordinal(0)));
+        let simulator = Name::Numbered(BackendKind::Sim, Ordinal(0));
+        let mut best = (DeviceClass::Simulator, simulator.clone());
         for &kind in BackendKind::ALL {
             for device in kind.devices().unwrap_or_default() {
-                if device.class < best.0 {
+                // A mock driver is there only because the user asked for it.
+                let is_mock = device.class == DeviceClass::Simulator && kind != BackendKind::Sim;
+                if device.class < best.0 || is_mock && best.1 == simulator {
                     best = (device.class, Name::Numbered(kind, device.ordinal));
                 }
             }

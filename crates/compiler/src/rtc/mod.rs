@@ -17,14 +17,14 @@ const ENTRY_FORMAT: &str = concat!("gpu module 1, gangway ", env!("CARGO_PKG_VER
 const ARCHITECTURE_FLAGS: [&str; 5] =
     ["-arch", "--gpu-architecture", "--offload-arch", "--amdgpu-target", "-mcpu"];
 
-/// A vendor's run-time compiler. All that it compiles goes through the kernel cache.
+/// A vendor's run-time compiler.
 #[derive(Debug)]
-pub struct Compiler {
+pub(crate) struct Rtc {
     library: Library,
     toolkit: Toolkit,
 }
 
-/// What surrounds a [`Compiler`].
+/// What surrounds a vendor's [`Compiler`](crate::Compiler).
 #[derive(Debug)]
 pub struct Toolkit {
     /// `Cuda` for NVRTC, and `Hip` for hiprtc.
@@ -104,13 +104,13 @@ struct Job<'a> {
     user_folders: Vec<PathBuf>,
 }
 
-impl Compiler {
+impl Rtc {
     /// Wraps a library.
     ///
     /// # Safety
     ///
     /// The library is NVRTC or hiprtc, as the toolkit's dialect says.
-    pub unsafe fn new(library: Library, toolkit: Toolkit) -> Self {
+    pub(crate) unsafe fn new(library: Library, toolkit: Toolkit) -> Self {
         Self { library, toolkit }
     }
 
@@ -120,7 +120,7 @@ impl Compiler {
 
     /// Gives `load` the compiled `source`. If that came from the cache and `load` refuses it, the
     /// source is compiled afresh.
-    pub fn build<T>(
+    pub(crate) fn build<T>(
         &self,
         source: Source<'_>,
         target: &Target,

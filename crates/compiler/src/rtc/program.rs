@@ -1,6 +1,6 @@
 //! The calls that compile one program.
 
-use super::Compiler;
+use super::Rtc;
 use gangway_core::{DriverError, Error, ErrorKind, Result};
 use std::ffi::{CStr, CString, c_char, c_int};
 
@@ -11,14 +11,14 @@ type Text = *const c_char;
 
 /// An `nvrtcProgram` or a `hiprtcProgram`.
 pub(super) struct Program<'a> {
-    compiler: &'a Compiler,
+    compiler: &'a Rtc,
     program: Object,
 }
 
 impl<'a> Program<'a> {
     /// `headers` has each header's name, and then its text.
     pub(super) fn new(
-        compiler: &'a Compiler,
+        compiler: &'a Rtc,
         name: &str,
         source: &str,
         headers: &[(&str, &str)],
@@ -114,7 +114,7 @@ impl Drop for Program<'_> {
     }
 }
 
-impl Compiler {
+impl Rtc {
     /// Looks up the function that has `name` after the prefix, and checks what `call` gets from it.
     ///
     /// # Safety
