@@ -1,10 +1,13 @@
 //! The caching pools.
 
+mod inspection;
+mod serving;
+
 use super::support::{copy_of, delay, filled, holds_no_memory, holds_only, refused, with_stream};
 use super::{Case, Fixture, Outcome, Stop};
 use gangway_core::fault::FaultInjector;
 use gangway_core::{ByteSize, Capability, DType, ErrorKind, HostCaching};
-use gangway_runtime::{Context, MemoryKind, OutOfMemory, Place, Shape};
+use gangway_runtime::{Context, ContextOptions, MemoryKind, OutOfMemory, Place, Shape};
 
 pub(crate) const CASES: &[Case] = &[
     Case::new("reuse", "A stream reuses its freed blocks without waiting for the driver.", reuse),
@@ -31,6 +34,42 @@ pub(crate) const CASES: &[Case] = &[
         "many_at_once",
         "Many tensors come from one allocation, and are freed one by one.",
         many_at_once,
+    ),
+    Case::new(
+        "quantized_model",
+        "A model's memory is given back once each weight has been replaced by a smaller one.",
+        |fx| serving::quantized_model(fx, ContextOptions::new()),
+    ),
+    Case::new(
+        "weights_lend_their_space_last",
+        "The space of freed weights is used before the pool runs out.",
+        serving::weights_lend_their_space_last,
+    ),
+    Case::new(
+        "regrown_tensor",
+        "A tensor that is made ever larger reserves at most twice its peak.",
+        |fx| serving::regrown_tensor(fx, ContextOptions::new(), 200),
+    ),
+    Case::new(
+        "steady_loops",
+        "A warm loop asks the driver for no memory, even if it needs far more than its peak.",
+        |fx| serving::steady_loops(fx, ContextOptions::new()),
+    ),
+    Case::new("peaks", "Peaks can be reset, and are exact afterwards.", inspection::peaks),
+    Case::new(
+        "changed_cap",
+        "A cap can be raised, lifted, and lowered as far as live tensors allow.",
+        inspection::changed_cap,
+    ),
+    Case::new(
+        "snapshot",
+        "A snapshot accounts for every byte, and names the line of each live block.",
+        inspection::snapshot,
+    ),
+    Case::new(
+        "lost_to_fragmentation",
+        "Running out says how much is lost to fragmentation.",
+        inspection::lost_to_fragmentation,
     ),
 ];
 

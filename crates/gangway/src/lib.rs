@@ -44,12 +44,13 @@ pub use gangway_core::{
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{Checkpoint, Loader, Parameters, StoredTensor};
 pub use gangway_runtime::{
-    AsyncPrefetcher, Capture, CaptureMode, CaptureOptions, CaptureWarning, Context, ContextOptions,
-    CopyStats, DotDetail, Download, Event, EventFuture, Execution, ForeignBuffer, ForeignCall,
-    ForeignResult, Graph, GraphBuilder, GraphStats, Graphed, HostLoan, HostMemory, Kernel,
-    LiveBlock, Loan, Matches, MemoryKind, MemoryStats, Module, Moved, Nested, Operand, OutOfMemory,
-    Place, PoolId, Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected,
-    ResizableConfig, ScalarSlot, Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor,
+    AsyncPrefetcher, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
+    CaptureWarning, Context, ContextOptions, CopyStats, DotDetail, Download, Event, EventFuture,
+    Execution, ForeignBuffer, ForeignCall, ForeignResult, Graph, GraphBuilder, GraphStats, Graphed,
+    HostLoan, HostMemory, Kernel, LiveBlock, Loan, Matches, MemoryKind, MemorySnapshot,
+    MemoryStats, Module, Moved, Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot,
+    Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected, ResizableConfig,
+    ScalarSlot, SegmentSnapshot, Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor,
     WriteGuard, args, memmap2, nested,
 };
 #[cfg(feature = "dlpack")]

@@ -53,7 +53,10 @@ pub use interop::Loan;
 pub use interop::{Dlpack, DlpackAbi};
 /// The version whose mappings are [`HostMemory`].
 pub use memmap2;
-pub use pool::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory};
+pub use pool::{
+    BlockSnapshot, BlockState, LiveBlock, MemoryKind, MemorySnapshot, MemoryStats, OutOfMemory,
+    PoolSnapshot, SegmentSnapshot,
+};
 pub use storage::Place;
 pub use stream::{Event, EventFuture, Operand, Stream};
 pub use tensor::{

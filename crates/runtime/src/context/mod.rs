@@ -1,5 +1,6 @@
 //! One open device: the parts that its streams, tensors and graphs share.
 
+mod memory;
 mod restrictions;
 mod stats;
 
@@ -10,7 +11,7 @@ pub(crate) use restrictions::{Effect, Reason, Restriction};
 
 use crate::driver::{ByteTable, Driver, ForkSafe};
 use crate::order::Tracker;
-use crate::pool::{LiveBlock, MemoryKind, Pool};
+use crate::pool::{MemoryKind, Pool};
 use crate::sync::{PerThread, SpinGuard, SpinLock, ThreadSlot, rank};
 use gangway_core::{
     Backend, ByteSize, Capabilities, Capability, DeviceInfo, Error, MemoryInfo, Result,
@@ -138,36 +139,12 @@ impl Context {
         self.driver().call(|backend| backend.allocator().memory_info())
     }
 
-    /// The cap on memory of `kind`, if one was set.
-    pub fn cap(&self, kind: MemoryKind) -> Option<ByteSize> {
-        self.pool(kind).cap
-    }
-
     /// Waits for all the work on all of this context's streams.
     pub fn synchronize(&self) -> Result<()> {
         self.check("synchronize", Effect::Blocks)?;
         self.tracker().wait_all(&self.tracker().unfinished())?;
         self.tracker().collect();
         Ok(())
-    }
-
-    /// Gives cached device and pinned memory back to the driver, and returns how much. Memory that
-    /// unfinished work uses stays.
-    pub fn trim(&self) -> Result<ByteSize> {
-        let freed = self.trim_pinned()? + self.pool(MemoryKind::Device).trim()?;
-        Ok(freed + self.parts().on_trim.get().map_or(ByteSize::ZERO, |shrink| shrink(self)))
-    }
-
-    /// Has each trim call `shrink`, which gives back the memory that a higher floor can spare.
-    pub(crate) fn on_trim(&self, shrink: fn(&Self) -> ByteSize) {
-        self.parts().on_trim.get_or_init(|| shrink);
-    }
-
-    /// Like [`trim`](Self::trim), for pinned memory alone.
-    pub fn trim_pinned(&self) -> Result<ByteSize> {
-        self.check("trim", Effect::Blocks)?;
-        self.tracker().collect();
-        self.pool(MemoryKind::Pinned).trim()
     }
 
     /// Counts of memory, copies and graph work.
@@ -178,17 +155,6 @@ impl Context {
             parts.counts.iter().for_each(|counts| stats.add_thread(&counts.lock()));
         }
         stats
-    }
-
-    /// Every live block of device and pinned memory, largest first, for hunting a leak.
-    pub fn live_blocks(&self) -> Vec<LiveBlock> {
-        let mut blocks = Vec::new();
-        if self.driver().check_process().is_ok() {
-            self.parts().device_pool.live_blocks(&mut blocks);
-            self.parts().pinned_pool.live_blocks(&mut blocks);
-        }
-        blocks.sort_by_key(|block| std::cmp::Reverse(block.size));
-        blocks
     }
 
     #[inline]

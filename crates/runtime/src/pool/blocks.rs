@@ -34,7 +34,7 @@ pub(super) struct Entry<S> {
     previous: Option<BlockId>,
     next: Option<BlockId>,
     /// The work that may still use it. `None` while a tensor or a thread's cache has the block.
-    pending: Option<VectorClock>,
+    pub(super) pending: Option<VectorClock>,
 }
 
 /// The stream that still uses the blocks of a list. `None` is the list of idle blocks.
@@ -89,6 +89,23 @@ impl<S: Clone> Blocks<S> {
             }
         };
         best.map(|(_, id)| id)
+    }
+
+    /// The smallest idle block of `size..=largest` bytes that is a whole segment.
+    pub(super) fn whole_segment(
+        &self,
+        class: Class,
+        (size, largest): (usize, usize),
+    ) -> Option<BlockId> {
+        let fits = self.free.range((class, None, size, 0)..=(class, None, largest, BlockId::MAX));
+        fits.map(|key| key.3).find(|&id| self.is_whole(id))
+    }
+
+    /// Moves a free block that is a whole segment to `class`.
+    pub(super) fn reclassify(&mut self, id: BlockId, class: Class) {
+        self.unlist(id);
+        self.entries[id].class = class;
+        self.list(id);
     }
 
     /// Takes the first `size` bytes of a free block, or all of it if it is no larger. Returns the
@@ -167,15 +184,54 @@ impl<S: Clone> Blocks<S> {
 
     /// Removes the segments that are wholly idle, and returns them with their sizes.
     pub(super) fn remove_idle_segments(&mut self) -> Vec<(S, usize)> {
-        let idle = self.free.iter().filter(|key| key.1.is_none()).map(|key| key.3);
-        let alone = |&id: &BlockId| self.entries[id].previous.or(self.entries[id].next).is_none();
-        let whole: Vec<_> = idle.filter(alone).collect();
+        let whole: Vec<_> = self.idle().filter(|&id| self.is_whole(id)).collect();
         let remove = |id| {
             self.unlist(id);
             let Entry { segment, size, .. } = self.entries.remove(id);
             (segment, size)
         };
         whole.into_iter().map(remove).collect()
+    }
+
+    /// The free blocks that no work uses.
+    pub(super) fn idle(&self) -> impl Iterator<Item = BlockId> {
+        self.free.iter().filter(|key| key.1.is_none()).map(|key| key.3)
+    }
+
+    /// The blocks in flight that a request passed over for their size or place, and not because
+    /// other streams use them. Each comes with its work.
+    pub(super) fn outgrown(
+        &self,
+        size: usize,
+        reuse: Reuse,
+    ) -> impl Iterator<Item = (BlockId, &VectorClock)> {
+        let is_allowed = move |id| match (self.free_list(id), reuse) {
+            (Some(Some(stream)), Reuse::Behind(own)) => stream == own,
+            (list, reuse) => list.is_some() && reuse == Reuse::BehindAny,
+        };
+        let busy = self.waiting.iter().map(|&(_, id)| id);
+        busy.filter(move |&id| self.entries[id].size < size || is_allowed(id))
+            .filter_map(|id| Some((id, self.entries[id].pending.as_ref()?)))
+    }
+
+    /// Each segment's first block.
+    pub(super) fn segments(&self) -> impl Iterator<Item = BlockId> {
+        self.entries.iter().filter(|(_, entry)| entry.previous.is_none()).map(|(id, _)| id)
+    }
+
+    /// A block, and those after it in its segment.
+    pub(super) fn onwards(&self, id: BlockId) -> impl Iterator<Item = BlockId> {
+        std::iter::successors(Some(id), |&id| self.entries[id].next)
+    }
+
+    /// Whether no block of the segment that `id` lies in is taken.
+    pub(super) fn is_segment_free(&self, id: BlockId) -> bool {
+        let earlier = std::iter::successors(Some(id), |&id| self.entries[id].previous);
+        earlier.chain(self.onwards(id)).all(|id| self.entries[id].pending.is_some())
+    }
+
+    fn is_whole(&self, id: BlockId) -> bool {
+        self.entries[id].previous.or(self.entries[id].next).is_none()
     }
 
     pub(super) fn largest_free(&self) -> usize {

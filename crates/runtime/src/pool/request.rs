@@ -2,17 +2,22 @@
 
 use super::blocks::Class;
 use super::{MemoryKind, Reuse, pages};
-use gangway_core::{ByteSize, Capability, DeviceInfo, HostCaching, Origin};
+use gangway_core::{Capability, DeviceInfo, HostCaching, Origin};
 
 const MIB: usize = 1 << 20;
 /// Requests up to this size have segments of their own, so that they cannot pin down large ones.
 pub(super) const SMALL: usize = MIB;
 /// Segments are multiples of this: under 1% of 256 MiB.
-const SEGMENT_STEP: usize = 2 * MIB;
-/// Device requests below half of this share segments of this size.
+pub(super) const SEGMENT_STEP: usize = 2 * MIB;
+/// Device requests below half of this share segments of up to this size.
 const MEDIUM_SEGMENT: usize = 20 * MIB;
 /// A block above this size is not split for less than an eighth of it, until memory runs short.
 const OVERSIZE: usize = 64 * MIB;
+
+/// The class of device requests above [`SMALL`].
+pub(super) const LARGE: Class = 1;
+/// The class of the segments that each hold one model's weights.
+pub(super) const WEIGHTS: Class = 4;
 
 /// The sort of memory that a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +37,7 @@ impl PoolKind {
     /// Its class for small requests, then for large ones.
     #[inline]
     pub(super) fn classes(self) -> [Class; 2] {
-        if self == Self::Pinned(HostCaching::WriteCombined) { [2, 3] } else { [0, 1] }
+        if self == Self::Pinned(HostCaching::WriteCombined) { [2, 3] } else { [0, LARGE] }
     }
 }
 
@@ -53,25 +58,50 @@ impl Request {
     }
 }
 
+/// A request that its thread's cache could not meet.
+#[derive(Clone, Copy)]
+pub(super) struct Ask {
+    pub(super) request: Request,
+    /// Its length, aligned.
+    pub(super) size: usize,
+    pub(super) class: Class,
+}
+
+/// What several blocks that are cut from one are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Run {
+    /// Buffers that come and go like any others.
+    Batch,
+    /// A model's device tensors. A stranger in the space of one that was freed would keep all of
+    /// their memory from the driver, so they get a segment that others stay out of.
+    Weights,
+}
+
+impl Run {
+    /// The class for `count` blocks of `size` bytes in all, if it is not that of a single block.
+    pub(super) fn own_class(self, count: usize, size: usize) -> Option<Class> {
+        (self == Self::Weights && count > 1 && size >= MEDIUM_SEGMENT / 2).then_some(WEIGHTS)
+    }
+}
+
 /// One pool's rules for sizes.
 pub(super) struct Sizes {
     alignment: usize,
-    /// No larger request can ever be met.
+    /// No larger request can be met, whatever the cap.
     pub(super) largest: usize,
     /// Whether two tensors may share one of the driver's allocations.
     pub(super) divisible: bool,
 }
 
 impl Sizes {
-    pub(super) fn new(info: &DeviceInfo, kind: MemoryKind, cap: Option<ByteSize>) -> Self {
+    pub(super) fn new(info: &DeviceInfo, kind: MemoryKind) -> Self {
         let (all, divisible) = match kind {
             MemoryKind::Device => (info.total_memory.get(), true),
             MemoryKind::Pinned => {
                 (pages::physical_memory(), info.supports(Capability::CoherentHostMemory))
             }
         };
-        let largest = info.limits.max_allocation.min(cap.unwrap_or(ByteSize::MAX));
-        let largest = largest.get().min(all).min(isize::MAX as usize / 2);
+        let largest = info.limits.max_allocation.get().min(all).min(isize::MAX as usize / 2);
         Self { alignment: info.limits.alignment.get(), largest, divisible }
     }
 
@@ -88,14 +118,20 @@ impl Sizes {
         }
     }
 
-    /// The segment that is made for a request of `size` until memory runs short.
-    pub(super) fn segment(&self, kind: PoolKind, size: usize) -> usize {
-        let is_medium = kind == PoolKind::Device && (SMALL + 1..MEDIUM_SEGMENT / 2).contains(&size);
+    /// The segment that is made for a request of `size` until memory runs short. A shared one
+    /// leaves little over if it fills up with blocks of that size, as a model's layers make it do.
+    pub(super) fn segment(&self, kind: PoolKind, size: usize, cap: usize) -> usize {
+        let wastes_little = |segment: &usize| segment % size <= segment / 8;
         let preferred = match size {
             _ if !self.divisible => size,
-            _ if is_medium => MEDIUM_SEGMENT,
-            _ => size.next_multiple_of(SEGMENT_STEP),
+            _ if kind != PoolKind::Device || size >= MEDIUM_SEGMENT / 2 => {
+                size.next_multiple_of(SEGMENT_STEP)
+            }
+            ..=SMALL => {
+                (1..4).map(|it| it * SEGMENT_STEP).find(wastes_little).unwrap_or(SEGMENT_STEP)
+            }
+            _ => (MEDIUM_SEGMENT / size * size).next_multiple_of(SEGMENT_STEP),
         };
-        preferred.min(self.largest / self.alignment * self.alignment)
+        preferred.min(self.largest.min(cap) / self.alignment * self.alignment).max(size)
     }
 }

@@ -4,7 +4,7 @@ use super::pages::Pages;
 use super::{PinnedRange, PoolKind};
 use crate::driver::{Driver, Owned};
 use gangway_core::{
-    Access, AllocationRequest, Capability, ErrorKind, HostAddress, MemoryHandle, Result,
+    Access, AllocationRequest, Capability, ErrorKind, HostAddress, MemoryHandle, Origin, Result,
 };
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ pub(super) struct Segment {
     /// It keeps the pages if the memory is the runtime's own, registered.
     pub(super) memory: Owned<MemoryHandle, Option<Pages>>,
     pub(super) host: Option<HostAddress>,
+    /// The line whose request made it.
+    pub(super) origin: Origin,
 }
 
 impl Segment {
@@ -47,7 +49,7 @@ impl Segment {
             }
         };
         let range = host.and_then(|address| PinnedRange::new(address, request.size.get()).ok());
-        Ok(Self { _range: range, memory, host })
+        Ok(Self { _range: range, memory, host, origin: request.origin })
     }
 }
 

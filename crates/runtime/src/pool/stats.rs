@@ -32,11 +32,11 @@ pub struct MemoryStats {
     pub live: ByteSize,
     /// What the pool holds from the driver, live or cached.
     pub reserved: ByteSize,
-    /// The most that was ever live. It is exact while one thread at a time allocates, and is never
+    /// The most that was live since the peaks were last [reset](crate::Context::reset_peaks). It is exact while one thread at a time allocates, and is never
     /// too high. It can miss a peak that several threads reach together from the blocks that they
     /// keep for reuse, which are at most 32 each.
     pub peak_live: ByteSize,
-    /// The most that was ever reserved.
+    /// The most that was reserved since then.
     pub peak_reserved: ByteSize,
     /// Blocks handed out.
     pub allocations: u64,
@@ -85,6 +85,8 @@ pub struct OutOfMemory {
     pub live: ByteSize,
     /// What is free in the pool.
     pub cached: ByteSize,
+    /// The part of `cached` that the driver cannot have back, because it lies between live blocks.
+    pub fragmented: ByteSize,
     /// The largest free block in the pool.
     pub largest_free: ByteSize,
     /// The pool's cap, if it has one.
@@ -103,6 +105,9 @@ impl fmt::Display for OutOfMemory {
         write!(f, "{cached} cached and a largest free block of {largest_free}")?;
         if let Some(cap) = self.cap {
             write!(f, ", under a cap of {cap}")?;
+        }
+        if self.fragmented > ByteSize::ZERO {
+            write!(f, "; {} is lost to fragmentation", self.fragmented)?;
         }
         if requested > largest_possible {
             write!(f, "; nothing above {largest_possible} can ever fit")?;

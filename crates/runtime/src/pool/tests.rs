@@ -64,7 +64,8 @@ impl Rig {
         let stats = self.pool.stats();
         assert_eq!([stats.requested, stats.live, stats.reserved], [ByteSize::ZERO; 3]);
         assert!(
-            stats.peak_reserved <= self.pool.cap.unwrap() && self.fake.state().allocated.is_empty()
+            stats.peak_reserved <= self.pool.cap().unwrap()
+                && self.fake.state().allocated.is_empty()
         );
     }
 }
@@ -128,7 +129,8 @@ fn the_counts_are_exact_on_one_thread() {
 fn a_run_is_one_block_cut_into_several() {
     model(|| {
         let rig = Rig::new(64 * MIB);
-        let (blocks, _) = rig.pool.allocate_run(rig.request(0, 0), &[1, 300, 256]).unwrap();
+        let (blocks, _) =
+            rig.pool.allocate_run(rig.request(0, 0), &[1, 300, 256], Run::Batch).unwrap();
         let regions = blocks.iter().map(|block| (block.region.offset, block.region.len));
         assert_eq!(Vec::from_iter(regions), [(0, 1), (256, 300), (768, 256)]);
         assert_eq!((rig.pool.stats().allocations, rig.pool.stats().live.get()), (3, KIB));

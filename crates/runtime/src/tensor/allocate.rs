@@ -2,7 +2,7 @@
 
 use super::{Shape, Tensor};
 use crate::context::{Context, Effect};
-use crate::pool::{PoolKind, Request, Reuse};
+use crate::pool::{PoolKind, Request, Reuse, Run};
 use crate::refuse;
 use crate::storage::{Backing, Place, SharedStorage, Storage};
 use gangway_core::{Capability, DType, Element, HostCaching, Origin, Result};
@@ -83,12 +83,14 @@ impl Context {
     /// Many device tensors for the price of one driver allocation, as a model's weights want.
     ///
     /// Each is freed to the pool by itself, but the driver gets the memory back only when all are.
+    /// So that this can happen, other tensors stay out of their space until memory runs short.
     #[track_caller]
     pub fn empty_many(&self, layouts: &[(Shape, DType)]) -> Result<Vec<Tensor>> {
         let lens = layouts.iter().map(|(shape, dtype)| shape.byte_len(*dtype));
         let lens = lens.collect::<Result<Vec<_>>>()?;
-        let storages =
-            self.allocate_many(PoolKind::Device, &lens, Reuse::Idle, Origin::caller())?;
+        let (kind, origin) = (PoolKind::Device, Origin::caller());
+        let request = Request { kind, len: 0, reuse: Reuse::Idle, origin };
+        let storages = self.allocate_run(request, &lens, Run::Weights)?;
         let shaped = storages.into_iter().zip(layouts);
         Ok(shaped.map(|(it, (shape, dtype))| Tensor::whole(it, shape.clone(), *dtype)).collect())
     }
@@ -115,10 +117,19 @@ impl Context {
         reuse: Reuse,
         origin: Origin,
     ) -> Result<Vec<SharedStorage>> {
+        self.allocate_run(Request { kind, len: 0, reuse, origin }, lens, Run::Batch)
+    }
+
+    fn allocate_run(
+        &self,
+        request: Request,
+        lens: &[usize],
+        run: Run,
+    ) -> Result<Vec<SharedStorage>> {
         self.check("allocate", Effect::Other)?;
         let filled: Vec<_> = lens.iter().copied().filter(|&len| len > 0).collect();
-        let request = Request { kind, len: 0, reuse, origin };
-        let (run, behind) = self.pool(kind.memory()).allocate_run(request, &filled)?;
+        let kind = request.kind;
+        let (run, behind) = self.pool(kind.memory()).allocate_run(request, &filled, run)?;
         let (mut run, mut storages) = (run.into_iter(), Vec::with_capacity(lens.len()));
         for &len in lens {
             storages.push(match (len > 0).then(|| run.next()).flatten() {
