@@ -1,6 +1,6 @@
 //! One rule, and the ways in which checking it can end.
 
-use crate::cases::AREAS;
+use crate::cases::{AREAS, order};
 use crate::fixture::Fixture;
 use gangway_core::{Capability, Error, Origin};
 use std::fmt::Display;
@@ -75,11 +75,23 @@ impl Case {
     }
 }
 
-/// Every case, with its id.
+/// Every case, with its id, in the order run.
 pub(crate) fn all() -> impl Iterator<Item = (String, &'static Case)> {
-    AREAS.iter().flat_map(|(area, cases)| {
-        cases.iter().map(move |case| (format!("{area}::{}", case.name), case))
-    })
+    let mut all: Vec<_> = (AREAS.iter())
+        .flat_map(|(area, cases)| cases.iter().map(move |it| (format!("{area}::{}", it.name), it)))
+        .collect();
+    all.sort_by_cached_key(|(id, case)| order::rank(id, case));
+    all.into_iter()
+}
+
+pub(crate) fn area_of(id: &str) -> &str {
+    id.split_once("::").map_or(id, |(area, _)| area)
+}
+
+pub(crate) fn find(id: &str) -> Option<&'static Case> {
+    let (area, name) = id.split_once("::")?;
+    let (_, cases) = AREAS.iter().find(|(other, _)| *other == area)?;
+    cases.iter().find(|case| case.name == name)
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
 //! What a case is given.
 
 use crate::case::{Outcome, Stop};
+use crate::listing;
+use crate::rig::Rig;
+use crate::shelf::{self, Shelf};
 use crate::target::Open;
-use gangway_core::kernel::{KernelSpec, ModuleSpec, Param, ParamKind};
+use gangway_core::kernel::{KernelSpec, ModuleSpec};
 use gangway_core::layer::Layer;
 use gangway_core::{
     Backend, Capability, DeviceInfo, Error, ErrorKind, KernelHandle, ModuleHandle, Region, Result,
@@ -18,8 +21,8 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
-    pub(crate) fn new(open: Arc<Open>, info: DeviceInfo) -> Self {
-        Self { open, info, watch: KernelWatch::default() }
+    pub(crate) fn new(open: Arc<Open>, info: DeviceInfo, shelf: Shelf) -> Self {
+        Self { open, info, watch: KernelWatch { shelf, ..KernelWatch::default() } }
     }
 
     /// Makes a backend that lacks kernels claim the capability and refuse every load. Running a
@@ -38,6 +41,18 @@ impl Fixture {
     /// What the device is and can do.
     pub(crate) fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    /// The vendor's images. A backend's loads look there by themselves, but not for a kernel whose
+    /// [stem](shelf::stem_of) only its case knows.
+    pub(crate) fn shelf(&self) -> &Shelf {
+        &self.watch.shelf
+    }
+
+    /// Whether the device loads a kernel of this name and signature that has no body at all.
+    pub(crate) fn knows_by_name(&self, spec: &KernelSpec) -> Result<bool> {
+        let bodiless = KernelSpec::new(spec.name(), spec.params().to_vec());
+        Ok(!self.watch.pretend && Rig::over((self.open)()?).load(&bodiless).is_ok())
     }
 
     /// Skips the case unless the backend claims all of `needs`.
@@ -61,11 +76,12 @@ struct MissingKernel {
     refusal: String,
 }
 
-/// Notes the kernels and modules that the backend has no body for, which tells a skip from any other
-/// `Unsupported`.
+/// Gives kernels and modules the vendor's images. It notes those that the backend has no body for,
+/// which tells a skip from any other `Unsupported`.
 #[derive(Clone, Default)]
 struct KernelWatch {
     pretend: bool,
+    shelf: Shelf,
     missing: Arc<Mutex<Vec<MissingKernel>>>,
 }
 
@@ -84,7 +100,8 @@ impl KernelWatch {
     }
 }
 
-// SAFETY: calls are forwarded unchanged, and a backend with kernels may have no body for any.
+// SAFETY: calls are forwarded unchanged, or with images that were vouched for as the same kernels.
+// A backend with kernels may have no body for any.
 unsafe impl Layer for KernelWatch {
     fn describe(&self, info: &mut DeviceInfo) {
         if self.pretend {
@@ -97,18 +114,22 @@ unsafe impl Layer for KernelWatch {
     }
 
     unsafe fn load_kernel(&self, inner: &Backend, spec: &KernelSpec) -> Result<KernelHandle> {
+        let supplied = shelf::stem_of(spec).map(|stem| self.shelf.kernel(&stem, spec));
+        let supplied = supplied.transpose()?.flatten();
         let loaded = if self.pretend {
             Err(Error::unsupported(format_args!("kernel `{}`", spec.name())))
         } else {
             // SAFETY: the two methods have one contract.
-            unsafe { inner.device().load_kernel(spec) }
+            unsafe { inner.device().load_kernel(supplied.as_ref().unwrap_or(spec)) }
         };
         self.note(loaded, || signature(spec))
     }
 
     unsafe fn load_module(&self, inner: &Backend, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        let supplied = shelf::module_stem_of(spec).map(|stem| self.shelf.module(stem, spec));
+        let supplied = supplied.transpose()?.flatten();
         // SAFETY: the two methods have one contract.
-        let loaded = unsafe { inner.device().load_module(spec) };
+        let loaded = unsafe { inner.device().load_module(supplied.as_ref().unwrap_or(spec)) };
         self.note(loaded, || format!("the module `{}`", spec.name()))
     }
 
@@ -135,21 +156,5 @@ unsafe impl Layer for KernelWatch {
 }
 
 fn signature(spec: &KernelSpec) -> String {
-    let params: Vec<_> = spec.params().iter().map(declaration).collect();
-    format!("`{}({})`", spec.name(), params.join(", "))
-}
-
-fn declaration(param: &Param) -> String {
-    let (name, dtype) = (param.name(), param.dtype().name().to_lowercase());
-    let constness = if param.kind().access().is_some_and(|it| it.writes()) { "" } else { "const " };
-    match param.kind() {
-        ParamKind::Buffer(_) => format!("{constness}{dtype}* {name}"),
-        ParamKind::Table(_) => format!("{constness}{dtype}* const* {name}"),
-        ParamKind::AlsoUsed(_) => format!("/* also uses {constness}{dtype}* {name} */"),
-        ParamKind::Struct => {
-            let fields = param.fields().iter().map(|field| declaration(&field.param) + "; ");
-            format!("struct {{ {}}} {name}", fields.collect::<String>())
-        }
-        _ => format!("{dtype} {name}"),
-    }
+    format!("`{}`", listing::signature(spec))
 }

@@ -45,9 +45,15 @@ fn test(targets: &[Target]) -> Result<ExitCode> {
     }
     let mut code = libtest_mimic::run(&arguments, trials).exit_code();
     for (target, supervisor) in targets.iter().zip(supervisors) {
-        if let Some(bad_exit) = supervisor.lock().finish() {
-            eprintln!("[{}] {bad_exit}", target.name);
-            code = ExitCode::FAILURE;
+        let mut supervisor = supervisor.lock();
+        for outside_cases in supervisor.finish() {
+            eprintln!("[{}] {outside_cases}", target.name);
+            if outside_cases.outcome == Verdict::Failed {
+                code = ExitCode::FAILURE;
+            }
+        }
+        if let Some(cause) = &supervisor.first_cause {
+            eprintln!("[{}] {cause}", target.name);
         }
     }
     Ok(code)

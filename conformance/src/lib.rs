@@ -20,6 +20,8 @@
 //!   claimed, a kernel that is not supplied or a limit that the device states, and says which.
 //! - **Cases run in a worker**, a second copy of the current program, so a crash or a hang fails
 //!   one case. One worker serves case after case, because starting a driver can take a second.
+//! - **Cases run after those that they rely on**, so the first failure is the likely cause of the
+//!   rest, and the summary names it.
 //! - **Results have a socket of their own.** What a driver or a sanitizer prints goes to standard
 //!   error, and cannot be mistaken for one.
 //!
@@ -32,18 +34,27 @@
 
 mod case;
 mod cases;
+mod expected_failures;
+mod features;
 mod fixture;
 mod harness;
+#[cfg(test)]
+mod kernels_page;
+mod listing;
+mod output;
+mod process;
 mod protocol;
 mod report;
 mod rig;
+mod shelf;
 mod supervisor;
 mod tables;
 mod target;
 mod worker;
 
+pub use features::feature_table;
 pub use harness::{run, run_all};
-pub use report::{CaseReport, Report, Verdict};
+pub use report::{CaseReport, FirstCause, Report, Verdict};
 pub use tables::support_table;
 pub use target::Target;
 pub use worker::serve_if_worker;

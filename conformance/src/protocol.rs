@@ -3,6 +3,7 @@
 //! side to make the worker exit.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 
@@ -10,14 +11,19 @@ use std::os::unix::net::UnixStream;
 pub(crate) const WORKER_VARIABLE: &str = "GANGWAY_CONFORMANCE_WORKER";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub(crate) id: String,
+pub(crate) enum Request {
+    /// The first request. It is apart from the first case, which is not to blame for its output.
+    Open,
+    /// Runs the case with this id.
+    Run(String),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     /// Some thread panicked. It is sent at once, since an abort may follow.
     Panic(String),
+    /// The backend is open. It claims those of the named capabilities that are true.
+    Opened(BTreeMap<String, bool>),
     /// The backend did not open, so no case can run.
     NotOpened { driver_missing: bool, reason: String },
     /// The case is over. After a device fault the worker is `spent`.

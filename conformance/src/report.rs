@@ -2,6 +2,7 @@
 
 use gangway_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -56,6 +57,25 @@ impl fmt::Display for CaseReport {
     }
 }
 
+/// The failure to mend first. Cases run after those that they rely on, so it may explain the rest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FirstCause {
+    /// The first case in which the backend broke a rule, other than as expected.
+    pub id: String,
+    /// The part of the backend that the case tests, such as `events`, if it tests just one.
+    pub part: Option<String>,
+}
+
+impl fmt::Display for FirstCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.part {
+            Some(part) => write!(f, "likely first cause: {part} (`{}`)", self.id),
+            None => write!(f, "likely first cause: `{}`", self.id),
+        }
+    }
+}
+
 /// The results of one target. It displays as the text report: each case, then the
 /// [summary](Self::summary).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +85,13 @@ pub struct Report {
     pub device: String,
     /// The cases, in the order run.
     pub cases: Vec<CaseReport>,
+    /// The name of each capability that the suite knew, and whether the backend claims it. It is
+    /// `None` if the backend did not open, and in a report from Gangway 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<BTreeMap<String, bool>>,
+    /// It is `None` if the backend broke no case's rule, and in a report from Gangway 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_cause: Option<FirstCause>,
 }
 
 impl Report {
@@ -78,26 +105,29 @@ impl Report {
         self.count(Verdict::Failed) > 0
     }
 
-    /// The counts, in one line.
+    /// The counts and any [first cause](Self::first_cause), in one line.
     pub fn summary(&self) -> String {
+        let cause = self.first_cause.as_ref().map(|cause| format!("; {cause}"));
         format!(
-            "{}: {} passed, {} failed, {} skipped, {} expected to fail",
+            "{}: {} passed, {} failed, {} skipped, {} expected to fail{}",
             self.device,
             self.count(Verdict::Passed),
             self.count(Verdict::Failed),
             self.count(Verdict::Skipped),
             self.count(Verdict::ExpectedFailure),
+            cause.unwrap_or_default(),
         )
     }
 
-    /// Writes `{"device", "cases": [{"id", "outcome", "reason"}]}`.
+    /// Writes `{"device", "cases": [{"id", "outcome", "reason"}]}`, with `"capabilities"` and
+    /// `"first_cause"` where the report has them.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a report holds only strings and lists")
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
     pub fn from_json(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(|error| {
+        serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|error| {
             Error::with_detail(ErrorKind::InvalidArgument, error)
                 .context("not a conformance report")
         })

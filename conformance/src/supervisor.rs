@@ -1,21 +1,27 @@
 //! Starting workers, giving them cases, and surviving their crashes.
 
-use crate::case::Case;
-use crate::protocol::{Ending, Reply, Request, WORKER_VARIABLE, send};
-use crate::{CaseReport, Target, Verdict};
+use crate::case::{self, Case};
+use crate::cases::order;
+use crate::process::Worker;
+use crate::protocol::{Ending, Reply, Request};
+use crate::{CaseReport, FirstCause, Target, Verdict, output};
 use gangway_core::{Error, ErrorKind, Result};
-use std::io::{self, BufRead, BufReader};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, ExitStatus};
+use regex::bytes::Regex;
+use std::collections::BTreeMap;
+use std::env;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 const TIMEOUT_VARIABLE: &str = "GANGWAY_CONFORMANCE_TIMEOUT";
 
-/// The id under which a shared worker's bad exit is reported, as it belongs to no one case.
+/// The ids under which a worker's start and a shared worker's exit are reported if they go wrong, as
+/// they belong to no one case.
+const OPEN_ID: &str = "worker::opens_cleanly";
 const EXIT_ID: &str = "worker::exits_cleanly";
+
+/// Whether a report can have an entry with this id.
+pub(crate) fn is_known_id(id: &str) -> bool {
+    case::find(id).is_some() || [OPEN_ID, EXIT_ID].contains(&id)
+}
 
 type Judgement = (Verdict, Option<String>);
 
@@ -25,7 +31,12 @@ pub(crate) struct Supervisor {
     shared: Option<Worker>,
     /// What every case gets, once the backend has failed to open.
     unopened: Option<Judgement>,
-    opened: bool,
+    patterns: Vec<Regex>,
+    /// The first pattern that a worker printed while it opened the backend.
+    opening_output: Option<String>,
+    /// Known once the backend has opened.
+    pub(crate) capabilities: Option<BTreeMap<String, bool>>,
+    pub(crate) first_cause: Option<FirstCause>,
 }
 
 impl Supervisor {
@@ -38,7 +49,11 @@ impl Supervisor {
                 Error::new(ErrorKind::InvalidArgument, message)
             })?);
         }
-        Ok(Self { target, shared: None, unopened: None, opened: false })
+        let patterns = target.stderr_patterns.iter().map(|pattern| output::compile(pattern));
+        let patterns = patterns.collect::<Result<_>>()?;
+        target.shelf.prepare()?;
+        let (shared, unopened, opening_output, capabilities, first_cause) = Default::default();
+        Ok(Self { target, shared, unopened, patterns, opening_output, capabilities, first_cause })
     }
 
     pub(crate) fn run(&mut self, id: &str, case: &Case) -> CaseReport {
@@ -50,17 +65,36 @@ impl Supervisor {
             ((Verdict::Passed, _), Some(why)) => {
                 (Verdict::Failed, Some(format!("it passed, but is expected to fail: {why}")))
             }
+            (judgement @ (Verdict::Failed, _), None) => {
+                let is_open = self.capabilities.is_some();
+                let part = if is_open { order::part(id, case) } else { Some(order::OPENING) };
+                let cause = || FirstCause { id: id.into(), part: part.map(Into::into) };
+                self.first_cause.get_or_insert_with(cause);
+                judgement
+            }
             (judgement, _) => judgement,
         };
         CaseReport { id: id.into(), outcome, reason, duration: start.elapsed() }
     }
 
-    /// Lets the shared worker exit, and reports it if that goes wrong.
-    pub(crate) fn finish(&mut self) -> Option<CaseReport> {
+    /// Lets the shared worker exit, and reports what went wrong outside the cases.
+    ///
+    /// What goes wrong at exit depends on the cases that ran, so here an expected failure may pass.
+    pub(crate) fn finish(&mut self) -> Vec<CaseReport> {
         let start = Instant::now();
-        let reason = Some(self.shared.take()?.exit().err()?);
-        let (id, outcome) = (EXIT_ID.into(), Verdict::Failed);
-        Some(CaseReport { id, outcome, reason, duration: start.elapsed() })
+        let exit = self.shared.take().and_then(|mut worker| {
+            let exit = worker.exit();
+            worker.check_output(exit).err()
+        });
+        let report = |(id, reason, duration): (&str, Option<String>, Duration)| {
+            let (outcome, reason) = match (reason?, self.target.expected_failures.get(id)) {
+                (_, Some(why)) => (Verdict::ExpectedFailure, why.clone()),
+                (reason, None) => (Verdict::Failed, reason),
+            };
+            Some(CaseReport { id: id.into(), outcome, reason: Some(reason), duration })
+        };
+        let opening = (OPEN_ID, self.opening_output.take(), Duration::ZERO);
+        [opening, (EXIT_ID, exit, start.elapsed())].into_iter().filter_map(report).collect()
     }
 
     fn judge(&mut self, id: &str, case: &Case) -> Judgement {
@@ -70,146 +104,66 @@ impl Supervisor {
     }
 
     fn attempt(&mut self, id: &str, case: &Case) -> Result<Judgement, String> {
-        let running = if case.own_process { None } else { self.shared.take() };
-        let worker = running.map_or_else(|| Worker::start(&self.target), Ok);
-        let mut worker = worker.map_err(|error| format!("cannot start a worker: {error}"))?;
-        let (ending, spent) = match worker.ask(id)? {
-            Reply::Ended { ending, spent } => (ending, spent),
-            Reply::NotOpened { driver_missing, reason } => {
-                return Ok(self.not_opened(driver_missing, reason));
+        let mut worker = match self.shared.take_if(|_| !case.own_process) {
+            Some(worker) => worker,
+            None => {
+                let mut worker = Worker::start(&self.target, &self.patterns)
+                    .map_err(|error| format!("cannot start a worker: {error}"))?;
+                match worker.ask(&Request::Open) {
+                    Ok(Reply::Opened(capabilities)) => self.capabilities = Some(capabilities),
+                    other => return self.not_served(&worker, other),
+                }
+                let printed = worker.check_output(Ok(())).err();
+                self.opening_output = self.opening_output.take().or(printed);
+                worker
             }
-            Reply::Panic(message) => return Err(message),
         };
-        self.opened = true;
-        let judgement = match ending {
+        let (ending, spent) = match worker.ask(&Request::Run(id.into())) {
+            Ok(Reply::Ended { ending, spent }) => (ending, spent),
+            other => return self.not_served(&worker, other),
+        };
+        let mut judgement = match ending {
             Ending::Passed => Ok((Verdict::Passed, None)),
             Ending::Skipped(reason) => Ok((Verdict::Skipped, Some(reason))),
             Ending::Failed(reason) => Err(reason),
             Ending::Panicked => Err(worker.last_panics().join("\n")),
         };
         if case.own_process {
-            return judgement.and_then(|judgement| worker.exit().map(|()| judgement));
+            judgement = judgement.and_then(|judgement| worker.exit().map(|()| judgement));
+            return worker.check_output(judgement);
         }
+        judgement = worker.check_output(judgement);
         self.shared = (!spent).then_some(worker);
         judgement
     }
 
+    /// Judges a case whose worker did not do as it was asked.
+    fn not_served(
+        &mut self,
+        worker: &Worker,
+        reply: Result<Reply, String>,
+    ) -> Result<Judgement, String> {
+        match reply {
+            Ok(Reply::NotOpened { driver_missing, reason }) => {
+                Ok(self.not_opened(driver_missing, reason))
+            }
+            Ok(_) => Err("the worker answered out of turn".into()),
+            Err(loss) => worker.check_output(Err(loss)),
+        }
+    }
+
     fn not_opened(&mut self, driver_missing: bool, reason: String) -> Judgement {
+        let has_opened = self.capabilities.is_some();
         let required = env::var("GANGWAY_REQUIRE").is_ok_and(|list| self.target.is_in(&list));
-        let (verdict, reason) = match (driver_missing && !self.opened, required) {
+        let (verdict, reason) = match (driver_missing && !has_opened, required) {
             (true, false) => (Verdict::Skipped, reason),
             (true, true) => (Verdict::Failed, format!("GANGWAY_REQUIRE names it, but: {reason}")),
             (false, _) => (Verdict::Failed, format!("the backend did not open: {reason}")),
         };
         // A backend that opened before may do so again.
-        if !self.opened {
+        if !has_opened {
             self.unopened = Some((verdict, Some(reason.clone())));
         }
         (verdict, Some(reason))
-    }
-}
-
-/// A running worker. Dropping it kills the process.
-struct Worker {
-    child: Child,
-    socket: BufReader<UnixStream>,
-    timeout: Duration,
-    panics: Vec<String>,
-}
-
-impl Worker {
-    /// How often a silent worker is looked at. A process that the worker forked can keep the socket
-    /// open after the worker has died.
-    const POLL: Duration = Duration::from_millis(100);
-
-    fn start(target: &Target) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(Self::POLL))?;
-        let child = Command::new(env::current_exe()?)
-            .args(env::args_os().skip(1))
-            .envs(target.envs.iter().cloned())
-            .env(WORKER_VARIABLE, &target.name)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(io::stderr())
-            .spawn()?;
-        Ok(Self {
-            child,
-            socket: BufReader::new(ours),
-            timeout: target.timeout,
-            panics: Vec::new(),
-        })
-    }
-
-    /// Has the worker run a case. An error says how the worker was lost.
-    fn ask(&mut self, id: &str) -> Result<Reply, String> {
-        self.panics.clear();
-        let start = Instant::now();
-        // If the worker is gone, reading finds that out.
-        let _ = send(self.socket.get_ref(), &Request { id: id.into() });
-        match self.receive(start) {
-            Some(reply) => Ok(reply),
-            None => Err(self.describe_loss(start, "during the case")),
-        }
-    }
-
-    fn exit(mut self) -> Result<(), String> {
-        self.panics.clear();
-        let start = Instant::now();
-        let _ = self.socket.get_ref().shutdown(Shutdown::Write);
-        while self.receive(start).is_some() {}
-        match self.wait(start) {
-            Some(status) if status.success() => Ok(()),
-            _ => Err(self.describe_loss(start, "while exiting")),
-        }
-    }
-
-    /// The next reply other than a panic, unless the worker dies or its time runs out.
-    fn receive(&mut self, start: Instant) -> Option<Reply> {
-        let mut line = Vec::new();
-        let mut alive = true;
-        while start.elapsed() < self.timeout {
-            match self.socket.read_until(b'\n', &mut line) {
-                Ok(_) => match serde_json::from_slice(&std::mem::take(&mut line)).ok()? {
-                    Reply::Panic(message) => self.panics.push(message),
-                    reply => return Some(reply),
-                },
-                // One more read after the worker's death collects the replies that it sent last.
-                Err(error) if alive && error.kind() == io::ErrorKind::WouldBlock => {
-                    alive = matches!(self.child.try_wait(), Ok(None));
-                }
-                Err(_) => break,
-            }
-        }
-        None
-    }
-
-    fn wait(&mut self, start: Instant) -> Option<ExitStatus> {
-        loop {
-            let status = self.child.try_wait().ok()?;
-            if status.is_some() || start.elapsed() >= self.timeout {
-                return status;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-    }
-
-    fn describe_loss(&mut self, start: Instant, when: &str) -> String {
-        let loss = match self.wait(start) {
-            Some(status) => format!("the worker crashed {when} ({status})"),
-            None => format!("the worker hung {when}, and was killed after {:?}", self.timeout),
-        };
-        [&[loss], self.last_panics()].concat().join("\n")
-    }
-
-    /// A case can panic on purpose many times, and a thread's panic is followed by its joiner's.
-    fn last_panics(&self) -> &[String] {
-        &self.panics[self.panics.len().saturating_sub(3)..]
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

@@ -1,5 +1,7 @@
 //! The Markdown tables of the documentation.
 
+use crate::case::area_of;
+use crate::cases::AREAS;
 use crate::{Report, Verdict};
 
 /// The backend support table: a column for each report and a row for each area, then a list of the
@@ -11,19 +13,15 @@ pub fn support_table(reports: &[Report]) -> String {
             areas.push(area_of(&case.id));
         }
     }
-    let devices = reports.iter().map(|report| format!("`{}`", report.device));
-    let mut table = row(["Area".to_owned()].into_iter().chain(devices));
-    table += &format!("|{}\n", "---|".repeat(reports.len() + 1));
+    // The cases of the first areas run interleaved. An area that is not known goes last.
+    areas.sort_by_key(|area| AREAS.iter().position(|(it, _)| it == area).unwrap_or(AREAS.len()));
+    let mut table = head("Area", reports);
     for area in areas {
         let cells = reports.iter().map(|report| support(report, area));
         table += &row([format!("`{area}`")].into_iter().chain(cells));
     }
     let notes: String = reports.iter().flat_map(failure_notes).collect();
     if notes.is_empty() { table } else { format!("{table}\n{notes}") }
-}
-
-fn area_of(id: &str) -> &str {
-    id.split_once("::").map_or(id, |(area, _)| area)
 }
 
 fn support(report: &Report, area: &str) -> String {
@@ -52,7 +50,14 @@ fn failure_notes(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
-fn row(cells: impl IntoIterator<Item = String>) -> String {
+/// The head of a table with a column for each report.
+pub(crate) fn head(first_column: &str, reports: &[Report]) -> String {
+    let devices = reports.iter().map(|report| format!("`{}`", report.device));
+    let names = row([first_column.to_owned()].into_iter().chain(devices));
+    format!("{names}|{}\n", "---|".repeat(reports.len() + 1))
+}
+
+pub(crate) fn row(cells: impl IntoIterator<Item = String>) -> String {
     let cells: Vec<_> = cells.into_iter().map(|cell| cell.replace('|', "\\|")).collect();
     format!("| {} |\n", cells.join(" | "))
 }

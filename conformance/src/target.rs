@@ -1,12 +1,14 @@
 //! A backend to test, and what is known of it.
 
 use crate::report::{CaseReport, Report};
-use crate::supervisor::Supervisor;
-use crate::{case, serve_if_worker};
+use crate::shelf::Shelf;
+use crate::supervisor::{Supervisor, is_known_id};
+use crate::{case, expected_failures, serve_if_worker};
 use gangway_core::{Backend, Error, ErrorKind, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +24,8 @@ pub struct Target {
     pub(crate) expected_failures: BTreeMap<String, String>,
     pub(crate) timeout: Duration,
     pub(crate) envs: Vec<(OsString, OsString)>,
+    pub(crate) stderr_patterns: Vec<String>,
+    pub(crate) shelf: Shelf,
 }
 
 impl Target {
@@ -41,6 +45,8 @@ impl Target {
             expected_failures: BTreeMap::new(),
             timeout: Duration::from_secs(120),
             envs: Vec::new(),
+            stderr_patterns: Vec::new(),
+            shelf: Shelf::default(),
         }
     }
 
@@ -48,6 +54,63 @@ impl Target {
     #[must_use]
     pub fn expect_failure(mut self, id: impl Into<String>, reason: impl Into<String>) -> Self {
         self.expected_failures.insert(id.into(), reason.into());
+        self
+    }
+
+    /// [Expects](Self::expect_failure) each failure that a file lists. It is UTF-8, of up to 1 MiB:
+    ///
+    /// ```text
+    /// version 1
+    /// ## One case to a line: its id, and then the reason.
+    /// device::builtins_f32  the NPU flushes subnormals
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// An unknown id, a repeated id or a missing reason is [`ErrorKind::InvalidArgument`], and
+    /// names its line.
+    pub fn expect_failures_in(mut self, file: impl AsRef<Path>) -> Result<Self> {
+        self.expected_failures.extend(expected_failures::read(file.as_ref())?);
+        Ok(self)
+    }
+
+    /// Fails a case during which the worker prints a line that matches `pattern`, a
+    /// [regular expression](regex#syntax). Each call adds a pattern, and a faulty one is an error
+    /// when the suite starts.
+    ///
+    /// A worker's standard output goes to standard error, so it counts too, and both still reach
+    /// the user. A match while a worker first opens the backend fails `worker::opens_cleanly`, and
+    /// one while the shared worker exits fails `worker::exits_cleanly`.
+    #[must_use]
+    pub fn fail_on_stderr(mut self, pattern: impl Into<String>) -> Self {
+        self.stderr_patterns.push(pattern.into());
+        self
+    }
+
+    /// Loads test kernels and modules from the images in `folder`, in place of their other bodies.
+    /// One that has no image there is loaded as usual.
+    ///
+    /// An image has the name of the kernel's [exported](Self::export_kernels) files, and the ending
+    /// `.bin` for [`ImageFormat::Vendor`](gangway_core::kernel::ImageFormat::Vendor), `.ptx`,
+    /// `.cubin` or `.hsaco`. A folder with no image is an error when the suite starts.
+    ///
+    /// # Safety
+    ///
+    /// Each image is whole and well formed, and touches only what the kernel of its name does.
+    #[must_use]
+    pub unsafe fn kernel_images(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.shelf.images = Some(folder.into());
+        self
+    }
+
+    /// Writes each kernel and module that a case asks for into `folder`: `NAME.txt` has its
+    /// signature and body, and `NAME.cu` and `NAME.cl` are whole files to compile.
+    ///
+    /// A case stops at a kernel that the device lacks, so only a device with them all, such as the
+    /// simulator, gives every one.
+    #[must_use]
+    pub fn export_kernels(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.shelf.exports = Some(folder.into());
         self
     }
 
@@ -99,13 +162,14 @@ impl Target {
         selected.retain(|(id, _)| filters.is_empty() || filters.iter().any(|it| selects(it, id)));
         let run = selected.iter().map(|(id, case)| supervisor.run(id, case));
         let mut cases: Vec<_> = run.inspect(&mut progress).collect();
-        cases.extend(supervisor.finish().inspect(progress));
-        Ok(Report { device: self.name.clone(), cases })
+        cases.extend(supervisor.finish().into_iter().inspect(progress));
+        let Supervisor { capabilities, first_cause, .. } = supervisor;
+        Ok(Report { device: self.name.clone(), cases, capabilities, first_cause })
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
         for (id, reason) in &self.expected_failures {
-            let problem = if case::all().all(|(known, _)| known != *id) {
+            let problem = if !is_known_id(id) {
                 "there is no such case"
             } else if reason.trim().is_empty() {
                 "gives no reason"

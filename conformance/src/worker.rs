@@ -6,7 +6,7 @@ use crate::fixture::Fixture;
 use crate::protocol::{Ending, Reply, Request, WORKER_VARIABLE, send};
 use crate::rig::Rig;
 use gangway_core::{Backend, Capability, DeviceInfo, Error, ErrorKind};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
@@ -34,10 +34,14 @@ fn serve(target: &Target) -> io::Result<()> {
     let mut resident = None;
     for line in BufReader::new(&socket).lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        let (_, case) =
-            case::all().find(|(id, _)| *id == request.id).ok_or(io::ErrorKind::NotFound)?;
-        let reply = match resident.take().map_or_else(|| (target.open)(), Ok) {
-            Ok(backend) => {
+        let reply = match (resident.take().map_or_else(|| (target.open)(), Ok), request) {
+            (Ok(backend), Request::Open) => {
+                let info = resident.insert(backend).info();
+                let claim = |&it: &Capability| (it.name().into(), info.supports(it));
+                Reply::Opened(Capability::ALL.iter().map(claim).collect())
+            }
+            (Ok(backend), Request::Run(id)) => {
+                let case = case::find(&id).ok_or(io::ErrorKind::NotFound)?;
                 let info = backend.info().clone();
                 resident = (!case.own_process).then_some(backend);
                 let (ending, faulted) = run(target, case, info);
@@ -49,14 +53,22 @@ fn serve(target: &Target) -> io::Result<()> {
                 let ending = if case.own_process { ending } else { audit(target, ending) };
                 Reply::Ended { ending, spent }
             }
-            Err(error) => Reply::NotOpened {
+            (Err(error), _) => Reply::NotOpened {
                 driver_missing: error.kind() == ErrorKind::DriverUnavailable,
                 reason: error.to_string(),
             },
         };
+        flush_output();
         send(&socket, &reply)?;
     }
     Ok(())
+}
+
+/// C buffers what it prints to a pipe, and that text would count against a later case.
+fn flush_output() {
+    _ = io::stdout().flush();
+    // SAFETY: a null stream stands for all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
 fn report_panics(socket: UnixStream) {
@@ -75,7 +87,7 @@ fn report_panics(socket: UnixStream) {
 /// Runs a case, and says whether it met a device fault.
 fn run(target: &Target, case: &Case, info: DeviceInfo) -> (Ending, bool) {
     let check = |fx: &Fixture| panic::catch_unwind(AssertUnwindSafe(|| (case.check)(fx)));
-    let fx = Fixture::new(target.open.clone(), info);
+    let fx = Fixture::new(target.open.clone(), info, target.shelf.clone());
     let stop = match fx.require(case.needs).err().map_or_else(|| check(&fx), |stop| Ok(Err(stop))) {
         Ok(Ok(())) => return (Ending::Passed, false),
         Ok(Err(stop)) => stop,

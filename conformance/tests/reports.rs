@@ -1,7 +1,8 @@
 //! The forms that results take.
 
-use gangway_conformance::{Report, support_table};
-use gangway_core::ErrorKind;
+use gangway_conformance::{Report, feature_table, support_table};
+use gangway_core::{Capability, ErrorKind};
+use rstest::rstest;
 use serde_json::{Value, json};
 
 fn npu() -> Value {
@@ -61,4 +62,80 @@ fn the_support_table_has_a_column_for_each_report() {
 - `npu:0`, `graphs::d`, expected failure: a driver bug
 ";
     assert_eq!(support_table(&[report(&npu()), report(&other)]), expected);
+}
+
+#[test]
+fn a_first_cause_is_in_the_summary_and_the_json() {
+    let mut json = npu();
+    json["first_cause"] = json!({"id": "device::b", "part": "events"});
+    json["capabilities"] = json!({"fill": true});
+    let report = Report::from_json(&format!("\u{feff}{json}\r\n")).unwrap();
+    assert!(report.summary().ends_with("to fail; likely first cause: events (`device::b`)"));
+    assert_eq!(serde_json::from_str::<Value>(&report.to_json()).unwrap(), json);
+}
+
+/// A report that lists every capability, and claims those given.
+fn claiming(claimed: &[&str]) -> Value {
+    let names = Capability::ALL.iter().map(|it| it.name());
+    let listed: Value = names.map(|name| (name, claimed.contains(&name))).collect();
+    json!({"device": "npu", "cases": [], "capabilities": listed})
+}
+
+#[track_caller]
+fn assert_cell(table: &str, feature: &str, cell: &str) {
+    assert!(table.contains(&format!("\n| `{feature}` | {cell} |\n")), "{table}");
+}
+
+#[rstest]
+#[case(&["fill"], "fill", "native")]
+#[case(&[], "fill", "fallback")]
+#[case(&[], "kernels", "no")]
+#[case(&["kernels"], "resizable_launches", "fallback")]
+#[case(&[], "resizable_launches", "no")]
+fn a_feature_is_native_a_fallback_or_absent(
+    #[case] claimed: &[&str],
+    #[case] feature: &str,
+    #[case] cell: &str,
+) {
+    let table = feature_table(&[report(&claiming(claimed))]);
+    assert_cell(&table, feature, cell);
+    assert!(table.starts_with("| Feature | `npu` |\n|---|---|\n") && table.ends_with("|\n"));
+}
+
+#[test]
+fn a_native_feature_shows_its_failures() {
+    let mut json = claiming(&["fill", "kernels"]);
+    json["cases"] = json!([{"id": "device::fill_of_megabytes", "outcome": "failed"}]);
+    let table = feature_table(&[report(&json)]);
+    assert_cell(&table, "fill", "native, 1 **failed**");
+    assert_cell(&table, "kernels", "native");
+}
+
+#[test]
+fn the_features_of_a_released_report_are_inferred() {
+    let lacks = "the backend does not claim `native_graphs` or `kernels`";
+    let table = feature_table(&[report(&json!({"device": "old", "cases": [
+        {"id": "device::fill_of_megabytes", "outcome": "passed", "reason": null},
+        {"id": "device::copy_many", "outcome": "failed", "reason": "the backend did not open"},
+        {"id": "graph_capture::kernel_nodes", "outcome": "skipped", "reason": lacks},
+    ]}))]);
+    assert_cell(&table, "fill", "native");
+    assert_cell(&table, "native_graphs", "fallback");
+    assert_cell(&table, "kernels", "no");
+    assert_cell(&table, "batched_copies", "unknown");
+    assert_cell(&table, "modules", "unknown");
+    assert!(
+        table.contains("\n\n- `old`: ") && table.contains("inferred from its cases"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_report_of_another_version_says_what_it_cannot_show() {
+    let (mut older, mut newer) = (claiming(&[]), claiming(&[]));
+    older["capabilities"].as_object_mut().unwrap().remove("modules");
+    newer["capabilities"]["teleport"] = true.into();
+    let table = feature_table(&[report(&older), report(&newer)]);
+    assert_cell(&table, "modules", "unknown | no");
+    assert!(table.contains("none of the unknown features") && table.contains("`teleport`"));
 }

@@ -1,6 +1,7 @@
 //! The cases, one module for each area.
 
 mod allocator;
+mod basics;
 mod capture;
 mod device;
 mod failed_calls;
@@ -16,6 +17,7 @@ mod graphed_results;
 mod graphed_threads;
 mod graphs;
 mod host_pinned;
+mod images;
 mod interop;
 mod kernel_arguments;
 mod kernel_pointers;
@@ -23,6 +25,7 @@ mod launch_attributes;
 mod lifetimes;
 mod memory;
 mod modules;
+pub(crate) mod order;
 mod ordering;
 mod parameter_sync;
 mod pinned_fill;
@@ -35,13 +38,16 @@ mod tensors;
 use crate::case::{Case, Outcome, Stop};
 use crate::fixture::Fixture;
 
-/// Every area, in the order run: each trait's own contract first, then behaviour through the runtime.
+/// Every area: each trait's own contract first, then behaviour through the runtime. The second sort
+/// run in this order, and [`order`] sorts the first.
 pub(crate) const AREAS: &[(&str, &[Case])] = &[
+    ("basics", basics::CASES),
     ("device", device::CASES),
     ("allocator", allocator::CASES),
     ("host_pinned", host_pinned::CASES),
     ("graph_capture", graph_capture::CASES),
     ("launch_attributes", launch_attributes::CASES),
+    ("images", images::CASES),
     ("tensors", tensors::CASES),
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),

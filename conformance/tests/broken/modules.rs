@@ -1,5 +1,7 @@
 //! Faults in modules.
 
+mod images;
+
 use crate::Broken;
 use crate::bases::Base;
 use crate::commands::VagueErrors;
@@ -14,7 +16,7 @@ use std::collections::HashMap;
 
 pub(crate) fn all() -> Vec<Broken> {
     let base = Base::Modules;
-    vec![
+    let mut all = vec![
         Broken::new(
             "a_kernels_handle_is_shared",
             "modules::many_kernels",
@@ -25,7 +27,9 @@ pub(crate) fn all() -> Vec<Broken> {
         Broken::new("unknown_kernel_is_a_driver_error", "modules::unknown_names", base, || {
             VagueErrors
         }),
-    ]
+    ];
+    all.extend(images::all());
+    all
 }
 
 /// A device whose modules have the kernels that their CUDA source names, and run their Rust bodies.

@@ -122,7 +122,9 @@ fn an_error_goes_to_standard_error_alone(#[case] arguments: &str, #[case] cause:
 #[test]
 fn conform_reports_as_text_json_and_junit() {
     let place = Workplace::new();
-    let report = place.json(&format!("conform --device sim {CASE} --junit report.xml"));
+    let mut report = place.json(&format!("conform --device sim {CASE} --junit report.xml"));
+    let capabilities = report.as_object_mut().unwrap().remove("capabilities").unwrap();
+    assert_eq!(capabilities["fill"], true);
     let cases = json!([{"id": CASE, "outcome": "passed", "reason": null}]);
     assert_eq!(report, json!({"device": "sim:0", "cases": cases}));
     let junit = fs::read_to_string(place.0.path().join("report.xml")).unwrap();

@@ -166,18 +166,33 @@ pub(super) fn threads_share_a_kernel(fx: &Fixture) -> Outcome {
 
 pub(super) fn kernels_of_one_name(fx: &Fixture) -> Outcome {
     let constant = |value: u32| {
-        KernelSpec::new("gw_test_namesake", [Param::write("out", DType::U32)])
+        let spec = KernelSpec::new("gw_test_namesake", [Param::write("out", DType::U32)])
             .portable(format!("out[0] = {value}u;"))
-            .host(move |call| call.buffer("out").map(|out| out.set(0, value)))
+            .host(move |call| call.buffer("out").map(|out| out.set(0, value)));
+        let supplied = fx.shelf().kernel(&format!("gw_test_namesake-{value}"), &spec);
+        supplied.map(|supplied| (supplied.is_some(), supplied.unwrap_or(spec)))
+    };
+    let ((has_first, first), (has_second, second)) = (constant(1)?, constant(2)?);
+    // A device that finds kernels by name has one body for each name, and breaks no rule by that.
+    let is_by_name = !(has_first && has_second) && fx.knows_by_name(&first)?;
+    let needs_bodies = || {
+        let reason = "it needs a device that takes a kernel's body, and not just its name: the \
+                      images are `gw_test_namesake-1` and `gw_test_namesake-2`";
+        Stop::Limit(reason.into())
     };
     let rig = Rig::open(fx)?;
-    let (one, two) = (rig.load(&constant(1))?, rig.load(&constant(2))?);
-    let (one_again, out) = (rig.load(&constant(1))?, rig.device(8)?);
+    let (one, two) = match rig.load(&first).and_then(|one| Ok((one, rig.load(&second)?))) {
+        Err(error) if error.kind() == ErrorKind::Unsupported => return Err(needs_bodies()),
+        loaded => loaded?,
+    };
+    let (one_again, out) = (rig.load(&first)?, rig.device(8)?);
     rig.release(Resource::Kernel(one))?;
     rig.run(one_again, ONE_THREAD, &[writes(out.part(0, 4))])?;
     rig.run(two, ONE_THREAD, &[writes(out.part(4, 4))])?;
-    expect_values("what each kernel wrote", &rig.read(out)?, &[1_u32, 2])?;
-    rig.close()
+    match expect_values("what each kernel wrote", &rig.read(out)?, &[1_u32, 2]) {
+        Err(_) if is_by_name => Err(needs_bodies()),
+        compared => compared.and_then(|()| rig.close()),
+    }
 }
 
 pub(super) fn unusable_kernels_are_refused(fx: &Fixture) -> Outcome {

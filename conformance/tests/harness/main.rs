@@ -1,6 +1,16 @@
 //! The harness itself: what becomes of crashes, hangs, stray output, missing drivers and expected
 //! failures. Each test runs this program again as a user's test, with one of the targets below.
 
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    clippy::undocumented_unsafe_blocks,
+    reason = "these targets misbehave on purpose, each in a worker of its own"
+)]
+
+mod causes;
+mod kernels;
+mod printing;
+
 use gangway_conformance::{Report, Target, Verdict};
 use gangway_core::fault::{Fault, FaultInjector};
 use gangway_core::kernel::KernelSpec;
@@ -13,7 +23,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 /// Selects three cases. The second calls `device_address`, and the third needs kernels.
-const FILTER: &str = "allocator::a";
+const FILTER: &str = "allocator::allocations_are_whole_and_apart \
+                      allocator::addresses_are_aligned_and_apart \
+                      allocator::address_is_what_kernels_see";
 const QUICK: &str = "device::copy_round_trip";
 
 fn sim() -> Result<Backend> {
@@ -101,7 +113,9 @@ fn target(name: &str) -> Target {
         "minimal" => {
             Target::new(name, || Ok(Capability::ALL.iter().copied().fold(sim()?, Backend::without)))
         }
-        _ => panic!("no target is named {name}"),
+        _ => (causes::target(name).or_else(|| kernels::target(name)))
+            .or_else(|| printing::target(name))
+            .unwrap_or_else(|| panic!("no target is named {name}")),
     }
 }
 
@@ -115,7 +129,7 @@ fn command(mode: &str, name: &str, filter: &str) -> Command {
 /// The report that `Target::check` gives, and what went to standard error.
 fn report_of(command: &mut Command) -> (Report, String) {
     let Output { stdout, stderr, .. } = command.output().unwrap();
-    let stderr = String::from_utf8(stderr).unwrap();
+    let stderr = String::from_utf8_lossy(&stderr).into_owned();
     let report = Report::from_json(str::from_utf8(&stdout).unwrap());
     (report.unwrap_or_else(|error| panic!("{error}: {stderr}")), stderr)
 }
@@ -146,7 +160,7 @@ const TESTS: &[(&str, fn())] = &[
     ("a_panic_keeps_its_message_and_the_worker", || {
         assert_contained(
             "panics",
-            "arithmetic\n  left: 2\n right: 3 (at conformance/tests/harness.rs:",
+            "arithmetic\n  left: 2\n right: 3 (at conformance/tests/harness/main.rs:",
             1,
         );
     }),
@@ -214,7 +228,7 @@ const TESTS: &[(&str, fn())] = &[
             ("sound", true, "2 passed; 0 failed; 1 ignored"),
             ("crashes", false, "1 passed; 1 failed"),
         ] {
-            let output = command("test", name, FILTER).output().unwrap();
+            let output = command("test", name, "allocator::a").output().unwrap();
             let stdout = String::from_utf8(output.stdout).unwrap();
             assert!(output.status.success() == succeeds && stdout.contains(counts), "{stdout}");
         }
@@ -231,7 +245,8 @@ const TESTS: &[(&str, fn())] = &[
 
 fn main() -> ExitCode {
     let Ok(name) = env::var("HARNESS_TARGET") else {
-        let trials = TESTS.iter().map(|&(name, test)| {
+        let tests = [TESTS, causes::TESTS, kernels::TESTS, printing::TESTS].concat();
+        let trials = tests.iter().map(|&(name, test)| {
             Trial::test(name, move || {
                 test();
                 Ok(())
@@ -242,7 +257,8 @@ fn main() -> ExitCode {
     if env::var("HARNESS_MODE").is_ok_and(|mode| mode == "test") {
         return gangway_conformance::run_all([target(&name)]);
     }
-    let report = target(&name).check(env::args().nth(1).as_deref().as_slice(), |_| ());
+    let filters = env::args().nth(1).unwrap_or_default();
+    let report = target(&name).check(&Vec::from_iter(filters.split_whitespace()), |_| ());
     println!("{}", report.unwrap().to_json());
     ExitCode::SUCCESS
 }
