@@ -2,7 +2,7 @@
 
 use crate::output::{in_file, print};
 use gangway::Result;
-use gangway_conformance::{Report, support_table};
+use gangway_conformance::{Report, feature_table, support_table};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,12 +11,16 @@ pub(crate) struct SupportTable {
     /// What `gangway conform --json` printed, one file for each column
     #[arg(value_name = "REPORT", required = true)]
     reports: Vec<PathBuf>,
+    /// Print which features each backend has natively, by fallback or not at all
+    #[arg(long)]
+    features: bool,
 }
 
 impl SupportTable {
     pub(crate) fn run(self) -> Result<()> {
         let reports = self.reports.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-        print(support_table(&reports).trim_end())
+        let table = if self.features { feature_table } else { support_table };
+        print(table(&reports).trim_end())
     }
 }
 
