@@ -3,7 +3,9 @@
 use crate::clock::VectorClock;
 use crate::error::{Checked, require};
 use crate::history::{History, Use, shared};
+use crate::host_accesses::HostAccesses;
 use crate::memory::{Block, Memory, MemoryKind, poison, transfer};
+use crate::reservation::Pages;
 use crate::{Finding, FindingKind};
 use gangway_core::{Access, BlockEvent, DeviceAddress, HostAddress, Origin, Region};
 use rangemap::RangeMap;
@@ -21,28 +23,14 @@ enum Owner {
     Released(Block),
 }
 
-/// A host access that has begun and not ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct HostAccess {
-    pub(crate) bytes: Range<usize>,
-    pub(crate) access: Access,
-    pub(crate) origin: Origin,
-}
-
-impl fmt::Display for HostAccess {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = if self.access.writes() { "writing" } else { "reading" };
-        write!(f, "taken by the host for {verb} at {}", self.origin)
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Allocation {
     pub(crate) memory: Arc<Memory>,
     pub(crate) address: DeviceAddress,
     pub(crate) history: History,
-    /// The open host accesses, by the bytes that each one reserves.
-    pub(crate) host_accesses: RangeMap<usize, HostAccess>,
+    pub(crate) host_accesses: HostAccesses,
+    /// Present if it is a reservation.
+    pub(crate) pages: Option<Pages>,
     whole: Block,
     owners: RangeMap<usize, Owner>,
     generations: u64,
@@ -55,7 +43,8 @@ impl Allocation {
             memory: Arc::new(memory),
             address,
             history: History::default(),
-            host_accesses: RangeMap::new(),
+            host_accesses: HostAccesses::default(),
+            pages: None,
             owners: [(whole.bytes.clone(), Owner::Live(whole.clone()))].into_iter().collect(),
             whole,
             generations: 0,
@@ -174,7 +163,8 @@ impl Allocation {
         if let Some((bytes, work)) = self.busy(&self.whole.bytes, Access::Write, host) {
             return freed(&bytes, work);
         }
-        self.host_accesses.iter().next().map_or(Ok(()), |(_, open)| freed(&open.bytes, open))
+        let mut open = self.host_accesses.overlapping(&self.whole.bytes);
+        open.next().map_or(Ok(()), |(_, open)| freed(&open.bytes, open))
     }
 
     /// A report for each live block, or one for the allocation if it has none.
@@ -192,7 +182,7 @@ impl Allocation {
         let writable =
             self.memory.is_host() && self.memory.kind != MemoryKind::Registered(Access::Read);
         if writable
-            && !self.host_accesses.overlaps(&bytes)
+            && self.host_accesses.overlapping(&bytes).next().is_none()
             && self.busy(&bytes, Access::Write, host).is_none()
         {
             // SAFETY: the bytes are in bounds, and neither the host nor any work has them.

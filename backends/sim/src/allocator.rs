@@ -57,6 +57,32 @@ impl AddressSpace {
         start
     }
 
+    /// Books `size` for what `make` gives, if there is room for it.
+    pub(crate) fn charge<T>(
+        &mut self,
+        kind: MemoryKind,
+        size: ByteSize,
+        make: impl FnOnce() -> Option<T>,
+    ) -> Result<T> {
+        let Account { total, used } = self.account(kind);
+        let free = *total - *used;
+        let made = (size <= free).then(make).flatten().ok_or_else(|| {
+            let noun = if kind == MemoryKind::Device { "device" } else { "pinned host" };
+            let why = match size <= free {
+                true => "the host has too little to simulate it with".into(),
+                false => format!("{free} of {total} is free"),
+            };
+            Error::new(ErrorKind::OutOfMemory, format!("no {size} of {noun} memory is left: {why}"))
+        })?;
+        *used = *used + size;
+        Ok(made)
+    }
+
+    pub(crate) fn refund(&mut self, kind: MemoryKind, size: ByteSize) {
+        let account = self.account(kind);
+        account.used = account.used - size;
+    }
+
     fn account(&mut self, kind: MemoryKind) -> &mut Account {
         if kind == MemoryKind::Device { &mut self.device } else { &mut self.pinned }
     }
@@ -87,18 +113,13 @@ impl State {
         origin: Option<Origin>,
         make: impl FnOnce() -> Option<Memory>,
     ) -> Result<MemoryHandle> {
-        let Account { total, used } = self.space.account(kind);
-        let free = *total - *used;
-        let memory = (size <= free).then(make).flatten().ok_or_else(|| {
-            let noun = if kind == MemoryKind::Device { "device" } else { "pinned host" };
-            let why = match size <= free {
-                true => "the host has too little to simulate it with".into(),
-                false => format!("{free} of {total} is free"),
-            };
-            Error::new(ErrorKind::OutOfMemory, format!("no {size} of {noun} memory is left: {why}"))
-        })?;
-        *used = *used + size;
+        let memory = self.space.charge(kind, size, make)?;
+        Ok(self.place(memory, origin))
+    }
 
+    /// Gives `memory` its addresses and its handle.
+    pub(crate) fn place(&mut self, memory: Memory, origin: Option<Origin>) -> MemoryHandle {
+        let kind = memory.kind;
         // An address keeps the alignment of the bytes behind it, and is never used again.
         let host = memory.host_view.get() as u64;
         let within_page = if let MemoryKind::Registered(_) = kind { host % PAGE } else { 0 };
@@ -110,14 +131,13 @@ impl State {
         let handle = MemoryHandle::from_word(self.allocations.insert(allocation));
         self.space.by_device_address.insert(on_device, handle);
         self.space.by_host_address.extend(on_host.map(|range| (range, handle)));
-        Ok(handle)
+        handle
     }
 
     pub(crate) fn remove(&mut self, handle: MemoryHandle) -> Checked<Allocation> {
         let allocation = self.allocations.remove(handle.word())?;
         let memory = &allocation.memory;
-        let account = self.space.account(memory.kind);
-        account.used = account.used - ByteSize::new(memory.len);
+        self.space.refund(memory.kind, allocation.footprint());
         self.space.by_device_address.remove(addresses(allocation.address.get(), memory));
         if memory.is_host() {
             self.space.by_host_address.remove(addresses(memory.host_view.get() as u64, memory));
@@ -188,6 +208,7 @@ unsafe impl Allocator for Machine {
             |state| state.remove(memory),
             |state, allocation| {
                 require!(!allocation.memory.is_host(), "host memory is given to `free`");
+                require!(allocation.pages.is_none(), "a reservation is given to `free`");
                 allocation.check_unused(&state.schedule.host)
             },
         )
@@ -239,5 +260,32 @@ unsafe impl Allocator for Machine {
             allocation.observe(allocation.bytes(region)?, event, &schedule.host);
             Ok(())
         });
+    }
+
+    unsafe fn reserve(
+        &self,
+        request: &AllocationRequest,
+        page_size: ByteSize,
+    ) -> Result<MemoryHandle> {
+        self.need(Capability::VirtualMemory)?;
+        self.call(|state| state.reserve(request, page_size))
+    }
+
+    unsafe fn commit(&self, pages: Region, origin: Origin) -> Result<()> {
+        self.call(|state| state.commit(pages, origin))
+    }
+
+    unsafe fn decommit(&self, pages: Region) -> Result<()> {
+        self.release(|state| state.decommit(pages), |state, ()| state.discard_pages(pages))
+    }
+
+    unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
+        self.release(
+            |state| state.remove(memory),
+            |state, allocation| {
+                require!(allocation.pages.is_some(), "an allocation is given to `unreserve`");
+                allocation.check_unused(&state.schedule.host)
+            },
+        )
     }
 }

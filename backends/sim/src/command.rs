@@ -1,6 +1,8 @@
 //! Commands that outlive the call that brought them, and the checks on their form.
 
+use crate::copies::{Copies, check_apart};
 use crate::error::{Checked, require};
+use crate::holes::Untouched;
 use crate::kernel::Kernel;
 use crate::machine::State;
 use crate::memory::MemoryKind;
@@ -19,6 +21,8 @@ use std::sync::Arc;
 pub(crate) enum Action {
     /// Copies the second region to the first.
     Copy,
+    /// Does the same for each pair of regions.
+    Copies(Copies),
     Fill(Pattern),
     Launch {
         handle: KernelHandle,
@@ -26,14 +30,17 @@ pub(crate) enum Action {
         config: LaunchConfig,
         args: Arc<[Arg]>,
         extras: Option<Arc<ArgExtras>>,
+        untouched: Option<Arc<Untouched>>,
     },
 }
+
+type Regions = SmallVec<[(Region, Access); 3]>;
 
 /// An owned copy of a command that has passed the checks on its form.
 #[derive(Clone, Debug)]
 pub(crate) struct OwnedCommand {
     pub(crate) action: Action,
-    pub(crate) regions: SmallVec<[(Region, Access); 3]>,
+    pub(crate) regions: Regions,
     pub(crate) origin: Origin,
 }
 
@@ -42,9 +49,16 @@ impl OwnedCommand {
         matches!(self.action, Action::Launch { config, .. } if config.is_empty())
     }
 
+    pub(crate) fn untouched(&self) -> Option<&Untouched> {
+        match &self.action {
+            Action::Launch { untouched, .. } => untouched.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn operation(&self, site: Site) -> Arc<Operation> {
         let name = match &self.action {
-            Action::Copy => Name::Copy,
+            Action::Copy | Action::Copies(_) => Name::Copy,
             Action::Fill(_) => Name::Fill,
             Action::Launch { kernel, .. } => Name::Kernel(kernel.name.clone()),
         };
@@ -120,11 +134,7 @@ impl State {
         origin: Origin,
     ) -> Result<OwnedCommand> {
         let mut regions = smallvec![];
-        command.for_each_region(|region, access| regions.push((region, access)));
-        let checked = regions
-            .iter()
-            .try_for_each(|&(region, access)| self.check_region(region, access))
-            .and_then(|()| self.action(command));
+        let checked = self.check_command(command, &mut regions);
         match checked.map_err(|finding| finding.line(format_args!("in the command at {origin}")))? {
             Some(action) => {
                 if let (Action::Launch { kernel, .. }, Command::Launch(launch)) = (&action, command)
@@ -135,6 +145,38 @@ impl State {
             }
             None => Err(Error::unsupported(format_args!("the command {command:?}"))),
         }
+    }
+
+    /// Lists the command's `regions`, and says what it does with them unless it is of an unknown kind.
+    fn check_command(
+        &self,
+        command: &Command<'_>,
+        regions: &mut Regions,
+    ) -> Checked<Option<Action>> {
+        // These come first, since their regions are worked out from figures that may be wild.
+        let copies = match command {
+            Command::CopyBlocks(copy) => Some(self.check_block_copy(copy)?),
+            Command::CopyPitched(copy) => Some(self.check_pitched_copy(copy)?),
+            _ => None,
+        };
+        command.for_each_region(|region, access| regions.push((region, access)));
+        for &(region, access) in regions.iter() {
+            self.check_region(region, access)?;
+            if !matches!(command, Command::Launch(_)) {
+                let allocation = self.allocations.get(region.memory.word())?;
+                allocation.check_committed(&(region.offset..region.end()))?;
+            }
+        }
+        match copies {
+            Some(copies) => check_apart(regions).map(|()| Some(Action::Copies(copies))),
+            None => self.action(command),
+        }
+    }
+
+    /// `None` if there are no regions.
+    pub(crate) fn check_untouched(&self, regions: &[Region]) -> Checked<Option<Arc<Untouched>>> {
+        regions.iter().try_for_each(|&region| self.check_region(region, Access::Read))?;
+        Ok((!regions.is_empty()).then(|| Arc::new(Untouched::new(regions))))
     }
 
     pub(crate) fn check_region(&self, region: Region, access: Access) -> Checked {
@@ -175,6 +217,7 @@ impl State {
                 config: launch.config,
                 args: launch.args.into(),
                 extras: launch.extras.cloned().map(Arc::new),
+                untouched: self.check_untouched(launch.untouched)?,
             },
             _ => return Ok(None),
         }))

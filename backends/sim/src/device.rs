@@ -12,9 +12,10 @@ use crate::{Finding, FindingKind};
 use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
     Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
-    KernelHandle, ModuleHandle, Origin, RawHandle, Region, Result, StreamHandle,
+    KernelHandle, ModuleHandle, Origin, RawHandle, Region, Result, StreamHandle, StreamPriority,
 };
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What a recorded event holds.
 #[derive(Clone, Debug)]
@@ -145,7 +146,7 @@ unsafe impl Device for Machine {
                 return Ok(());
             }
             let point = state.schedule.next_point(stream)?;
-            let task = state.admit(&owned, stream, point, Site::Stream(stream.word()))?;
+            let task = state.admit(&owned, (stream, point), Site::Stream(stream.word()), None)?;
             let time = &mut state.schedule.streams.get_mut(stream.word())?.time;
             let start = state.timeline.submit().max(*time);
             *time = state.timeline.work(stream, 0, start, &task);
@@ -159,7 +160,10 @@ unsafe impl Device for Machine {
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
         self.release(
-            |state| state.events.remove(event.word()),
+            |state| {
+                state.timed_events.remove(&event);
+                state.events.remove(event.word())
+            },
             |state, recorded| state.check_complete(recorded.as_ref(), "destroyed"),
         )
     }
@@ -168,6 +172,7 @@ unsafe impl Device for Machine {
         self.call_on(&[stream_key(stream)], |state| {
             state.check_recordable(event)?;
             let time = state.uncaptured(stream, "recording an event")?.time;
+            let time = time.max(state.timeline.host_time());
             Ok(state.record(event, stream, time)?)
         })
     }
@@ -274,5 +279,29 @@ unsafe impl Device for Machine {
         let stream = StreamHandle::from_ptr(raw.as_ptr());
         // SAFETY: the simulator checks every handle.
         unsafe { self.raw_stream(stream) }.map(|_| stream)
+    }
+
+    /// A priority promises no order, so the seed alone chooses what runs next.
+    fn create_stream_with_priority(&self, _priority: StreamPriority) -> Result<StreamHandle> {
+        self.create_stream()
+    }
+
+    fn create_timed_event(&self, wait: EventWait) -> Result<EventHandle> {
+        self.create_event(wait).inspect(|&event| _ = self.state.lock().timed_events.insert(event))
+    }
+
+    /// The times are those of the timeline's model, so they are the same in every run.
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        self.call(|state| {
+            let time = |event| -> Checked<Time> {
+                let recorded = state.recorded_event(event)?;
+                require!(
+                    state.timed_events.contains(&event),
+                    "an event is timed that keeps no time"
+                );
+                state.check_complete(Some(&recorded), "timed").map(|()| recorded.time)
+            };
+            Ok(time(end)?.saturating_sub(time(start)?))
+        })
     }
 }

@@ -37,6 +37,12 @@ pub enum FindingKind {
     NeverEnds,
     /// A kernel's real body and its Rust body [give different results](crate::Bodies::Compare).
     Mismatch,
+    /// Work touches a page of a [reservation](gangway_core::Allocator::reserve) that was not
+    /// committed when the work was submitted.
+    Uncommitted,
+    /// A kernel touches bytes that its launch promised to leave
+    /// [untouched](gangway_core::Launch::untouched).
+    BrokenPromise,
 }
 
 impl fmt::Display for FindingKind {
@@ -57,6 +63,8 @@ impl fmt::Display for FindingKind {
             Self::Divergence => "threads do not meet",
             Self::NeverEnds => "kernel never ends",
             Self::Mismatch => "the two bodies disagree",
+            Self::Uncommitted => "use of uncommitted memory",
+            Self::BrokenPromise => "use of bytes that were to stay untouched",
         })
     }
 }

@@ -6,6 +6,7 @@ use crate::command::{OwnedCommand, Site};
 use crate::error::{Checked, require};
 use crate::history::{History, Use};
 use crate::machine::State;
+use crate::task::without;
 use gangway_core::{EventHandle, MemoryHandle, NodeIndex, Origin, Work};
 use rustc_hash::FxHashMap;
 
@@ -99,14 +100,19 @@ impl Graph {
                 let operation = command.operation(Site::Node(NodeIndex(index)));
                 for &(region, access) in &command.regions {
                     let history = histories.entry(region.memory).or_default();
-                    let bytes = region.offset..region.end();
+                    let whole = region.offset..region.end();
+                    let untouched =
+                        command.untouched().into_iter().flat_map(|it| it.within(region));
+                    let untouched = Vec::from_iter(untouched);
                     let new = Use { point: node.point, access, operation: operation.clone() };
                     let before = |point| node.clock.contains(point);
-                    if let Some((bytes, earlier)) = history.conflict(&bytes, access, before) {
-                        let allocation = state.allocations.get(region.memory.word())?;
-                        return Err(race(allocation.name_bytes(&bytes), earlier, &new));
+                    for bytes in without(std::slice::from_ref(&whole), &untouched) {
+                        if let Some((bytes, earlier)) = history.conflict(&bytes, access, before) {
+                            let allocation = state.allocations.get(region.memory.word())?;
+                            return Err(race(allocation.name_bytes(&bytes), earlier, &new));
+                        }
+                        history.record(bytes, new.clone());
                     }
-                    history.record(bytes, new);
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::timeline::Time;
 use crate::{Finding, FindingKind};
 use gangway_core::{
     Capability, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
-    Origin, Recording, Result, StreamHandle, Work,
+    Origin, Recording, Region, Result, StreamHandle, Work,
 };
 use std::mem;
 
@@ -31,7 +31,14 @@ impl State {
             }
             Work::Command(command) => Ok(vec![self.own_command(command, origin)?]),
             Work::Foreign(foreign) => Ok(self.foreign.get(foreign.word())?.clone()),
-            Work::RecordEvent(event) => Ok(self.events.get(event.word()).map(|_| Vec::new())?),
+            Work::RecordEvent(event) => {
+                self.events.get(event.word())?;
+                require!(
+                    !self.timed_events.contains(event),
+                    "the node from {origin} records a timed event"
+                );
+                Ok(Vec::new())
+            }
             _ => Err(Error::unsupported(format_args!("the graph node {work:?}"))),
         }
     }
@@ -55,6 +62,7 @@ impl State {
         };
         let alike = match (&old.action, &new.action) {
             (Action::Copy, Action::Copy) => true,
+            (Action::Copies(old), Action::Copies(new)) => return Ok(old.shape == new.shape),
             (Action::Fill(old), Action::Fill(new)) => old.as_bytes().len() == new.as_bytes().len(),
             (
                 Action::Launch { handle, config, extras, .. },
@@ -77,12 +85,19 @@ impl State {
     ///
     /// Each event node ends a piece of work with its own sync point. As each comes after the one
     /// before, the stream's clock at that moment holds the nodes that it comes after and no others.
-    fn replay(&mut self, graph: &mut Graph, stream: StreamHandle, origin: Origin) -> Result<()> {
+    fn replay(
+        &mut self,
+        graph: &mut Graph,
+        stream: StreamHandle,
+        untouched: &[Region],
+        origin: Origin,
+    ) -> Result<()> {
         let idle_from = self.uncaptured(stream, "launching a graph")?.time;
         if mem::take(&mut graph.patched) {
             graph.check_races(self)?;
         }
         let in_launch = |finding: Finding| finding.line(format_args!("by the launch at {origin}"));
+        let spared = self.check_untouched(untouched).map_err(in_launch)?;
         for (later, event) in graph.events().enumerate() {
             self.check_recordable(event).map_err(in_launch)?;
             let shared = graph.events().take(later).any(|other| other == event);
@@ -98,7 +113,7 @@ impl State {
                 Site::Replay { node: NodeIndex(index as u32), stream: stream.word(), origin };
             let mut time = node.after.iter().map(|node| ends[node.get()]).fold(start, Time::max);
             for command in node.commands.iter().filter(|command| !command.has_empty_grid()) {
-                let task = self.admit(command, stream, point, site)?;
+                let task = self.admit(command, (stream, point), site, spared.as_deref())?;
                 time = self.timeline.work(stream, node.point.slot, time, &task);
                 tasks.push(task);
             }
@@ -143,10 +158,21 @@ unsafe impl GraphCapture for Machine {
         stream: StreamHandle,
         origin: Origin,
     ) -> Result<()> {
+        // SAFETY: an empty promise is kept.
+        unsafe { self.launch_graph_sparing(graph, stream, &[], origin) }
+    }
+
+    unsafe fn launch_graph_sparing(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        untouched: &[Region],
+        origin: Origin,
+    ) -> Result<()> {
         self.call_on(&[stream_key(stream), ("graph", graph.word())], |state| {
             self.make_room(state)?;
             let mut taken = mem::take(state.graphs.get_mut(graph.word())?);
-            let outcome = state.replay(&mut taken, stream, origin);
+            let outcome = state.replay(&mut taken, stream, untouched, origin);
             *state.graphs.get_mut(graph.word())? = taken;
             outcome
         })

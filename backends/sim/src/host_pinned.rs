@@ -1,9 +1,9 @@
 //! Pinned and registered memory, and host access to it.
 
-use crate::allocation::{Allocation, HostAccess};
+use crate::allocation::Allocation;
 use crate::clock::VectorClock;
 use crate::error::{Checked, require};
-use crate::history::shared;
+use crate::host_accesses::HostAccess;
 use crate::machine::{Machine, State};
 use crate::memory::{Memory, MemoryKind, poison, transfer};
 use crate::{Finding, FindingKind};
@@ -28,8 +28,12 @@ impl Allocation {
             self.block(&host_access.bytes).map_err(|finding| finding.line(host_access))?;
         }
         let reach = self.reach(&host_access.bytes);
-        if let Some((taken, other)) = self.host_accesses.overlapping(&reach).next() {
-            let subject = self.name_bytes(&shared(taken, &reach));
+        let may_share = |other: &HostAccess| {
+            self.memory.is_coherent() && !other.access.writes() && !host_access.access.writes()
+        };
+        let mut open = self.host_accesses.overlapping(&reach);
+        if let Some((taken, other)) = open.find(|(_, other)| !may_share(other)) {
+            let subject = self.name_bytes(&taken);
             let finding =
                 Finding::new(FindingKind::Contract, subject).line(other).line(host_access);
             return Err(finding.line("the first access has not ended"));
@@ -60,9 +64,11 @@ impl Allocation {
             for gap in memory.unwritten(&bytes, block) {
                 // Queued work of the block's last owner may have yet to read what is there.
                 if self.busy(&gap, Access::Write, host).is_none() {
-                    // SAFETY: no one uses the bytes. They are writable, as read-only memory has no
-                    // unwritten bytes.
-                    unsafe { poison(memory.host_view, &gap) }
+                    for part in self.host_accesses.gaps(&gap) {
+                        // SAFETY: no one uses the bytes. They are writable, as read-only memory has
+                        // no unwritten bytes.
+                        unsafe { poison(memory.host_view, &part) }
+                    }
                 }
                 first.get_or_insert(gap);
             }
@@ -178,7 +184,7 @@ unsafe impl HostPinned for Machine {
             .map(|(kind, bytes)| {
                 Some(Finding::new(kind, allocation.name_bytes(&bytes?)).line(&host_access))
             });
-            allocation.host_accesses.insert(allocation.reach(&host_access.bytes), host_access);
+            allocation.host_accesses.begin(&allocation.reach(&host_access.bytes), &host_access);
             warnings.into_iter().flatten().for_each(|warning| state.warn(origin, warning));
             Ok(())
         })
@@ -190,15 +196,11 @@ unsafe impl HostPinned for Machine {
             |state, ()| {
                 let allocation = state.allocations.get_mut(region.memory.word())?;
                 let bytes = allocation.bytes(region)?;
-                let host_access = allocation.host_accesses.get(&bytes.start);
                 require!(
-                    host_access
-                        .is_some_and(|host_access| host_access.bytes == bytes
-                            && host_access.access == access),
+                    allocation.host_accesses.end(&allocation.reach(&bytes), &bytes, access),
                     "a host access to {} is ended that was not begun",
                     allocation.name_bytes(&bytes)
                 );
-                allocation.host_accesses.remove(allocation.reach(&bytes));
                 let memory = &allocation.memory;
                 if access.writes() && !memory.is_coherent() {
                     // SAFETY: no work was admitted to the allocation during the host access.

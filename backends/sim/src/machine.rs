@@ -14,8 +14,11 @@ use crate::settings::Settings;
 use crate::table::Table;
 use crate::timeline::Timeline;
 use crate::{Finding, KernelStats, Options, Profile, Seed, raw};
-use gangway_core::{Capability, DeviceInfo, Error, EventStatus, Limits, Origin, Result};
+use gangway_core::{
+    Capability, DeviceInfo, Error, EventHandle, EventStatus, Limits, Origin, Result,
+};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// One simulated device. It implements the four traits.
@@ -40,6 +43,7 @@ pub(crate) struct State {
     pub(crate) space: AddressSpace,
     pub(crate) allocations: Table<Allocation>,
     pub(crate) events: Table<Option<RecordedEvent>>,
+    pub(crate) timed_events: FxHashSet<EventHandle>,
     pub(crate) kernels: Table<LoadedKernel>,
     pub(crate) modules: Table<Arc<Module>>,
     pub(crate) graphs: Table<Graph>,
@@ -61,6 +65,7 @@ impl Machine {
             space: AddressSpace::new(info.total_memory, options.pinned_limit()),
             allocations: Table::new("allocation"),
             events: Table::new("event"),
+            timed_events: FxHashSet::default(),
             kernels: Table::new("kernel"),
             modules: Table::new("module"),
             graphs: Table::new("graph"),

@@ -3,6 +3,7 @@
 use crate::history::shared;
 use crate::raw::Label;
 use gangway_core::{Access, ByteSize, HostAddress, HostCaching, Origin};
+use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 use std::alloc::Layout;
@@ -76,6 +77,8 @@ pub(crate) struct Memory {
     /// The call that made it, if it is raw memory.
     pub(crate) label: Option<Label>,
     _storage: Vec<Storage>,
+    /// What a reservation has in place of storage.
+    mapping: Option<MmapRaw>,
 }
 
 impl Memory {
@@ -98,12 +101,39 @@ impl Memory {
             written: Mutex::default(),
             label: None,
             _storage: storage.into_iter().chain(second).collect(),
+            mapping: None,
         })
     }
 
     pub(crate) fn allocate(kind: MemoryKind, len: usize, coherent: bool) -> Option<Self> {
         let storage = Storage::new(len)?;
         Self::new(kind, len, storage.start(0), Some(storage), coherent)
+    }
+
+    /// Device memory for a reservation, which the host does not count until it is written.
+    pub(crate) fn reserve(len: usize) -> Option<Self> {
+        let mapping = MmapRaw::from(MmapOptions::new().len(len).no_reserve_swap().map_anon().ok()?);
+        let start = HostAddress::new(mapping.as_mut_ptr());
+        Some(Self {
+            mapping: Some(mapping),
+            ..Self::new(MemoryKind::Device, len, start, None, true)?
+        })
+    }
+
+    /// Makes pages of a reservation unwritten, and gives the host its memory back where it can.
+    ///
+    /// # Safety
+    ///
+    /// They lie in the memory, and no one uses them.
+    pub(crate) unsafe fn discard(&self, bytes: Range<usize>) {
+        #[cfg(unix)]
+        if let Some(mapping) = &self.mapping {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: no one uses the bytes, and their values no longer matter. If the call fails,
+            // the host only keeps the memory for longer.
+            _ = unsafe { mapping.unchecked_advise_range(advice, bytes.start, bytes.len()) };
+        }
+        self.mark_unwritten(bytes);
     }
 
     pub(crate) fn is_host(&self) -> bool {

@@ -56,9 +56,9 @@ impl Profile {
     pub(crate) fn capabilities(self) -> Capabilities {
         use Capability::*;
         let lacks: &[_] = match self {
-            Self::NonCoherent => &[CoherentHostMemory, PinByRegistration],
+            Self::NonCoherent => &[CoherentHostMemory, PinByRegistration, OverlappingHostReads],
             Self::NoGraphs => &[NativeGraphs, ForeignCapture, GraphEvents, ResizableLaunches],
-            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory, IndirectBuffers],
+            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory, IndirectBuffers, VirtualMemory],
             Self::Discrete | Self::SmallMemory | Self::SmallAllocations => &[],
         };
         let all = [
@@ -85,6 +85,13 @@ impl Profile {
             CooperativeLaunch,
             Modules,
             ResizableLaunches,
+            VirtualMemory,
+            UntouchedRanges,
+            BlockCopies,
+            PitchedCopies,
+            StreamPriorities,
+            TimedEvents,
+            OverlappingHostReads,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
     }

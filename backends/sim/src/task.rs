@@ -2,6 +2,7 @@
 
 use crate::command::{Action, Operation};
 use crate::error::Checked;
+use crate::holes::Holes;
 use crate::memory::{Block, Memory, poison, transfer};
 use crate::watch::Watch;
 use gangway_core::{DeviceAddress, HostAddress, Launch, Pattern};
@@ -99,6 +100,7 @@ pub(crate) struct Task {
     pub(crate) operation: Arc<Operation>,
     /// One for each of the command's regions.
     pub(crate) buffers: SmallVec<[Buffer; 3]>,
+    pub(crate) holes: Holes,
     pub(crate) watches: Vec<Watch>,
 }
 
@@ -114,8 +116,10 @@ impl Task {
             self.watches.iter().try_for_each(|watch| watch.check(&self.operation))?;
             match &self.action {
                 Action::Copy => copy(&self.buffers[0], &self.buffers[1]),
+                Action::Copies(copies) => (copies.run(&self.buffers))
+                    .map_err(|finding| finding.line(format_args!("in {}", self.operation)))?,
                 Action::Fill(pattern) => fill(&self.buffers[0], pattern),
-                Action::Launch { handle, kernel, config, args, extras } => kernel.run(
+                Action::Launch { handle, kernel, config, args, extras, .. } => kernel.run(
                     Launch::new(*handle, *config, args).with_extras(extras.as_deref()),
                     self,
                 )?,

@@ -54,6 +54,10 @@ impl Timeline {
         Self { host_time: Time::ZERO, spans: keep_spans.then(VecDeque::new) }
     }
 
+    pub(crate) fn host_time(&self) -> Time {
+        self.host_time
+    }
+
     /// Charges the host for a submission, and says when the device gets it.
     pub(crate) fn submit(&mut self) -> Time {
         self.host_time += SUBMIT_COST;
@@ -70,7 +74,12 @@ impl Timeline {
     ) -> Time {
         let lengths = task.buffers.iter().map(|buffer| buffer.bytes.len());
         let bytes = match task.action {
-            Action::Launch { .. } => lengths.sum(),
+            Action::Launch { .. } if task.holes.is_empty() => lengths.sum(),
+            Action::Launch { .. } => {
+                let pieces = task.buffers.iter().flat_map(|buffer| task.holes.around(buffer));
+                pieces.map(|piece| piece.bytes.len()).sum()
+            }
+            Action::Copies(_) => lengths.skip(1).step_by(2).sum(),
             _ => lengths.max().unwrap_or(0),
         };
         let crosses = task.buffers.iter().any(|buffer| buffer.memory.is_host());

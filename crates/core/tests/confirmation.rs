@@ -7,7 +7,7 @@ use gangway_core::{
 };
 use gangway_sim::{Options, Simulator};
 
-const TO_CONFIRM: [Capability; 7] = [
+const TO_CONFIRM: [Capability; 14] = [
     Capability::GraphEvents,
     Capability::Modules,
     Capability::StructArguments,
@@ -15,6 +15,13 @@ const TO_CONFIRM: [Capability; 7] = [
     Capability::ClusterLaunch,
     Capability::CooperativeLaunch,
     Capability::ResizableLaunches,
+    Capability::VirtualMemory,
+    Capability::UntouchedRanges,
+    Capability::BlockCopies,
+    Capability::PitchedCopies,
+    Capability::StreamPriorities,
+    Capability::TimedEvents,
+    Capability::OverlappingHostReads,
 ];
 
 fn simulated() -> Backend {

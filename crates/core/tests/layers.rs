@@ -4,7 +4,7 @@ use gangway_core::fault::{Calls, Fault, FaultInjector};
 use gangway_core::layer::Call;
 use gangway_core::{
     Access, AllocationRequest, Backend, ByteSize, Capability, Command, ErrorKind, EventWait,
-    HostCaching, Origin, Pattern, Region, Result, StreamHandle,
+    HostCaching, Origin, Pattern, Region, Result, StreamHandle, StreamPriority,
 };
 use gangway_sim::{Options, Simulator};
 use rstest::rstest;
@@ -192,4 +192,67 @@ fn a_mask_hides_a_capability_and_its_dependants() {
         let blind = masked.without(Capability::DeviceAddresses);
         assert_eq!(kind(blind.allocator().device_address(memory)), Some(ErrorKind::Unsupported));
     }
+}
+
+#[test]
+fn the_injector_counts_committed_pages_and_not_reserved_addresses() {
+    let (simulator, backend, faults) = injected();
+    let (allocator, page) = (backend.allocator(), backend.info().limits.page_size);
+    faults.limit_device_memory(page + page);
+    // SAFETY: each region is whole pages in the right state, and no work uses them.
+    unsafe {
+        let memory = allocator.reserve(&request(8 * page.get()), page).unwrap();
+        let pages = |first: usize, count: usize| Region {
+            memory,
+            offset: first * page.get(),
+            len: count * page.get(),
+        };
+        let commit = |first, count| allocator.commit(pages(first, count), Origin::caller());
+        commit(0, 2).unwrap();
+        assert_eq!(kind(commit(2, 1)), Some(ErrorKind::OutOfMemory));
+        faults.fail_nth(Call::Decommit, 0, Fault::Driver);
+        assert_eq!(kind(allocator.decommit(pages(1, 1))), Some(ErrorKind::Driver));
+        assert_eq!((faults.live().reservations, faults.live().device_bytes), (1, page));
+        commit(1, 1).unwrap();
+        allocator.unreserve(memory).unwrap();
+    }
+    assert!(faults.live().is_empty(), "{:?}", faults.live());
+    simulator.finish().unwrap();
+}
+
+#[test]
+fn a_lost_device_drains_a_stream_that_has_a_priority() {
+    let (simulator, backend, faults) = injected();
+    let device = backend.device();
+    let stream = device.create_stream_with_priority(StreamPriority::High).unwrap();
+    let (event, memory) =
+        (device.create_timed_event(EventWait::Fast), backend.allocator().allocate(&request(8)));
+    let (event, memory) = (event.unwrap(), memory.unwrap());
+    assert_eq!((faults.live().streams, faults.live().events), (1, 1));
+    // SAFETY: the fault says that no work is left when they are released. The simulator checks it.
+    unsafe {
+        fill(&backend, stream, Region::new(memory, 8)).unwrap();
+        faults.lose_device();
+        assert_eq!(kind(device.record_event(stream, event)), Some(ErrorKind::DeviceFault));
+        backend.allocator().free(memory).unwrap();
+        device.destroy_event(event).unwrap();
+        device.destroy_stream(stream).unwrap();
+    }
+    simulator.finish().unwrap();
+}
+
+#[test]
+fn a_mask_refuses_what_makes_reservations_priorities_and_timed_events() {
+    let without =
+        |capability| Simulator::new(Options::new()).unwrap().backend().without(capability);
+    let page = ByteSize::mib(2);
+    // SAFETY: the size is one page.
+    let reserved = unsafe {
+        without(Capability::DeviceAddresses).allocator().reserve(&request(page.get()), page)
+    };
+    let stream = without(Capability::StreamPriorities)
+        .device()
+        .create_stream_with_priority(StreamPriority::Low);
+    let event = without(Capability::TimedEvents).device().create_timed_event(EventWait::Fast);
+    assert_eq!([kind(reserved), kind(stream), kind(event)], [Some(ErrorKind::Unsupported); 3]);
 }

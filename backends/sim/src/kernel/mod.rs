@@ -10,6 +10,7 @@ mod spans;
 
 use crate::clock::VectorClock;
 use crate::error::Checked;
+use crate::holes::Holes;
 use crate::module::Module;
 use crate::task::{Buffer, Task};
 use crate::{Finding, Tolerance};
@@ -66,10 +67,18 @@ struct Call<'a> {
     launch: Launch<'a>,
     /// For each argument, its buffer if it has one.
     buffers: SmallVec<[Option<&'a Buffer>; 8]>,
+    holes: &'a Holes,
+    /// If there are holes: for each argument, what they leave of its buffer.
+    pieces: Vec<Vec<Buffer>>,
 }
 
 /// A buffer argument, with the parameter or the variable that it is for.
+#[derive(Clone, Copy)]
 struct Operand<'a> {
+    /// Its place among the arguments.
+    position: usize,
+    /// How many bytes into the argument it starts, if it is a piece that holes have left.
+    piece_at: Option<usize>,
     param: &'a Param,
     /// Which of the parameter's buffers it is, if that has a list of them.
     entry: Option<usize>,
@@ -92,7 +101,12 @@ impl Kernel {
     pub(crate) unsafe fn run(&self, launch: Launch<'_>, task: &Task) -> Checked {
         let mut all = task.buffers.iter();
         let buffer = |arg| matches!(arg, &Arg::Buffer { .. }).then(|| all.next()).flatten();
-        let call = Call { kernel: self, launch, buffers: launch.args.iter().map(buffer).collect() };
+        let (buffers, holes): (SmallVec<_>, _) =
+            (launch.args.iter().map(buffer).collect(), &task.holes);
+        let around = |buffer: &Option<&Buffer>| buffer.map_or(Vec::new(), |it| holes.around(it));
+        let pieces =
+            if holes.is_empty() { Vec::new() } else { buffers.iter().map(around).collect() };
+        let call = Call { kernel: self, launch, buffers, holes, pieces };
         // SAFETY: the caller vouches for the buffers, and `State::admit` has checked their accesses.
         let outcome = unsafe {
             call.check_tables().and_then(|()| match &self.body {
@@ -128,13 +142,45 @@ impl<'a> Call<'a> {
         self.launch.args.iter().position(is_it).map_or(DeviceAddress::NULL, |it| self.address(it))
     }
 
-    /// Every argument that is not a scalar.
-    fn operands(&self) -> impl Iterator<Item = Operand<'a>> {
+    /// What the kernel may touch: every argument that is not a scalar, or its pieces if it has holes.
+    fn operands(&self) -> impl Iterator<Item = Operand<'_>> {
+        self.whole_operands().flat_map(|whole| {
+            let cut =
+                whole.buffer.zip(self.pieces.get(whole.position)).filter(|(buffer, pieces)| {
+                    pieces.first().is_none_or(|first| first.bytes != buffer.bytes)
+                });
+            let pieces = cut.into_iter().flat_map(move |(buffer, pieces)| {
+                pieces.iter().map(move |piece| Operand {
+                    piece_at: Some(piece.bytes.start - buffer.bytes.start),
+                    passed_at: None,
+                    buffer: Some(piece),
+                    ..whole
+                })
+            });
+            cut.is_none().then_some(whole).into_iter().chain(pieces)
+        })
+    }
+
+    /// The finding for touching `len` bytes at a device address, if they are in a hole.
+    fn explain_hole(&self, address: u64, len: u64) -> Option<Finding> {
+        self.whole_operands().find_map(|operand| {
+            let buffer = operand.buffer?;
+            let into = address.checked_sub(buffer.address().get())? as usize;
+            let start = (into < buffer.bytes.len()).then(|| buffer.bytes.start + into)?;
+            let finding = self.holes.explain(buffer, &(start..start + len as usize))?;
+            let element = into / operand.param.dtype().alignment().get();
+            Some(finding.line(format_args!("that is `{}[{element}]`", operand.name())))
+        })
+    }
+
+    fn whole_operands(&self) -> impl Iterator<Item = Operand<'a>> {
         let groups = self.kernel.spec.signature().split(self.extras());
         let groups = groups.filter(|group| group.param.kind().access().is_some());
         let of_params = groups.flat_map(move |group| {
             let (first, is_passed) = (group.operands().start, group.param.passed_size().get() > 0);
             group.args.clone().map(move |position| Operand {
+                position,
+                piece_at: None,
                 param: group.param,
                 entry: position.checked_sub(first).filter(|_| group.param.kind().is_list()),
                 passed_at: (is_passed && position == group.args.start).then(|| group.offset.get()),
@@ -142,12 +188,14 @@ impl<'a> Call<'a> {
                 is_array: position < first,
             })
         });
-        let trailing = &self.buffers[self.buffers.len() - self.kernel.variables().count()..];
-        of_params.chain(self.kernel.variables().zip(trailing).map(|(param, &buffer)| Operand {
+        let trailing = self.buffers.len() - self.kernel.variables().count()..;
+        of_params.chain(self.kernel.variables().zip(trailing).map(|(param, position)| Operand {
+            position,
+            piece_at: None,
             param,
             entry: None,
             passed_at: None,
-            buffer,
+            buffer: self.buffers[position],
             is_array: false,
         }))
     }
@@ -176,6 +224,10 @@ impl Operand<'_> {
     /// As the kernel's source writes it.
     fn name(&self) -> std::borrow::Cow<'_, str> {
         let name = self.param.name();
-        self.entry.map_or(name.into(), |entry| format!("{name}[{entry}]").into())
+        let name = self.entry.map_or(name.into(), |entry| format!("{name}[{entry}]").into());
+        match self.piece_at.map(|bytes| bytes / self.param.dtype().alignment().get()) {
+            None | Some(0) => name,
+            Some(elements) => format!("({name} + {elements})").into(),
+        }
     }
 }

@@ -115,7 +115,12 @@ impl RealBody {
             }
             Err(ptx::Error::Finding(finding)) => {
                 print(&finding.output);
-                return Err(self.report(&finding, &operands));
+                let place = finding.place.as_ref();
+                let stray = place.filter(|_| finding.kind == ptx::FindingKind::OutOfBounds);
+                return Err(match stray.and_then(|it| call.explain_hole(it.address, it.size)) {
+                    Some(in_hole) => in_hole.line(&finding.site),
+                    None => self.report(&finding, &operands),
+                });
             }
             Err(error) => return Err(Finding::new(FindingKind::KernelFailed, error)),
         }

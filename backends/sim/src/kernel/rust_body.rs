@@ -23,12 +23,16 @@ pub(super) unsafe fn run(call: &Call<'_>) -> Checked {
         })
         .collect();
     let addresses: SmallVec<[_; 8]> = (0..args.len()).map(|it| call.address(it)).collect();
-    let all = spans(call.buffers.iter().flatten().copied());
+    let all = match call.holes.is_empty() {
+        true => spans(call.buffers.iter().flatten().copied()),
+        false => spans(call.pieces.iter().flatten()),
+    };
     let (spans, sets): (Vec<_>, Vec<_>) = all.into_iter().filter_map(with_unwritten).unzip();
     let (spec, config) = (&call.kernel.spec, call.config());
-    // SAFETY: the caller vouches for the buffers.
-    unsafe { spec.run_on_host_with_extras(config, &args, call.extras(), &addresses, &sets) }
-        .map_err(|error| report(&error, &call.buffers))?;
+    let holes = call.holes.host_ranges();
+    // SAFETY: the caller vouches for the buffers, apart from their holes.
+    unsafe { spec.run_on_host_around(config, &args, call.extras(), &addresses, &sets, &holes) }
+        .map_err(|error| report(&error, call))?;
     for (span, set) in spans.iter().zip(&sets) {
         span.add_written(&set.ranges());
     }
@@ -43,7 +47,7 @@ fn with_unwritten(span: Buffer) -> Option<(Buffer, UnwrittenBytes)> {
     Some((span, set))
 }
 
-fn report(error: &Error, bound: &[Option<&Buffer>]) -> Finding {
+fn report(error: &Error, call: &Call<'_>) -> Finding {
     let Some(access) = error.detail::<BadAccess>() else {
         return Finding::new(FindingKind::KernelFailed, error);
     };
@@ -53,11 +57,14 @@ fn report(error: &Error, bound: &[Option<&Buffer>]) -> Finding {
         BadAccessKind::NeverWritten => FindingKind::NeverWritten,
         _ => FindingKind::KernelFailed,
     };
-    match bound[access.param] {
-        Some(Buffer { memory, bytes, block, .. }) => {
+    match call.buffers[access.param] {
+        Some(buffer @ Buffer { memory, bytes, block, .. }) => {
             let at = |offset| bytes.start.saturating_add(offset);
             let touched = at(access.bytes.start)..at(access.bytes.end);
-            Finding::new(kind, memory.name_bytes(&touched, block)).line(error)
+            let hole = (access.kind == BadAccessKind::OffLimits).then_some(buffer);
+            let hole = hole.and_then(|buffer| call.holes.explain(buffer, &touched));
+            hole.unwrap_or_else(|| Finding::new(kind, memory.name_bytes(&touched, block)))
+                .line(error)
         }
         None => Finding::new(kind, "an empty buffer").line(error),
     }

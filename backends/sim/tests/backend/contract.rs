@@ -50,7 +50,7 @@ type Breach = fn(&Rig) -> Result<()>;
 #[case::wrong_free(|r: &Rig| call!(r.backend.allocator().free(r.pinned(8).region.memory)), "`free`")]
 #[case::two_turns(|r: &Rig| {
     let host = r.pinned(8).region;
-    r.begin(host, Access::Read).and_then(|()| r.begin(host.part(7, 1), Access::Read))
+    r.begin(host, Access::Read).and_then(|()| r.begin(host.part(7, 1), Access::Write))
 }, "has not ended")]
 #[case::no_turn(|r: &Rig| {
     call!(r.backend.host().end_host_access(r.pinned(8).region, Access::Read))

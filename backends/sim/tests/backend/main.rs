@@ -6,6 +6,7 @@
 mod contract;
 mod graph_events;
 mod graphs;
+mod holes;
 mod memory;
 mod ordering;
 mod rig;

@@ -31,6 +31,9 @@ pub enum BadAccessKind {
     ReadOnly,
     /// The element was read, though never written.
     NeverWritten,
+    /// The element is not committed, or is one that the launch leaves
+    /// [untouched](crate::Launch::untouched).
+    OffLimits,
 }
 
 /// The first bad access of a Rust body: the [detail](Error::detail) of the fault that it causes.
@@ -94,6 +97,27 @@ impl KernelSpec {
         addresses: &[DeviceAddress],
         unwritten: &[UnwrittenBytes],
     ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.run_on_host_around(config, args, extras, addresses, unwritten, &[]) }
+    }
+
+    /// Like [`run_on_host_with_extras`](Self::run_on_host_with_extras), for buffers with `holes`:
+    /// ranges of host addresses, in order and apart, that it is a fault to touch. Each of
+    /// `unwritten` lies between holes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run_on_host`](Self::run_on_host), except that nothing is asked of the holes.
+    #[doc(hidden)]
+    pub unsafe fn run_on_host_around(
+        &self,
+        config: LaunchConfig,
+        args: &[HostArg],
+        extras: Option<&ArgExtras>,
+        addresses: &[DeviceAddress],
+        unwritten: &[UnwrittenBytes],
+        holes: &[Range<usize>],
+    ) -> Result<()> {
         let name = self.name();
         let body = self.host.as_ref().ok_or_else(|| {
             Error::new(ErrorKind::Unsupported, format!("kernel `{name}` has no Rust body"))
@@ -105,6 +129,7 @@ impl KernelSpec {
             extras,
             addresses,
             unwritten,
+            holes,
             fault: OnceCell::new(),
         };
         let outcome = Error::catch_panic("its body", || body(&call));
@@ -126,10 +151,16 @@ pub struct HostCall<'a> {
     extras: Option<&'a ArgExtras>,
     addresses: &'a [DeviceAddress],
     unwritten: &'a [UnwrittenBytes],
+    holes: &'a [Range<usize>],
     fault: OnceCell<BadAccess>,
 }
 
 impl HostCall<'_> {
+    fn has_hole(&self, start: HostAddress, len: usize) -> bool {
+        let next = self.holes.get(self.holes.partition_point(|hole| hole.end <= start.get()));
+        next.is_some_and(|hole| hole.start < start.get() + len)
+    }
+
     /// The launch's grid and block.
     pub fn config(&self) -> LaunchConfig {
         self.config
@@ -185,6 +216,7 @@ impl HostCall<'_> {
                     len: len / size_of::<T>(),
                     writable: param.kind().access().is_some_and(|access| access.writes()),
                     unwritten: UnwrittenBytes::covering(self.unwritten, address, len),
+                    with_holes: self.has_hole(address, len).then_some(self),
                     site: Site { position, param, entry, fault: &self.fault },
                     element: PhantomData,
                 })
@@ -238,6 +270,8 @@ pub struct HostBuffer<'a, T> {
     len: usize,
     writable: bool,
     unwritten: Option<&'a UnwrittenBytes>,
+    /// The call, if each element has to be looked up in its holes and its unwritten bytes.
+    with_holes: Option<&'a HostCall<'a>>,
     site: Site<'a>,
     element: PhantomData<&'a [T]>,
 }
@@ -262,7 +296,12 @@ impl<T: Element> HostBuffer<'_, T> {
         }
         // SAFETY: the index is in bounds.
         let element = unsafe { self.start.add(index) };
-        if let Some(unwritten) = self.unwritten
+        let mut unwritten = self.unwritten;
+        if let Some(call) = self.with_holes {
+            let Ok(around) = self.look_up(call, index, "reads") else { return T::zeroed() };
+            unwritten = around;
+        }
+        if let Some(unwritten) = unwritten
             && unwritten.holds_part_of(element)
         {
             self.site.report::<T>(BadAccessKind::NeverWritten, "reads", index, self.len);
@@ -283,11 +322,32 @@ impl<T: Element> HostBuffer<'_, T> {
         }
         // SAFETY: the index is in bounds.
         let element = unsafe { self.start.add(index) };
-        if let Some(unwritten) = self.unwritten {
+        let mut unwritten = self.unwritten;
+        if let Some(call) = self.with_holes {
+            let Ok(around) = self.look_up(call, index, "writes") else { return };
+            unwritten = around;
+        }
+        if let Some(unwritten) = unwritten {
             unwritten.remove(element);
         }
         // SAFETY: as in `get`, and the parameter was declared as written.
         unsafe { element.write_unaligned(value) }
+    }
+
+    /// The set that tracks an element, if any does. An element in a hole is reported.
+    #[inline(never)]
+    fn look_up<'a>(
+        &self,
+        call: &'a HostCall<'_>,
+        index: usize,
+        verb: &str,
+    ) -> Result<Option<&'a UnwrittenBytes>, ()> {
+        let element = HostAddress::new(self.start.wrapping_add(index));
+        if call.has_hole(element, size_of::<T>()) {
+            self.site.report::<T>(BadAccessKind::OffLimits, verb, index, self.len);
+            return Err(());
+        }
+        Ok(UnwrittenBytes::covering(call.unwritten, element, size_of::<T>()))
     }
 }
 
@@ -309,6 +369,7 @@ impl Site<'_> {
                 BadAccessKind::OutOfBounds => format!("out of bounds of {len} elements"),
                 BadAccessKind::ReadOnly => "which it declared read-only".into(),
                 BadAccessKind::NeverWritten => "which was never written".into(),
+                BadAccessKind::OffLimits => "which it must leave alone".into(),
             };
             let entry = self.entry.map(|entry| format!("[{entry}]")).unwrap_or_default();
             let start = index.saturating_mul(size_of::<T>());
