@@ -17,9 +17,8 @@ enum Without {
 fn without(capability: Capability) -> Without {
     match capability {
         Fill | BatchedCopies | CoherentHostMemory | ReadOnlyRegistration | PinByRegistration
-        | NativeGraphs | GraphEvents | BlockCopies | PitchedCopies | OverlappingHostReads => {
-            Without::Fallback(&[])
-        }
+        | NativeGraphs | GraphEvents | BlockCopies | PitchedCopies | OverlappingHostReads
+        | VirtualMemory | StreamPriorities => Without::Fallback(&[]),
         ResizableLaunches | UntouchedRanges => Without::Fallback(&[Kernels]),
         ForeignCapture => Without::Fallback(&[RawHandles]),
         Kernels | DeviceAddresses | WriteCombined | HostRegistration | RawHandles | RawGraphs

@@ -32,8 +32,12 @@ mod pinned_fill;
 mod random;
 mod registration;
 mod sample_launches;
+mod scattered_copies;
+mod scheduling;
+mod shared_buffers;
 mod support;
 mod tensors;
+mod virtual_memory;
 
 use crate::case::{Case, Outcome, Stop};
 use crate::fixture::Fixture;
@@ -48,6 +52,10 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graph_capture", graph_capture::CASES),
     ("launch_attributes", launch_attributes::CASES),
     ("images", images::CASES),
+    ("virtual_memory", virtual_memory::CASES),
+    ("scattered_copies", scattered_copies::CASES),
+    ("shared_buffers", shared_buffers::CASES),
+    ("scheduling", scheduling::CASES),
     ("tensors", tensors::CASES),
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),

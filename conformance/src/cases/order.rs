@@ -53,6 +53,11 @@ enum Stage {
     Images,
     LaunchAttributes,
     NativeGraphs,
+    /// This and the next three rely on any of the above, and not on each other.
+    VirtualMemory,
+    ScatteredCopies,
+    SharedBuffers,
+    Scheduling,
     Runtime,
 }
 
@@ -63,6 +68,10 @@ impl Stage {
         match area {
             "graph_capture" => Self::NativeGraphs,
             "images" => Self::Images,
+            "virtual_memory" => Self::VirtualMemory,
+            "scattered_copies" => Self::ScatteredCopies,
+            "shared_buffers" => Self::SharedBuffers,
+            "scheduling" => Self::Scheduling,
             "launch_attributes" if needs(Capability::NativeGraphs) => Self::NativeGraphs,
             "launch_attributes" => Self::LaunchAttributes,
             _ if !["device", "allocator", "host_pinned"].contains(&area) => Self::Runtime,
@@ -91,6 +100,10 @@ impl Stage {
             Self::Images => "kernel images",
             Self::LaunchAttributes => "launch attributes",
             Self::NativeGraphs => "native graphs",
+            Self::VirtualMemory => "virtual memory",
+            Self::ScatteredCopies => "block and pitched copies",
+            Self::SharedBuffers => "buffers in two uses at once",
+            Self::Scheduling => "stream priorities and timed events",
             Self::Runtime => return None,
         })
     }
@@ -138,6 +151,8 @@ mod tests {
             "launch_attributes::clusters",
             "graph_capture::copy_nodes",
             "launch_attributes::cluster_nodes",
+            "virtual_memory::graph_outlives_its_pages",
+            "scattered_copies::patch_blocks",
             "allocator::free_gives_memory_back",
             "tensors::views",
             "random::programs_that_compute",

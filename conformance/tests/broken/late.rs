@@ -2,8 +2,9 @@
 
 use gangway_core::layer::Layer;
 use gangway_core::{
-    Arg, Backend, Capability, Command, DeviceInfo, EventHandle, EventStatus, EventWait,
-    GraphHandle, Launch, NodeIndex, Origin, Recording, Result, StreamHandle, Work,
+    Arg, Backend, BlockCopy, Capability, Command, DeviceInfo, EventHandle, EventStatus, EventWait,
+    GraphHandle, Launch, NodeIndex, Origin, Recording, Region, Result, StreamHandle,
+    StreamPriority, Work,
 };
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -39,6 +40,10 @@ pub(crate) fn kept(command: &Command<'_>) -> Command<'static> {
     match *command {
         Command::Copy { to, from } => Command::Copy { to, from },
         Command::Fill { to, pattern } => Command::Fill { to, pattern },
+        Command::CopyPitched(copy) => Command::CopyPitched(copy),
+        Command::CopyBlocks(BlockCopy { to, from, block_len, moves, table, .. }) => {
+            Command::CopyBlocks(BlockCopy::new(to, from, block_len, moves.to_vec().leak(), table))
+        }
         Command::Launch(launch) => {
             let args: &[Arg] = launch.args.to_vec().leak();
             let extras = launch.extras.map(|extras| &*Box::leak(Box::new(extras.clone())));
@@ -90,7 +95,8 @@ fn push<T>(list: &mut Vec<T>, value: T) -> usize {
 
 unsafe impl Layer for Late {
     fn describe(&self, info: &mut DeviceInfo) {
-        info.capabilities = info.capabilities.without(Capability::ForeignCapture);
+        info.capabilities =
+            info.capabilities.without(Capability::ForeignCapture).without(Capability::TimedEvents);
     }
 
     fn knows(&self, _: Capability) -> bool {
@@ -99,6 +105,14 @@ unsafe impl Layer for Late {
 
     fn create_stream(&self, _: &Backend) -> Result<StreamHandle> {
         Ok(StreamHandle::from_word(push(&mut self.0.lock().streams, Queue::default())))
+    }
+
+    fn create_stream_with_priority(
+        &self,
+        inner: &Backend,
+        _: StreamPriority,
+    ) -> Result<StreamHandle> {
+        self.create_stream(inner)
     }
 
     unsafe fn destroy_stream(&self, _: &Backend, _: StreamHandle) -> Result<()> {
@@ -189,6 +203,17 @@ unsafe impl Layer for Late {
             }
         }
         Ok(())
+    }
+
+    unsafe fn launch_graph_sparing(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        _: &[Region],
+        origin: Origin,
+    ) -> Result<()> {
+        self.launch_graph(inner, graph, stream, origin)
     }
 
     unsafe fn patch(

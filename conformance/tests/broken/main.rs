@@ -18,6 +18,10 @@ mod late;
 mod launches;
 mod memory;
 mod modules;
+mod paging;
+mod scattered;
+mod scheduling;
+mod sharing;
 
 use bases::Base;
 use gangway_conformance::{CaseReport, Target, Verdict, serve_if_worker};
@@ -77,6 +81,10 @@ fn main() -> ExitCode {
         graph_events::all(),
         launches::all(),
         modules::all(),
+        paging::all(),
+        scattered::all(),
+        sharing::all(),
+        scheduling::all(),
     ];
     let all: Vec<_> = all.into_iter().flatten().collect();
     let targets = all.iter().flat_map(|broken| [broken.sound.clone(), broken.faulty.clone()]);
