@@ -10,8 +10,7 @@ gw_memory *new_memory(size_t size) {
   return made;
 }
 
-/* Books memory against the device's size, or gives it back. */
-static bool book(gw_device *device, size_t taken, size_t returned) {
+bool book(gw_device *device, size_t taken, size_t returned) {
   pthread_mutex_lock(&device->lock);
   bool fits = taken <= TOTAL_MEMORY - device->allocated;
   if (fits) device->allocated = device->allocated + taken - returned;
@@ -85,5 +84,9 @@ const gw_allocator_table allocator_table = {
     .observe_block = observe_block,
     .adopt_memory = adopt_memory,
     .disown_memory = disown_memory,
+    .reserve = reserve,
+    .commit = commit,
+    .decommit = decommit,
+    .unreserve = unreserve,
 #endif
 };

@@ -44,6 +44,26 @@ static bool run_fill(const task *fill) {
   return true;
 }
 
+/* The moves come from the table, so the task holds no list. */
+static bool run_copy_blocks(const task *copy) {
+  const gw_block_move *moves = BUFFER(copy, 2, const gw_block_move);
+  size_t size = copy->args[3].size;
+  for (size_t i = 0; i < copy->args[3].scalar; i++) {
+    memcpy(copy->args[0].bytes + moves[i].to * size, copy->args[1].bytes + moves[i].from * size,
+           size);
+  }
+  return true;
+}
+
+/* Each end's scalar is its pitch. */
+static bool run_copy_pitched(const task *copy) {
+  for (size_t row = 0; row < copy->args[2].scalar; row++) {
+    memcpy(copy->args[0].bytes + row * copy->args[0].scalar,
+           copy->args[1].bytes + row * copy->args[1].scalar, copy->args[0].size);
+  }
+  return true;
+}
+
 static bool run_nothing(const task *launch) { return true; }
 
 static void bind_launch(task *made, const gw_command *launch) {
@@ -87,6 +107,22 @@ gw_status make_task(const gw_command *command, const gw_origin *origin, task *ma
       bind_region(made, 0, &command->to);
       made->args[1].scalar = command->pattern;
       made->args[1].size = command->pattern_size;
+      break;
+    case GW_COMMAND_COPY_BLOCKS:
+      *made = (task){.run = run_copy_blocks};
+      bind_region(made, 0, &command->to);
+      bind_region(made, 1, &command->from);
+      bind_region(made, 2, &command->table);
+      made->args[3].scalar = command->move_count;
+      made->args[3].size = command->block_size;
+      break;
+    case GW_COMMAND_COPY_PITCHED:
+      *made = (task){.run = run_copy_pitched};
+      bind_region(made, 0, &command->to);
+      bind_region(made, 1, &command->from);
+      made->args[0].scalar = command->to_pitch;
+      made->args[1].scalar = command->from_pitch;
+      made->args[2].scalar = command->rows;
       break;
     case GW_COMMAND_LAUNCH:
       bind_launch(made, command);
@@ -186,6 +222,19 @@ static gw_status adopt_stream(gw_device *device, void *raw, gw_stream **stream, 
 static gw_status disown_stream(gw_device *device, gw_stream *stream, gw_error *error) {
   return GW_OK;
 }
+
+/* Each stream has a thread of its own, so this device has one level. */
+static gw_status create_stream_with_priority(gw_device *device, gw_stream_priority priority,
+                                             gw_stream **stream, gw_error *error) {
+  return create_stream(device, stream, error);
+}
+
+static gw_status elapsed(gw_device *device, gw_event *start, gw_event *end, uint64_t *nanoseconds,
+                         gw_error *error) {
+  uint64_t from = fence_time(start->latest), to = fence_time(end->latest);
+  *nanoseconds = to > from ? to - from : 0;
+  return GW_OK;
+}
 #endif
 
 const gw_device_table device_table = {
@@ -211,5 +260,8 @@ const gw_device_table device_table = {
     .load_module_kernel = load_module_kernel,
     .module_kernel_name = module_kernel_name,
     .module_variable = module_variable,
+    .create_stream_with_priority = create_stream_with_priority,
+    .create_timed_event = create_event, /* every fence notes its time */
+    .elapsed = elapsed,
 #endif
 };

@@ -17,9 +17,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define TOTAL_MEMORY ((size_t)1 << 30)
 #define ALIGNMENT 256
+#define SMALLEST_PAGE 65536
 #define MAX_ARGS 12
 #define MAX_PACKED 128
 #define MAX_COOPERATIVE_BLOCKS 64
@@ -38,6 +40,7 @@ struct gw_memory {
   unsigned char *host;  /* where the host finds it; null for device memory */
   size_t size;
   bool mirrored; /* `host` and `bytes` are two copies, and both can be written */
+  size_t committed; /* bytes of a reservation, guarded by the device's lock */
 };
 
 typedef struct fence fence;
@@ -77,6 +80,7 @@ fence *fence_create(void); /* null if the memory is full */
 void fence_release(gw_device *device, fence *released);
 /* Sets *reached, after waiting if `block`. Returns the device's fault, or null. */
 const char *fence_check(gw_device *device, const fence *checked, bool block, bool *reached);
+uint64_t fence_time(const fence *reached); /* when it was reached, in nanoseconds */
 void raise_fault(gw_device *device, const char *what, const gw_origin *origin);
 
 struct gw_stream {
@@ -98,6 +102,8 @@ extern const gw_device_table device_table;
 
 /* allocator.c and host_pinned.c */
 unsigned char *align_up(unsigned char *bytes);
+/* Books memory against the device's size, or gives it back. */
+bool book(gw_device *device, size_t taken, size_t returned);
 gw_memory *new_memory(size_t size); /* released by free() */
 gw_status memory_address(gw_device *device, gw_memory *memory, uint64_t *address, gw_error *error);
 extern const gw_allocator_table allocator_table;
@@ -156,6 +162,14 @@ gw_status module_kernel_name(gw_device *device, gw_module *module, size_t index,
                              gw_error *error);
 gw_status module_variable(gw_device *device, gw_module *module, const char *name, gw_region *region,
                           gw_error *error);
+
+/* virtual_memory.c */
+gw_status reserve(gw_device *device, const gw_allocation_request *request, size_t page_size,
+                  gw_memory **memory, gw_error *error);
+gw_status commit(gw_device *device, const gw_region *pages, const gw_origin *origin,
+                 gw_error *error);
+gw_status decommit(gw_device *device, const gw_region *pages, gw_error *error);
+gw_status unreserve(gw_device *device, gw_memory *memory, gw_error *error);
 
 /* graph_capture.c */
 int append_tasks(task_list *list, const task *tasks, size_t count);

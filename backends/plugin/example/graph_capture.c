@@ -118,6 +118,13 @@ static gw_status launch(gw_device *device, gw_graph *graph, gw_stream *stream,
   return status;
 }
 
+/* Kernels here work on memory where it lies, so the list changes nothing. */
+static gw_status launch_sparing(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                const gw_region *untouched, size_t untouched_count,
+                                const gw_origin *origin, gw_error *error) {
+  return launch(device, graph, stream, origin, error);
+}
+
 static gw_status begin_foreign(gw_device *device, gw_stream *stream, gw_error *error) {
   stream->capture = calloc(1, sizeof *stream->capture);
   return status_of(stream->capture ? 0 : ENOMEM, error);
@@ -154,5 +161,6 @@ const gw_graph_capture_table graph_capture_table = {
     .raw_graph = raw_graph,
     .raw_executable = raw_graph,
     .patch_event = patch_event,
+    .launch_graph_sparing = launch_sparing,
 };
 #endif

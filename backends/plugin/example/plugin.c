@@ -2,9 +2,11 @@
 #include "example.h"
 
 /* These count only if the device claims them and the plugin's table confirms them. */
-#define CONFIRMED                                                       \
-  (GW_CAP_MODULES | GW_CAP_STRUCT_ARGUMENTS | GW_CAP_INDIRECT_BUFFERS | \
-   GW_CAP_CLUSTER_LAUNCH | GW_CAP_COOPERATIVE_LAUNCH | GW_CAP_RESIZABLE_LAUNCHES)
+#define CONFIRMED                                                                  \
+  (GW_CAP_MODULES | GW_CAP_STRUCT_ARGUMENTS | GW_CAP_INDIRECT_BUFFERS |            \
+   GW_CAP_CLUSTER_LAUNCH | GW_CAP_COOPERATIVE_LAUNCH | GW_CAP_RESIZABLE_LAUNCHES | \
+   GW_CAP_VIRTUAL_MEMORY | GW_CAP_UNTOUCHED_RANGES | GW_CAP_BLOCK_COPIES |         \
+   GW_CAP_PITCHED_COPIES | GW_CAP_STREAM_PRIORITIES | GW_CAP_TIMED_EVENTS)
 
 static gw_status count_devices(uint32_t *count, gw_error *error) {
 #ifdef EXAMPLE_FULL
@@ -29,9 +31,10 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_erro
                        GW_CAP_ADOPTED_STREAMS | GW_CAP_ADOPTED_MEMORY | GW_CAP_GRAPH_EVENTS |
                        CONFIRMED;
   if (GW_HAS(gw_device_info, info, max_param_bytes)) info->max_param_bytes = MAX_PACKED;
+  if (GW_HAS(gw_device_info, info, page_size)) info->page_size = SMALLEST_PAGE;
   if (ordinal == 0) {
-    info->capabilities |=
-        GW_CAP_COHERENT_HOST_MEMORY | GW_CAP_PIN_BY_REGISTRATION | GW_CAP_HOST_PARAMETERS;
+    info->capabilities |= GW_CAP_COHERENT_HOST_MEMORY | GW_CAP_PIN_BY_REGISTRATION |
+                          GW_CAP_HOST_PARAMETERS | GW_CAP_OVERLAPPING_HOST_READS;
   }
 #endif
   return GW_OK;
@@ -71,7 +74,7 @@ const gw_plugin *gangway_plugin(uint32_t abi_version) {
       .host_pinned = &host_pinned_table,
 #ifdef EXAMPLE_FULL
       .graph_capture = &graph_capture_table,
-      .confirmed = CONFIRMED,
+      .confirmed = CONFIRMED | GW_CAP_OVERLAPPING_HOST_READS,
       .shutdown = shut_down,
 #endif
   };

@@ -4,6 +4,7 @@
 struct fence {
   size_t holders;
   bool reached;
+  struct timespec when;
 };
 
 /* Waits for one fence, runs tasks, or reaches a fence. */
@@ -35,6 +36,7 @@ static void fault_locked(gw_device *device, const char *what, const gw_origin *o
 }
 
 static void reach_locked(gw_device *device, fence *reached) {
+  clock_gettime(CLOCK_MONOTONIC, &reached->when);
   if (!device->fault[0]) reached->reached = true;
   pthread_cond_broadcast(&device->changed);
 }
@@ -169,6 +171,10 @@ const char *fence_check(gw_device *device, const fence *checked, bool block, boo
   const char *fault = device->fault[0] ? device->fault : NULL;
   pthread_mutex_unlock(&device->lock);
   return fault;
+}
+
+uint64_t fence_time(const fence *reached) {
+  return (uint64_t)reached->when.tv_sec * 1000000000 + (uint64_t)reached->when.tv_nsec;
 }
 
 void raise_fault(gw_device *device, const char *what, const gw_origin *origin) {

@@ -7,7 +7,8 @@
  *
  * WHAT GANGWAY PROMISES
  *   1. Each handle came from the same gw_device and has not been released.
- *   2. Each region lies within its allocation and is not empty.
+ *   2. Each region lies within its allocation and is not empty. What work touches of a reservation
+ *      is committed.
  *   3. Nothing is released while unfinished work uses it, unless the device has faulted.
  *   4. Everything is released before its device is closed. The library is never unloaded.
  *   5. A pointer is not null unless its comment says so. What it points to lasts only until the
@@ -28,8 +29,8 @@
  *     began with all the unmarked ones.
  *   - A list of growing structs is an array of pointers, so indexing never depends on their size.
  *   - Enumerations are fixed-width integers whose values are never reused. Answer an unknown one
- *     with GW_ERROR_UNSUPPORTED, but ignore an unknown gw_event_wait or gw_block_event, which are
- *     hints. Gangway ignores capabilities that it does not know.
+ *     with GW_ERROR_UNSUPPORTED, but ignore an unknown gw_event_wait, gw_stream_priority or
+ *     gw_block_event, which are hints. Gangway ignores capabilities that it does not know.
  */
 #ifndef GANGWAY_PLUGIN_H
 #define GANGWAY_PLUGIN_H
@@ -165,6 +166,22 @@ typedef uint64_t gw_capabilities;
 #define GW_CAP_COOPERATIVE_LAUNCH 0x400000u
 /* Its graphs hold GW_NODE_RESIZABLE. Needs GW_CAP_NATIVE_GRAPHS. */
 #define GW_CAP_RESIZABLE_LAUNCHES 0x800000u
+/* It reserves addresses and commits their pages. Needs reserve, commit, decommit, unreserve and
+ * GW_CAP_DEVICE_ADDRESSES. */
+#define GW_CAP_VIRTUAL_MEMORY 0x1000000u
+/* Other work and the host can use the bytes that a launch leaves `untouched` while it runs. Needs
+ * GW_CAP_KERNELS. */
+#define GW_CAP_UNTOUCHED_RANGES 0x2000000u
+/* It runs GW_COMMAND_COPY_BLOCKS, in its graphs too. */
+#define GW_CAP_BLOCK_COPIES 0x4000000u
+/* It runs GW_COMMAND_COPY_PITCHED, in its graphs too. */
+#define GW_CAP_PITCHED_COPIES 0x8000000u
+/* Its streams have priorities. Needs create_stream_with_priority. */
+#define GW_CAP_STREAM_PRIORITIES 0x10000000u
+/* Its events can be timed. Needs create_timed_event and elapsed. */
+#define GW_CAP_TIMED_EVENTS 0x20000000u
+/* Host accesses that only read can overlap or be equal. Needs GW_CAP_COHERENT_HOST_MEMORY. */
+#define GW_CAP_OVERLAPPING_HOST_READS 0x40000000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -202,6 +219,8 @@ typedef struct gw_device_info {
   /* Since the release after 0.1.0. Each arrives as 0, for the default in brackets. */
   uint32_t max_cluster_blocks; /* the most blocks in one cluster [8] */
   uint64_t max_param_bytes;    /* the largest packed_size of a kernel [4096] */
+  uint64_t page_size;          /* the smallest page of a reservation: a power of two, at least the
+                                * alignment [2 MiB] */
 } gw_device_info;
 
 /* ---- Work ------------------------------------------------------------------------------------ */
@@ -355,6 +374,20 @@ typedef uint32_t gw_command_kind;
  * other node or call uses it. It can be released before the graph is. A recording has at most 8
  * such nodes. They are its last, and each names the one before it. */
 #define GW_COMMAND_RECORD_EVENT 6u
+/* Copies listed blocks of `from` to listed blocks of `to`, in any order, and touches no others. The
+ * regions can overlap, but nothing that a move writes is touched by another. There can be no moves.
+ * When the command runs, `table` starts with the same moves, so there is no list to keep. */
+#define GW_COMMAND_COPY_BLOCKS 7u
+/* Copies rows in any order, and touches nothing between them. `to` and `from` are the first rows.
+ * The two ends can interleave, but no row of one overlaps a row of the other. This kind and the
+ * last can be of any size and alignment, run beside other work, and be in a graph. */
+#define GW_COMMAND_COPY_PITCHED 8u
+
+/* Block numbers, counted from the start of each region. */
+typedef struct gw_block_move {
+  uint32_t to;
+  uint32_t from;
+} gw_block_move;
 
 typedef struct gw_copy {
   gw_region to;
@@ -375,8 +408,8 @@ typedef struct gw_command {
   gw_command_kind kind;
   uint32_t pattern_size;     /* FILL: 1, 2, 4 or 8 */
   uint64_t pattern;          /* FILL: its first pattern_size bytes are repeated */
-  gw_region to;              /* COPY, FILL */
-  gw_region from;            /* COPY */
+  gw_region to;              /* COPY, FILL, COPY_BLOCKS, COPY_PITCHED */
+  gw_region from;            /* COPY, COPY_BLOCKS, COPY_PITCHED */
   gw_kernel *kernel;         /* LAUNCH */
   uint32_t grid[3];          /* LAUNCH: blocks along x, y and z */
   uint32_t block[3];         /* LAUNCH: threads of one block */
@@ -393,6 +426,18 @@ typedef struct gw_command {
   uint32_t cooperative; /* LAUNCH: 1 if all blocks must run at once, to wait for each other */
   const void *packed;   /* LAUNCH: at any alignment, or null */
   size_t packed_size;   /* LAUNCH: 0 if `packed` is null */
+
+  /* Since the release after 0.1.0. */
+  const gw_region *untouched; /* LAUNCH: bytes that the kernel neither reads nor writes, or null.
+                               * They come in any order, can overlap, and can lie anywhere. */
+  size_t untouched_count;     /* LAUNCH */
+  size_t block_size;          /* COPY_BLOCKS: 1 or more */
+  const gw_block_move *moves; /* COPY_BLOCKS */
+  size_t move_count;          /* COPY_BLOCKS */
+  gw_region table;            /* COPY_BLOCKS: aligned to 8 bytes, and perhaps longer than needed */
+  size_t rows;                /* COPY_PITCHED: 1 or more */
+  size_t to_pitch;            /* COPY_PITCHED: bytes from the start of one row to the next */
+  size_t from_pitch;          /* COPY_PITCHED */
 } gw_command;
 
 /* ---- Streams, events and kernels ------------------------------------------------------------- */
@@ -401,6 +446,12 @@ typedef struct gw_command {
 typedef uint32_t gw_event_wait;
 #define GW_WAIT_FAST 0u  /* wake as early as can be, even by spinning */
 #define GW_WAIT_SLEEP 1u /* leave the core free */
+
+/* Whose work starts first. It changes no result, and a device with fewer levels takes the nearest. */
+typedef uint32_t gw_stream_priority;
+#define GW_PRIORITY_NORMAL 0u /* as a stream from create_stream */
+#define GW_PRIORITY_LOW 1u
+#define GW_PRIORITY_HIGH 2u
 
 typedef uint32_t gw_event_status;
 #define GW_EVENT_PENDING 0u
@@ -474,6 +525,15 @@ typedef struct gw_device_table {
    * have no variables, and unused without GW_CAP_DEVICE_ADDRESSES. */
   gw_status (*module_variable)(gw_device *device, gw_module *module, const char *name,
                                gw_region *region, gw_error *error);
+  /* Like create_stream. */
+  gw_status (*create_stream_with_priority)(gw_device *device, gw_stream_priority priority,
+                                           gw_stream **stream, gw_error *error);
+  /* Like create_event, for an event that also notes when it completes. No graph records one. */
+  gw_status (*create_timed_event)(gw_device *device, gw_event_wait wait, gw_event **event,
+                                  gw_error *error);
+  /* The time between two timed events that are complete, of any streams. 0 if `end` came first. */
+  gw_status (*elapsed)(gw_device *device, gw_event *start, gw_event *end, uint64_t *nanoseconds,
+                       gw_error *error);
 } gw_device_table;
 
 /* ---- Device memory --------------------------------------------------------------------------- */
@@ -485,7 +545,7 @@ typedef uint32_t gw_caching;
 typedef struct gw_allocation_request {
   size_t struct_size;
   gw_caching caching; /* for pinned memory */
-  size_t size;        /* 1 to max_allocation */
+  size_t size;        /* 1 to max_allocation, or any more for a reservation */
   gw_origin origin;
 } gw_allocation_request;
 
@@ -521,6 +581,21 @@ typedef struct gw_allocator_table {
                             gw_error *error);
   /* Forgets adopted memory, and leaves it to its owner. */
   gw_status (*disown_memory)(gw_device *device, gw_memory *memory, gw_error *error);
+  /* Reserves addresses with no memory behind them, which commands and device_address take like an
+   * allocation. Both sizes are multiples of the device's page_size. The last page is shorter if
+   * `page_size` does not divide the request. */
+  gw_status (*reserve)(gw_device *device, const gw_allocation_request *request, size_t page_size,
+                       gw_memory **memory, gw_error *error);
+  /* Puts memory behind whole pages that have none, and waits for no work. After an error none of
+   * them has any. A launch's buffer can include uncommitted pages, which the kernel leaves alone.
+   * A graph stays valid while its pages are decommitted and committed again. */
+  gw_status (*commit)(gw_device *device, const gw_region *pages, const gw_origin *origin,
+                      gw_error *error);
+  /* Releases the memory behind whole pages, which were committed by any number of calls. Work can
+   * be using the reservation's other pages. */
+  gw_status (*decommit)(gw_device *device, const gw_region *pages, gw_error *error);
+  /* Releases a reservation, with the pages that are still committed. */
+  gw_status (*unreserve)(gw_device *device, gw_memory *memory, gw_error *error);
 } gw_allocator_table;
 
 /* ---- Pinned and registered memory ------------------------------------------------------------ */
@@ -609,8 +684,9 @@ typedef struct gw_graph_capture_table {
   /* Optional. */
   /* Changes one node for later launches, without waiting for queued ones or altering them. The
    * command differs only in scalars, the pattern, regions of the same size and sort of memory, or
-   * the foreign handle, and as GW_NODE_RESIZABLE allows. After an error the graph is only
-   * destroyed. If the entry is null or returns GW_ERROR_UNSUPPORTED, Gangway instantiates afresh. */
+   * the foreign handle, and as GW_NODE_RESIZABLE allows. So can `untouched`, the moves and their
+   * number, and the pitches. After an error the graph is only destroyed.
+   * If the entry is null or returns GW_ERROR_UNSUPPORTED, Gangway instantiates afresh. */
   gw_status (*patch)(gw_device *device, gw_graph *graph, uint32_t node, const gw_command *command,
                      gw_error *error);
   /* From now on, what is queued on the stream, by submit or through its raw handle, is kept and not
@@ -628,6 +704,11 @@ typedef struct gw_graph_capture_table {
    * are alive. Gangway does this before each launch, so it should be quick. */
   gw_status (*patch_event)(gw_device *device, gw_graph *graph, uint32_t node, gw_event *event,
                            gw_error *error);
+  /* Like launch_graph. In this run no kernel and no foreign work touches these bytes, though the
+   * graph's copies and fills can. If the entry is null, launch_graph is called. */
+  gw_status (*launch_graph_sparing)(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                    const gw_region *untouched, size_t untouched_count,
+                                    const gw_origin *origin, gw_error *error);
 } gw_graph_capture_table;
 
 /* ---- The entry point ------------------------------------------------------------------------- */

@@ -67,7 +67,11 @@ constants! {
         GW_CAP_ADOPTED_MEMORY = 0x10000, GW_CAP_GRAPH_EVENTS = 0x20000, GW_CAP_MODULES = 0x40000,
         GW_CAP_STRUCT_ARGUMENTS = 0x80000, GW_CAP_INDIRECT_BUFFERS = 0x100000,
         GW_CAP_CLUSTER_LAUNCH = 0x200000, GW_CAP_COOPERATIVE_LAUNCH = 0x400000,
-        GW_CAP_RESIZABLE_LAUNCHES = 0x800000;
+        GW_CAP_RESIZABLE_LAUNCHES = 0x800000,
+        GW_CAP_VIRTUAL_MEMORY = 0x1000000, GW_CAP_UNTOUCHED_RANGES = 0x2000000,
+        GW_CAP_BLOCK_COPIES = 0x4000000, GW_CAP_PITCHED_COPIES = 0x8000000,
+        GW_CAP_STREAM_PRIORITIES = 0x10000000, GW_CAP_TIMED_EVENTS = 0x20000000,
+        GW_CAP_OVERLAPPING_HOST_READS = 0x40000000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -82,7 +86,9 @@ constants! {
     u64: GW_NODE_RESIZABLE = 0x1;
     u32: GW_ARG_SCALAR = 1, GW_ARG_BUFFER = 2, GW_ARG_EMPTY_BUFFER = 3;
     u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4,
-        GW_COMMAND_COPY_MANY = 5, GW_COMMAND_RECORD_EVENT = 6;
+        GW_COMMAND_COPY_MANY = 5, GW_COMMAND_RECORD_EVENT = 6, GW_COMMAND_COPY_BLOCKS = 7,
+        GW_COMMAND_COPY_PITCHED = 8;
+    u32: GW_PRIORITY_NORMAL = 0, GW_PRIORITY_LOW = 1, GW_PRIORITY_HIGH = 2;
     u32: GW_WAIT_FAST = 0, GW_WAIT_SLEEP = 1;
     u32: GW_EVENT_PENDING = 0, GW_EVENT_COMPLETE = 1;
     u32: GW_CACHING_CACHED = 0, GW_CACHING_WRITE_COMBINED = 1;
@@ -126,6 +132,7 @@ structs! {
         max_batched_copy: u64,
         max_cluster_blocks: u32,
         max_param_bytes: u64,
+        page_size: u64,
     }
 
     struct gw_origin {
@@ -201,6 +208,11 @@ structs! {
         offset: usize,
     }
 
+    struct gw_block_move {
+        to: u32,
+        from: u32,
+    }
+
     struct gw_copy {
         to: gw_region,
         from: gw_region,
@@ -227,6 +239,15 @@ structs! {
         cooperative: u32,
         packed: *const c_void,
         packed_size: usize,
+        untouched: *const gw_region,
+        untouched_count: usize,
+        block_size: usize,
+        moves: *const gw_block_move,
+        move_count: usize,
+        table: gw_region,
+        rows: usize,
+        to_pitch: usize,
+        from_pitch: usize,
     }
 
     struct gw_device_table {
@@ -253,6 +274,9 @@ structs! {
         ),
         module_kernel_name: entry!(fn(*mut gw_device, *mut gw_module, usize, *mut *const c_char)),
         module_variable: entry!(fn(*mut gw_device, *mut gw_module, *const c_char, *mut gw_region)),
+        create_stream_with_priority: entry!(fn(*mut gw_device, u32, *mut *mut gw_stream)),
+        create_timed_event: entry!(fn(*mut gw_device, u32, *mut *mut gw_event)),
+        elapsed: entry!(fn(*mut gw_device, *mut gw_event, *mut gw_event, *mut u64)),
     }
 
     struct gw_allocation_request {
@@ -272,6 +296,12 @@ structs! {
         observe_block: entry!(fn(*mut gw_device, *const gw_region, u32, *const gw_origin) -> ()),
         adopt_memory: entry!(fn(*mut gw_device, u64, usize, *mut *mut gw_memory)),
         disown_memory: entry!(fn(*mut gw_device, *mut gw_memory)),
+        reserve: entry!(
+            fn(*mut gw_device, *const gw_allocation_request, usize, *mut *mut gw_memory)
+        ),
+        commit: entry!(fn(*mut gw_device, *const gw_region, *const gw_origin)),
+        decommit: entry!(fn(*mut gw_device, *const gw_region)),
+        unreserve: entry!(fn(*mut gw_device, *mut gw_memory)),
     }
 
     struct gw_host_pinned_table {
@@ -315,6 +345,9 @@ structs! {
         raw_graph: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
         raw_executable: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
         patch_event: entry!(fn(*mut gw_device, *mut gw_graph, u32, *mut gw_event)),
+        launch_graph_sparing: entry!(
+            fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_region, usize, *const gw_origin)
+        ),
     }
 
     struct gw_plugin {

@@ -5,7 +5,7 @@ use crate::device::PluginDevice;
 use crate::info::byte_size;
 use gangway_core::{
     AllocationRequest, Allocator, BlockEvent, ByteSize, DeviceAddress, Error, ErrorKind,
-    MemoryHandle, MemoryInfo, RawHandle, Region, Result,
+    MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 use std::ptr::{self, null_mut};
 
@@ -24,12 +24,18 @@ impl PluginDevice {
             let message = format!("{size} is more than the device's largest allocation, {most}");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        Ok(gw_allocation_request {
-            struct_size: size_of::<gw_allocation_request>(),
+        Ok(request.into())
+    }
+}
+
+impl From<&AllocationRequest> for gw_allocation_request {
+    fn from(request: &AllocationRequest) -> Self {
+        Self {
+            struct_size: size_of::<Self>(),
             caching: GW_CACHING_CACHED,
-            size: size.get(),
+            size: request.size.get(),
             origin: request.origin.into(),
-        })
+        }
     }
 }
 
@@ -95,5 +101,33 @@ unsafe impl Allocator for PluginDevice {
     unsafe fn disown_memory(&self, region: Region) -> Result<()> {
         // SAFETY: the plugin adopted the memory.
         unsafe { call!(self.plugin.allocator, disown_memory(self.raw, region.memory.as_ptr())) }
+    }
+
+    unsafe fn reserve(
+        &self,
+        request: &AllocationRequest,
+        page_size: ByteSize,
+    ) -> Result<MemoryHandle> {
+        let (request, page_size, mut memory) = (&request.into(), page_size.get(), null_mut());
+        // SAFETY: the contract is the same.
+        unsafe {
+            call!(self.plugin.allocator, reserve(self.raw, request, page_size, &mut memory))
+        }?;
+        Ok(MemoryHandle::from_ptr(memory))
+    }
+
+    unsafe fn commit(&self, pages: Region, origin: Origin) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { call!(self.plugin.allocator, commit(self.raw, &pages.into(), &origin.into())) }
+    }
+
+    unsafe fn decommit(&self, pages: Region) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { call!(self.plugin.allocator, decommit(self.raw, &pages.into())) }
+    }
+
+    unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: it is the plugin's reservation, and no work uses it.
+        unsafe { call!(self.plugin.allocator, unreserve(self.raw, memory.as_ptr())) }
     }
 }

@@ -4,7 +4,7 @@ use crate::abi::*;
 use crate::kernel::Kernel;
 use gangway_core::kernel::{ArgExtras, LaunchConfig, ParamKind, Signature};
 use gangway_core::{Access, Arg, Capability, Command, DeviceInfo, Error, Origin, Region, Result};
-use gangway_core::{DeviceAddress, Work};
+use gangway_core::{DeviceAddress, PitchedCopy, Work};
 use smallvec::SmallVec;
 
 /// A list that needs no allocation for most kernels' arguments.
@@ -17,6 +17,8 @@ pub(crate) struct Lowered {
     arg_pointers: Short<*const gw_arg>,
     copies: Vec<gw_copy>,
     packed: Vec<u8>,
+    untouched: Vec<gw_region>,
+    moves: Vec<gw_block_move>,
 }
 
 impl Lowered {
@@ -28,6 +30,7 @@ impl Lowered {
     pub(crate) unsafe fn new(work: &Work<'_>, info: &DeviceInfo) -> Result<Self> {
         let mut command = gw_command { struct_size: size_of::<gw_command>(), ..Default::default() };
         let (mut args, mut copies, mut packed) = (Short::new(), Vec::new(), Vec::new());
+        let (mut untouched, mut moves) = (Vec::new(), Vec::new());
         match *work {
             Work::Command(Command::Copy { to, from }) => {
                 command.kind = GW_COMMAND_COPY;
@@ -39,6 +42,20 @@ impl Lowered {
                 copies.extend(
                     pairs.iter().map(|&(to, from)| gw_copy { to: to.into(), from: from.into() }),
                 );
+            }
+            Work::Command(Command::CopyBlocks(copy)) => {
+                require(info, Capability::BlockCopies)?;
+                command.kind = GW_COMMAND_COPY_BLOCKS;
+                (command.to, command.from) = (copy.to.into(), copy.from.into());
+                (command.block_size, command.table) = (copy.block_len, copy.table.into());
+                moves
+                    .extend(copy.moves.iter().map(|it| gw_block_move { to: it.to, from: it.from }));
+            }
+            Work::Command(Command::CopyPitched(PitchedCopy { to, from, rows, .. })) => {
+                require(info, Capability::PitchedCopies)?;
+                command.kind = GW_COMMAND_COPY_PITCHED;
+                (command.to, command.from) = (to.first_row.into(), from.first_row.into());
+                (command.rows, command.to_pitch, command.from_pitch) = (rows, to.pitch, from.pitch);
             }
             Work::Command(Command::Fill { to, pattern }) => {
                 require(info, Capability::Fill)?;
@@ -53,6 +70,9 @@ impl Lowered {
                 // SAFETY: the caller vouches for the kernel.
                 let kernel = unsafe { Kernel::of(launch.kernel) };
                 command = bare_launch(kernel, launch.config, info)?;
+                if !launch.untouched.is_empty() {
+                    untouched = lower_untouched(launch.untouched, info)?;
+                }
                 args.extend(launch.args.iter().map(gw_arg::from));
                 assign_roles(&mut args, &kernel.signature, launch.extras);
                 if !kernel.signature.is_plain() {
@@ -71,7 +91,7 @@ impl Lowered {
             }
             _ => return Err(Error::unsupported(format_args!("{work:?}"))),
         }
-        Ok(Self { command, args, arg_pointers: Short::new(), copies, packed })
+        Ok(Self { command, args, arg_pointers: Short::new(), copies, packed, untouched, moves })
     }
 
     /// The finished command. It points into `self`, which the borrow keeps in place.
@@ -84,12 +104,24 @@ impl Lowered {
                 self.command.packed = self.packed.as_ptr().cast();
                 self.command.packed_size = self.packed.len();
             }
+            if !self.untouched.is_empty() {
+                self.command.untouched = self.untouched.as_ptr();
+                self.command.untouched_count = self.untouched.len();
+            }
+        } else if self.command.kind == GW_COMMAND_COPY_BLOCKS {
+            self.command.moves = self.moves.as_ptr();
+            self.command.move_count = self.moves.len();
         } else if self.command.kind == GW_COMMAND_COPY_MANY {
             self.command.copies = self.copies.as_ptr();
             self.command.copy_count = self.copies.len();
         }
         &self.command
     }
+}
+
+pub(crate) fn lower_untouched(regions: &[Region], info: &DeviceInfo) -> Result<Vec<gw_region>> {
+    require(info, Capability::UntouchedRanges)?;
+    Ok(regions.iter().copied().map(gw_region::from).collect())
 }
 
 /// A launch with no arguments yet.

@@ -10,9 +10,10 @@ use crate::module;
 use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
     Command, Device, DeviceInfo, EventHandle, EventStatus, EventWait, KernelHandle, ModuleHandle,
-    Ordinal, Origin, RawHandle, Region, Result, StreamHandle, Work,
+    Ordinal, Origin, RawHandle, Region, Result, StreamHandle, StreamPriority, Work,
 };
 use std::ptr::null_mut;
+use std::time::Duration;
 
 /// One `gw_device`. The header mirrors the four traits: a plugin can rely on the caller's contract,
 /// and must keep a backend's promises.
@@ -53,6 +54,13 @@ impl Drop for PluginDevice {
     }
 }
 
+fn wait_code(wait: EventWait) -> u32 {
+    match wait {
+        EventWait::Sleep => GW_WAIT_SLEEP,
+        _ => GW_WAIT_FAST,
+    }
+}
+
 // SAFETY: `gw_device_table` asks the same promises of the plugin, and `open`'s caller vouched.
 unsafe impl Device for PluginDevice {
     fn info(&self) -> &DeviceInfo {
@@ -85,11 +93,7 @@ unsafe impl Device for PluginDevice {
     }
 
     fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
-        let wait = match wait {
-            EventWait::Sleep => GW_WAIT_SLEEP,
-            _ => GW_WAIT_FAST,
-        };
-        let mut event = null_mut();
+        let (wait, mut event) = (wait_code(wait), null_mut());
         // SAFETY: the device is open.
         unsafe { call!(self.plugin.device, create_event(self.raw, wait, &mut event)) }?;
         Ok(EventHandle::from_ptr(event))
@@ -193,5 +197,33 @@ unsafe impl Device for PluginDevice {
     unsafe fn disown_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the plugin adopted the stream.
         unsafe { call!(self.plugin.device, disown_stream(self.raw, stream.as_ptr())) }
+    }
+
+    fn create_stream_with_priority(&self, priority: StreamPriority) -> Result<StreamHandle> {
+        let priority = match priority {
+            StreamPriority::Low => GW_PRIORITY_LOW,
+            StreamPriority::High => GW_PRIORITY_HIGH,
+            _ => GW_PRIORITY_NORMAL,
+        };
+        let mut stream = null_mut();
+        // SAFETY: the device is open.
+        unsafe {
+            call!(self.plugin.device, create_stream_with_priority(self.raw, priority, &mut stream))
+        }?;
+        Ok(StreamHandle::from_ptr(stream))
+    }
+
+    fn create_timed_event(&self, wait: EventWait) -> Result<EventHandle> {
+        let (wait, mut event) = (wait_code(wait), null_mut());
+        // SAFETY: the device is open.
+        unsafe { call!(self.plugin.device, create_timed_event(self.raw, wait, &mut event)) }?;
+        Ok(EventHandle::from_ptr(event))
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        let (start, end, mut nanoseconds) = (start.as_ptr(), end.as_ptr(), 0);
+        // SAFETY: the contract is the same.
+        unsafe { call!(self.plugin.device, elapsed(self.raw, start, end, &mut nanoseconds)) }?;
+        Ok(Duration::from_nanos(nanoseconds))
     }
 }

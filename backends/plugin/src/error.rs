@@ -31,6 +31,8 @@ pub(crate) enum Refusal {
     ClaimWithoutCapability(Capability, Capability),
     #[error("its alignment is {0}, which is not a power of two of 8 or more")]
     BadAlignment(u64),
+    #[error("its page size is {0}, which is not a power of two of its alignment or more")]
+    BadPageSize(usize),
     #[error("it states no `total_memory`")]
     NoMemory,
 }

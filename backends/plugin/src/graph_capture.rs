@@ -1,11 +1,11 @@
 //! Native graphs.
 
 use crate::abi::*;
-use crate::command::{Lowered, pointers, require};
+use crate::command::{Lowered, lower_untouched, pointers, require};
 use crate::device::PluginDevice;
 use gangway_core::{
     Capability, ForeignHandle, GraphCapture, GraphHandle, Node, NodeIndex, Origin, RawHandle,
-    Recording, Result, StreamHandle, Work,
+    Recording, Region, Result, StreamHandle, Work,
 };
 use std::ptr::null_mut;
 
@@ -106,5 +106,28 @@ unsafe impl GraphCapture for PluginDevice {
         // SAFETY: the graph is the plugin's.
         unsafe { call!(self.plugin.graph_capture, raw_executable(self.raw, graph, &mut raw)) }?;
         Ok(RawHandle::new(raw))
+    }
+
+    unsafe fn launch_graph_sparing(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        untouched: &[Region],
+        origin: Origin,
+    ) -> Result<()> {
+        let untouched = lower_untouched(untouched, &self.info)?;
+        if self.plugin.graph_capture.launch_graph_sparing.is_none() {
+            // SAFETY: a device that claims the capability and has no such entry needs no list.
+            return unsafe { self.launch_graph(graph, stream, origin) };
+        }
+        let (graph, stream, origin) = (graph.as_ptr(), stream.as_ptr(), &origin.into());
+        let (list, count) = (untouched.as_ptr(), untouched.len());
+        // SAFETY: the contract is the same, and the list outlives the call.
+        unsafe {
+            call!(
+                self.plugin.graph_capture,
+                launch_graph_sparing(self.raw, graph, stream, list, count, origin)
+            )
+        }
     }
 }

@@ -33,6 +33,13 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_CLUSTER_LAUNCH, Capability::ClusterLaunch),
     (GW_CAP_COOPERATIVE_LAUNCH, Capability::CooperativeLaunch),
     (GW_CAP_RESIZABLE_LAUNCHES, Capability::ResizableLaunches),
+    (GW_CAP_VIRTUAL_MEMORY, Capability::VirtualMemory),
+    (GW_CAP_UNTOUCHED_RANGES, Capability::UntouchedRanges),
+    (GW_CAP_BLOCK_COPIES, Capability::BlockCopies),
+    (GW_CAP_PITCHED_COPIES, Capability::PitchedCopies),
+    (GW_CAP_STREAM_PRIORITIES, Capability::StreamPriorities),
+    (GW_CAP_TIMED_EVENTS, Capability::TimedEvents),
+    (GW_CAP_OVERLAPPING_HOST_READS, Capability::OverlappingHostReads),
 ];
 
 /// The capabilities that are older than `gw_plugin.confirmed`, and count without it.
@@ -110,6 +117,10 @@ impl Plugin {
             AdoptedMemory: allocator.adopt_memory, allocator.disown_memory;
             GraphEvents: graph_capture.patch_event;
             Modules: device.load_module, device.unload_module, device.load_module_kernel;
+            VirtualMemory: allocator.reserve, allocator.commit, allocator.decommit,
+                allocator.unreserve;
+            StreamPriorities: device.create_stream_with_priority;
+            TimedEvents: device.create_timed_event, device.elapsed;
         }
         // Other launches use this entry too, so it stays whatever is claimed.
         if claimed.contains(Capability::CooperativeLaunch) && self.device.check_config.is_none() {
@@ -151,6 +162,11 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
     info.limits.max_dynamic_shared = byte_size(raw.max_dynamic_shared);
     info.limits.max_patches_per_graph = Some(raw.max_patches_per_graph).filter(|&most| most != 0);
     override_defaults(&mut info.limits, raw);
+    let Limits { page_size, alignment, .. } = info.limits;
+    let is_page = page_size.get().is_power_of_two() && page_size >= alignment;
+    if info.supports(Capability::VirtualMemory) && !is_page {
+        return Err(Refusal::BadPageSize(page_size.get()));
+    }
     Ok(info)
 }
 
@@ -168,6 +184,7 @@ fn override_defaults(limits: &mut Limits, raw: &gw_device_info) {
     set(&mut limits.max_batched_copy, byte_size(raw.max_batched_copy));
     set(&mut limits.max_cluster_blocks, raw.max_cluster_blocks);
     set(&mut limits.max_param_bytes, byte_size(raw.max_param_bytes));
+    set(&mut limits.page_size, byte_size(raw.page_size));
 }
 
 pub(crate) fn byte_size(bytes: u64) -> ByteSize {

@@ -64,7 +64,7 @@ macro_rules! functions {
         functions!($($rest)*);
     };
 }
-functions!(A B C D E F);
+functions!(A B C D E F G);
 
 impl InC for Option<unsafe extern "C" fn()> {
     fn in_c() -> String {

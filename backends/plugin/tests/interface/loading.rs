@@ -44,6 +44,14 @@ const FAULTS: &[(&str, &str, ErrorKind, &str)] = &[
         "info.capabilities |= plugin.confirmed = GW_CAP_COOPERATIVE_LAUNCH; \
          device_table.check_config = NULL",
         InvalidArgument, "`cooperative_launch`, but `gw_device_table.check_config` is null"),
+    ("virtual_memory_without_its_entries",
+        "info.capabilities |= plugin.confirmed = GW_CAP_VIRTUAL_MEMORY | GW_CAP_DEVICE_ADDRESSES; \
+         allocator_table.device_address = host_table.kernel_address = address_of; \
+         allocator_table.reserve = NULL",
+        InvalidArgument, "`virtual_memory`, but `gw_allocator_table.reserve` is null"),
+    ("an_odd_page_size",
+        "info.capabilities |= plugin.confirmed = GW_CAP_VIRTUAL_MEMORY; info.page_size = 3000",
+        InvalidArgument, "its page size is 3000"),
     ("an_odd_alignment", "info.alignment = 24", InvalidArgument, "its alignment is 24"),
     ("no_memory", "info.total_memory = 0", InvalidArgument, "no `total_memory`"),
     ("a_small_alignment", "info.alignment = 4", InvalidArgument, "its alignment is 4"),

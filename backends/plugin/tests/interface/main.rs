@@ -12,6 +12,7 @@ mod example;
 mod launches;
 mod layout;
 mod loading;
+mod serving;
 mod shutdown;
 
 use gangway_core::{Backend, Ordinal, Result};
@@ -90,6 +91,10 @@ fn main() -> std::process::ExitCode {
         launches::configurations_arrive_whole,
         launches::a_module_arrives_whole,
         launches::claims_count_only_if_confirmed,
+        serving::copies_and_promises_arrive_whole,
+        serving::pages_priorities_and_times_cross_whole,
+        serving::a_graph_needs_no_entry_for_sparing,
+        serving::nothing_new_reaches_an_older_plugin,
         example::builtins_agree_with_their_rust_bodies,
         example::going_out_of_bounds_is_a_device_fault,
         example::only_the_coherent_device_is_zero_copy,

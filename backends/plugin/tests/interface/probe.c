@@ -39,6 +39,11 @@ static void say_command(text *to, const gw_command *c) {
   if (c->pattern_size) say(to, " %" PRIx64 "/%u", c->pattern, c->pattern_size);
   if (c->foreign) say(to, " foreign %zu", WORD(c->foreign));
   if (c->event) say(to, " event %zu", WORD(c->event));
+  if (c->block_size) say(to, " blocks of %zu", c->block_size);
+  for (size_t i = 0; i < c->move_count; i++) say(to, " %u<%u", c->moves[i].to, c->moves[i].from);
+  if (c->table.size) say_region(to, &c->table);
+  if (c->rows) say(to, " rows %zu %zu<%zu", c->rows, c->to_pitch, c->from_pitch);
+  for (size_t i = 0; i < c->untouched_count; i++) say_region(to, &c->untouched[i]);
   if (c->kernel) {
     say(to, " kernel %zu %u,%u,%u", WORD(c->kernel), c->grid[0], c->grid[1], c->grid[2]);
     say(to, " %u,%u,%u %zu", c->block[0], c->block[1], c->block[2], c->shared_size);
@@ -183,6 +188,40 @@ static gw_status begin_host_access(gw_device *device, const gw_region *region, g
   return end_host_access(device, region, access, error);
 }
 
+static gw_status create_stream_with_priority(gw_device *device, gw_stream_priority priority,
+                                             gw_stream **stream, gw_error *error) {
+  ECHO("priority %u", priority);
+}
+
+static gw_status elapsed(gw_device *device, gw_event *start, gw_event *end, uint64_t *nanoseconds,
+                         gw_error *error) {
+  *nanoseconds = WORD(end) - WORD(start);
+  return GW_OK;
+}
+
+static gw_status reserve(gw_device *device, const gw_allocation_request *request, size_t page_size,
+                         gw_memory **memory, gw_error *error) {
+  ECHO("%zu bytes in pages of %zu", request->size, page_size);
+}
+
+static gw_status commit(gw_device *device, const gw_region *pages, const gw_origin *origin,
+                        gw_error *error) {
+  ECHO("%zu[%zu+%zu] line %u", WORD(pages->memory), pages->offset, pages->size, origin->line);
+}
+
+static gw_status decommit(gw_device *device, const gw_region *pages, gw_error *error) {
+  ECHO("%zu[%zu+%zu]", WORD(pages->memory), pages->offset, pages->size);
+}
+
+static gw_status launch_sparing(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                const gw_region *untouched, size_t untouched_count,
+                                const gw_origin *origin, gw_error *error) {
+  text said = {""};
+  say(&said, "graph %zu stream %zu", WORD(graph), WORD(stream));
+  for (size_t i = 0; i < untouched_count; i++) say_region(&said, &untouched[i]);
+  return echo(&said, error);
+}
+
 #define IDLE(name, ...) \
   static gw_status name(gw_device *device, __VA_ARGS__, gw_error *error) { ECHO(#name); }
 IDLE(create_stream, gw_stream **stream)
@@ -250,15 +289,17 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
   device_table = (gw_device_table){
       sizeof device_table, create_stream, on_stream, submit, create_event, on_event,
       fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL, NULL, NULL,
-      check_config, load_module, unload_module, load_module_kernel, NULL, NULL};
+      check_config, load_module, unload_module, load_module_kernel, NULL, NULL,
+      create_stream_with_priority, create_event, elapsed};
   allocator_table = (gw_allocator_table){
-      .struct_size = sizeof allocator_table, .allocate = allocate, .free_memory = on_memory};
+      .struct_size = sizeof allocator_table, .allocate = allocate, .free_memory = on_memory,
+      .reserve = reserve, .commit = commit, .decommit = decommit, .unreserve = on_memory};
   host_table = (gw_host_pinned_table){
       sizeof host_table, allocate_host, on_memory, register_host, on_memory,
       begin_host_access, end_host_access, NULL, NULL};
   graph_table = (gw_graph_capture_table){
       sizeof graph_table, instantiate, launch, on_graph, NULL, NULL, NULL, NULL, NULL, NULL,
-      patch_event};
+      patch_event, launch_sparing};
   plugin = (gw_plugin){
       sizeof plugin, GW_ABI_VERSION, count_devices, describe_device, open_device, close_device,
       &device_table, &allocator_table, &host_table, &graph_table, 0, NULL};
