@@ -1,12 +1,14 @@
 //! The order that the runtime keeps between streams, and between streams and the host.
 
+mod bytes;
+
 use super::support::{copy_of, delay, filled, holds_only, refused, with_stream};
 use super::{Case, Fixture, Outcome};
 use crate::rig::on_threads;
 use gangway_core::ErrorKind::*;
 use gangway_core::fault::FaultInjector;
 use gangway_core::layer::Call;
-use gangway_core::{DType, EventStatus};
+use gangway_core::{Capability, DType, EventStatus};
 use gangway_runtime::Context;
 
 pub(crate) const CASES: &[Case] = &[
@@ -43,6 +45,14 @@ pub(crate) const CASES: &[Case] = &[
     ),
     Case::new("events", "Events are recorded lazily, and a user's wait counts as order.", events),
     Case::new("threads", "Threads that share tensors get whole, ordered updates.", threads),
+    Case::new("streams_by_bytes", "Streams wait for each other only where their bytes conflict.", bytes::streams_by_bytes),
+    Case::new("replays_by_bytes", "A replay is ordered by the bytes that its views are bound to now.", bytes::replays_by_bytes),
+    Case::new("parts_keep_their_memory", "A block is not overwritten while any stream uses a part of it.", bytes::parts_keep_their_memory),
+    Case::new("guards_by_bytes", "A guard on coherent memory refuses only the uses of its own bytes.", bytes::guards_by_bytes).needs(&[Capability::CoherentHostMemory]),
+    Case::new("pageable_guards_by_bytes", "A guard on pageable memory refuses only the uses of its own bytes.", bytes::pageable_guards_by_bytes),
+    Case::new("readers_overlap", "Read guards can overlap and end in any order, whether or not the backend's host reads can.", bytes::readers_overlap).needs(&[Capability::CoherentHostMemory]),
+    Case::new("guards_without_coherence", "Without coherent host memory a guard takes its whole storage.", bytes::guards_without_coherence),
+    Case::new("loans_are_whole", "A loan of a view takes its whole storage.", bytes::loans_are_whole),
 ];
 
 fn host_write_waits(fx: &Fixture) -> Outcome {

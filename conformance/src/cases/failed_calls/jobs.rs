@@ -69,6 +69,13 @@ pub(super) fn loans_and_guards(trial: &mut Trial) -> Outcome {
     trial.call("write", write, |m| m.fill(PINNED_IN, -5))?;
     trial.replay()?;
     trial.call("read", |it| it.tensors[PINNED_OUT].read::<i32>().map(drop), unchanged)?;
+    let overlapping = |it: &mut Scene| {
+        let host = &it.tensors[PINNED_OUT];
+        let middle = host.rows(1..2)?;
+        let _first = middle.read::<i32>()?;
+        host.read::<i32>().map(drop)
+    };
+    trial.call("reads that overlap", overlapping, unchanged)?;
     trial.call("wait_event", |it| it.side.wait_event(&it.stream.record_event()?), unchanged)?;
     trial.call("synchronize", |it| it.ctx.synchronize(), unchanged)
 }

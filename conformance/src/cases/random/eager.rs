@@ -2,9 +2,9 @@
 
 use super::model::Formula;
 use super::program::{Eager, Number, Operands};
-use super::run::{Handle, Run, compare, trace};
+use super::run::{Handle, Run, agree, compare, trace};
 use crate::cases::parameter_sync::checkpoint_of_ints;
-use gangway_core::{Capability, DType, DeviceClass, Result};
+use gangway_core::{Capability, DType, DeviceClass, ErrorKind, Result};
 use gangway_runtime::{Place, Stream, Tensor};
 
 impl Run<'_> {
@@ -28,6 +28,12 @@ impl Run<'_> {
             Eager::Write => {
                 if let Some([a, _]) = self.operands(operands, |place| place != Place::Device)? {
                     self.rewrite(&a)?;
+                }
+            }
+            Eager::BesideGuard { writes } => {
+                let within_one = Operands { tensors: [operands.tensors[0]; 2], ..*operands };
+                if let Some([a, b]) = self.operands(&within_one, |place| place != Place::Device)? {
+                    self.beside_guard(s, writes, &a, &b)?;
                 }
             }
             Eager::ReadBack => {
@@ -107,6 +113,34 @@ impl Run<'_> {
         compare(a.view, &guard, self.memory.read(a.view))?;
         guard.copy_from_slice(&values);
         self.effect(Formula::Values(values), &[a.view]);
+        Ok(())
+    }
+
+    fn beside_guard(&mut self, s: usize, writes: bool, a: &Handle, b: &Handle) -> Result<()> {
+        let (values, value) = (self.fresh_values(a.view.len), self.fresh_values(1)[0]);
+        let is_whole =
+            a.tensor.context().is_some() && !self.context.supports(Capability::CoherentHostMemory);
+        let conflicts = is_whole || a.view.overlaps(b.view);
+        let unless = |is_refused| if is_refused { Err(ErrorKind::InUse) } else { Ok(()) };
+        trace!(
+            self,
+            "with {a} guarded (written: {writes}), {b}.read() and s{s}.fill({b}, {value})"
+        );
+        let reader = (!writes).then(|| a.tensor.read::<i32>()).transpose()?;
+        let writer = writes.then(|| a.tensor.write::<i32>()).transpose()?;
+        let read =
+            b.tensor.read::<i32>().and_then(|it| compare(b.view, &it, self.memory.read(b.view)));
+        agree(read, unless(conflicts && writes))?;
+        agree(self.streams[s].fill(&b.tensor, value), unless(conflicts))?;
+        if !conflicts {
+            self.effect(Formula::Fill(Number::Constant(value)), &[b.view]);
+        }
+        reader.iter().try_for_each(|it| compare(a.view, it, self.memory.read(a.view)))?;
+        if let Some(mut writer) = writer {
+            compare(a.view, &writer, self.memory.read(a.view))?;
+            writer.copy_from_slice(&values);
+            self.effect(Formula::Values(values), &[a.view]);
+        }
         Ok(())
     }
 

@@ -108,6 +108,11 @@ pub(super) enum Eager {
     },
     Read,
     Write,
+    /// Reads the first operand through a guard, or writes it, and meanwhile uses the second, which
+    /// is another part of the same tensor.
+    BesideGuard {
+        writes: bool,
+    },
     ReadBack,
     MovePinned,
     /// Writes a checkpoint over one or two device tensors.

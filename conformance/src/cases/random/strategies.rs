@@ -37,7 +37,7 @@ fn start() -> impl Strategy<Value = usize> {
 }
 
 fn operands() -> impl Strategy<Value = Operands> {
-    ([choice(), choice()], [start(), start()], proptest::option::weighted(0.4, 1..9_usize))
+    ([choice(), choice()], [start(), start()], proptest::option::weighted(0.5, 1..9_usize))
         .prop_map(|(tensors, starts, len)| Operands { tensors, starts, len })
 }
 
@@ -87,6 +87,7 @@ fn eager() -> impl Strategy<Value = Eager> {
         5 => new(),
         3 => (len(), 0..STREAMS).prop_map(|(len, to)| Eager::Handed { len, to }),
         6 => select(&[Eager::Read, Eager::Write, Eager::ReadBack, Eager::MovePinned][..]),
+        3 => any::<bool>().prop_map(|writes| Eager::BesideGuard { writes }),
         2 => Just(Eager::Refresh),
         2 => Just(Eager::Record),
         2 => choice().prop_map(Eager::Wait),

@@ -110,7 +110,7 @@ impl Arena {
     /// Whether no run uses it, nor is being queued.
     fn is_idle(&self, context: &Context) -> bool {
         let is_complete = |run| matches!(context.tracker().poll(run), Ok(EventStatus::Complete));
-        let runs = || self.storage.usage.lock().conflicts(Access::Write).clone();
+        let runs = || self.storage.usage.lock().conflicts(Access::Write);
         Arc::strong_count(&self.storage) == 1 && runs().iter().all(is_complete)
     }
 }

@@ -54,7 +54,7 @@ impl Stream {
             }
             let (used, stream) = (tensor.storage().used(access), self.0.index);
             let mut usage = used.usage.lock();
-            usage.check(access, Some(stream), None)?;
+            usage.check(access, used.extent, Some(stream), None)?;
             usage.hold(Holder::Loan(stream), access);
             drop(usage);
             let ordered = context.tracker().admit(stream, std::slice::from_ref(&used), None, 0);

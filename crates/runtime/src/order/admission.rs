@@ -5,7 +5,9 @@
 //! share no lock.
 
 use super::timeline::LockedStream;
-use super::{Event, Holder, StreamIndex, SyncPoint, Tracker, Usage, UsageLock, VectorClock};
+use super::{
+    Event, Extent, Holder, StreamIndex, SyncPoint, Tracker, Usage, UsageLock, VectorClock,
+};
 use crate::sync::{Condvar, Mutex, SpinGuard, rank};
 use crate::unique_id;
 use gangway_core::{Access, EventWait, Result};
@@ -18,32 +20,37 @@ use std::time::{Duration, Instant};
 pub(crate) struct Use<'a> {
     pub(crate) usage: &'a UsageLock,
     pub(crate) access: Access,
+    pub(crate) extent: Extent<'a>,
     /// How many points before its own end the work is done with the memory. Only a replay has several.
     pub(crate) lead: u32,
 }
 
-type Locked<'a> = SmallVec<[(Use<'a>, SpinGuard<'a, rank::Usage, Usage>); 8]>;
+/// Among so many of a call's first uses, a usage that comes again is found without sorting them.
+const MAX_SEARCHED: usize = 16;
 
-/// Locks each usage once, with all that `uses` does to it.
-#[inline]
-fn lock_all<'a>(uses: &[Use<'a>], locked: &mut Locked<'a>) {
-    locked.reserve(uses.len());
-    for &used in uses {
-        let Some(guard) = used.usage.try_lock() else { return lock_in_order(uses, locked) };
-        locked.push((used, guard));
-    }
-}
-
-/// The way for a usage that another thread has, or that comes twice.
-fn lock_in_order<'a>(uses: &[Use<'a>], locked: &mut Locked<'a>) {
-    locked.clear();
+fn by_usage<'a>(uses: &[Use<'a>]) -> SmallVec<[Use<'a>; 8]> {
     let mut sorted = SmallVec::<[_; 8]>::from_slice(uses);
     sorted.sort_unstable_by_key(|used| std::ptr::from_ref(used.usage));
-    for same in sorted.chunk_by(|a, b| std::ptr::eq(a.usage, b.usage)) {
-        let is_uniform = same.iter().all(|used| used.access == same[0].access);
-        let access = if is_uniform { same[0].access } else { Access::ReadWrite };
-        let lead = same.iter().map(|used| used.lead).min().unwrap_or(0);
-        locked.push((Use { access, lead, ..same[0] }, same[0].usage.lock()));
+    sorted
+}
+
+/// Some usages, each locked once, with their uses.
+struct Locked<'s, 'a>(SmallVec<[(&'s [Use<'a>], SpinGuard<'a, rank::Usage, Usage>); 8]>);
+
+impl<'s, 'a> Locked<'s, 'a> {
+    /// The uses are sorted [by usage](by_usage).
+    fn new(sorted: &'s [Use<'a>]) -> Self {
+        let runs = sorted.chunk_by(|a, b| std::ptr::eq(a.usage, b.usage));
+        Self(runs.map(|same| (same, same[0].usage.lock())).collect())
+    }
+
+    fn for_each(
+        &mut self,
+        mut visit: impl FnMut(&Use<'a>, &mut Usage) -> Result<()>,
+    ) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|(uses, usage)| uses.iter().try_for_each(|it| visit(it, usage)))
     }
 }
 
@@ -71,8 +78,8 @@ struct Holds<'a> {
 
 impl<'a> Holds<'a> {
     fn add(&mut self, used: Use<'a>, usage: &mut Usage) {
-        if !usage.is_held_by(self.holder, used.access) {
-            usage.hold(self.holder, used.access);
+        if usage.widen(self.holder, used.access, used.extent).is_none() {
+            usage.hold_bytes(self.holder, used.access, used.extent);
             self.uses.push(used);
         }
     }
@@ -112,8 +119,8 @@ struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     /// Fails if the use is refused, and otherwise says whether it must wait.
     #[inline]
-    fn is_blocked(&self, used: Use<'_>, usage: &Usage) -> Result<bool> {
-        Ok(usage.check(used.access, self.stream, self.turn())?.is_some())
+    fn is_blocked(&self, used: &Use<'_>, usage: &Usage) -> Result<bool> {
+        Ok(usage.check(used.access, used.extent, self.stream, self.turn())?.is_some())
     }
 
     #[inline]
@@ -135,7 +142,8 @@ impl<'a> Waiter<'a> {
         let (waiters, start) = (&self.tracker.cold.waiters, Instant::now());
         let mut checks = waiters.lock.lock();
         loop {
-            let blocker = used.usage.lock().check(used.access, self.stream, self.turn())?;
+            let blocker =
+                used.usage.lock().check(used.access, used.extent, self.stream, self.turn())?;
             let lease = match blocker {
                 None => return Ok(()),
                 Some((Holder::Lease(lease), held)) if held.writes() => Some(lease),
@@ -201,42 +209,105 @@ impl Tracker {
         lease: Option<&Lease<'_>>,
         milestones: u32,
     ) -> Result<Submission<'a>> {
-        let is_leased = |used: Use<'_>, usage: &Usage| {
+        let stream_lock = self.lock(stream);
+        let Some(point) = self.admit_at_once(&stream_lock, uses, milestones) else {
+            drop(stream_lock);
+            return self.admit_in_turn(stream, uses, lease, milestones);
+        };
+        Ok(Submission { stream: stream_lock, point, has_milestones: milestones > 0, written: &[] })
+    }
+
+    /// The way of most work: no one else has its memory, and its stream follows all that conflicts.
+    /// Otherwise it changes nothing.
+    #[inline(always)]
+    fn admit_at_once(
+        &self,
+        stream: &LockedStream<'_>,
+        uses: &[Use<'_>],
+        milestones: u32,
+    ) -> Option<SyncPoint> {
+        let first_of = |used: &Use<'_>| {
+            uses.iter().take(MAX_SEARCHED).position(|it| std::ptr::eq(it.usage, used.usage))
+        };
+        let is_clear = |used: &Use<'_>, usage: &mut Usage| {
+            let (follows, mut is_clear) = (|point| stream.follows(point), usage.is_plain());
+            usage.find_conflicts(used.access, &used.extent, follows, |_| is_clear = false);
+            is_clear
+        };
+        // A usage that comes again has its lock at its first use.
+        let mut locked = SmallVec::<[_; 8]>::new();
+        for used in uses {
+            let mut own = used.usage.try_lock();
+            let usage = match &mut own {
+                Some(usage) => usage,
+                None => Option::as_mut(locked.get_mut(first_of(used)?)?)?,
+            };
+            is_clear(used, usage).then_some(())?;
+            locked.push(own);
+        }
+        let (point, locked) = (stream.timeline.advance_by(u64::from(milestones) + 1), &mut *locked);
+        for (index, used) in uses.iter().enumerate() {
+            let index =
+                if locked[index].is_some() { index } else { first_of(used).unwrap_or(index) };
+            if let Some(usage) = &mut locked[index] {
+                self.note(used, usage, point);
+            }
+        }
+        Some(point)
+    }
+
+    /// Notes work that ends at `end`, and was ordered after all that conflicts with it.
+    #[inline(always)]
+    fn note(&self, used: &Use<'_>, usage: &mut Usage, end: SyncPoint) {
+        match &used.extent {
+            Extent::Whole => usage.add(used.access, end.back(used.lead)),
+            extent => usage.add_part(used.access, extent, end.back(used.lead), self),
+        }
+    }
+
+    #[inline(never)]
+    fn admit_in_turn<'a>(
+        &'a self,
+        stream: StreamIndex,
+        uses: &'a [Use<'a>],
+        lease: Option<&Lease<'_>>,
+        milestones: u32,
+    ) -> Result<Submission<'a>> {
+        let sorted = by_usage(uses);
+        let is_leased = |used: &Use<'_>, usage: &Usage| {
             lease.is_some_and(|lease| usage.is_held_by(lease.holds.holder, used.access))
         };
         let mut waiter = Waiter { tracker: self, stream: Some(stream), places: None };
         let mut is_retry = false;
         loop {
-            let (stream_lock, mut locked) = (self.lock(stream), Locked::new());
-            lock_all(uses, &mut locked);
+            let (stream_lock, mut locked) = (self.lock(stream), Locked::new(&sorted));
             let (mut blocked, mut unordered) = (None, VectorClock::default());
             let mut has_unwritten = false;
-            for &mut (used, ref mut usage) in locked.as_mut_slice() {
+            locked.for_each(|used, usage| {
                 if !usage.is_plain() {
                     has_unwritten |= usage.unwritten;
                     if is_leased(used, usage) {
-                        continue;
+                        return Ok(());
                     }
-                    blocked = waiter.is_blocked(used, usage)?.then_some(used).or(blocked);
+                    blocked = waiter.is_blocked(used, usage)?.then_some(*used).or(blocked);
                 }
-                let conflicts = usage.conflicts(used.access);
-                if !conflicts.iter().all(|point| stream_lock.follows(point)) {
-                    unordered.extend(conflicts.iter().filter(|&point| !stream_lock.follows(point)));
-                    // Another thread is adding work as fast as this one orders itself behind it.
-                    if is_retry {
-                        waiter.places().add(used, usage);
-                    }
-                }
-            }
+                let follows = |point| stream_lock.follows(point);
+                usage.find_conflicts(used.access, &used.extent, follows, |point| {
+                    unordered.add(point);
+                });
+                Ok(())
+            })?;
             if blocked.is_none() && unordered.is_empty() {
                 let point = stream_lock.timeline.advance_by(u64::from(milestones) + 1);
-                for (used, usage) in locked.as_mut_slice() {
-                    let point = point.back(used.lead);
-                    match is_leased(*used, usage) {
-                        true => usage.add_unordered(used.access, point),
-                        false => usage.add(used.access, point),
+                locked.for_each(|used, usage| {
+                    match used.extent {
+                        Extent::Whole if is_leased(used, usage) => {
+                            usage.add_unordered(used.access, point)
+                        }
+                        _ => self.note(used, usage, point),
                     }
-                }
+                    Ok(())
+                })?;
                 let written = if has_unwritten { uses } else { &[] };
                 return Ok(Submission {
                     stream: stream_lock,
@@ -244,6 +315,17 @@ impl Tracker {
                     has_milestones: milestones > 0,
                     written,
                 });
+            }
+            // Another thread is adding work as fast as this one orders itself behind it.
+            if is_retry && !unordered.is_empty() {
+                locked.for_each(|used, usage| {
+                    let (follows, mut is_behind) = (|point| stream_lock.follows(point), false);
+                    usage.find_conflicts(used.access, &used.extent, follows, |_| is_behind = true);
+                    if is_behind && !is_leased(used, usage) {
+                        waiter.places().add(*used, usage);
+                    }
+                    Ok(())
+                })?;
             }
             drop((locked, stream_lock));
             match blocked {
@@ -262,20 +344,25 @@ impl Tracker {
         uses: &[Use<'a>],
         mut held: impl FnMut(Use<'a>),
     ) -> Result<VectorClock> {
+        let sorted = by_usage(uses);
         let mut waiter = Waiter { tracker: self, stream: None, places: None };
         loop {
-            let (mut locked, mut blocked) = (Locked::new(), None);
-            lock_all(uses, &mut locked);
-            for (used, usage) in &locked {
-                blocked = waiter.is_blocked(*used, usage)?.then_some(*used).or(blocked);
-            }
+            let (mut locked, mut blocked) = (Locked::new(&sorted), None);
+            locked.for_each(|used, usage| {
+                blocked = waiter.is_blocked(used, usage)?.then_some(*used).or(blocked);
+                Ok(())
+            })?;
             let Some(used) = blocked else {
                 let mut conflicts = VectorClock::default();
-                for (used, usage) in &mut locked {
-                    usage.hold(holder, used.access);
-                    conflicts.extend(usage.conflicts(used.access).iter());
+                locked.for_each(|used, usage| {
+                    usage.hold_bytes(holder, used.access, used.extent);
+                    let is_complete = |point| self.is_complete(point);
+                    usage.find_conflicts(used.access, &used.extent, is_complete, |point| {
+                        conflicts.add(point);
+                    });
                     held(*used);
-                }
+                    Ok(())
+                })?;
                 return Ok(conflicts);
             };
             drop(locked);

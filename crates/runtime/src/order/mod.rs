@@ -1,12 +1,16 @@
 //! Ordering between streams, and between streams and the host.
 //!
 //! Each piece of work gets a [`SyncPoint`] on its stream's timeline, and each piece of memory has a
-//! [`Usage`] that remembers the points which last wrote and read it. An event is recorded only when
-//! something must wait for a point.
+//! [`Usage`] that remembers the points which last wrote and read its bytes. An event is recorded only
+//! when something must wait for a point.
 
 mod admission;
 mod clock;
 mod event;
+mod extent;
+mod history;
+mod parts;
+mod rare;
 mod release;
 mod sleepers;
 mod streams;
@@ -19,6 +23,8 @@ pub use admission::WaitCheck;
 pub(crate) use admission::{Lease, Submission, Use};
 pub(crate) use clock::{StreamIndex, SyncPoint, VectorClock};
 pub(crate) use event::{Event, EventObject};
+pub(crate) use extent::{Extent, Footprint};
+pub(crate) use rare::Rare;
 pub(crate) use release::{DeferReleases, Urgency};
 pub(crate) use streams::OpenStream;
 pub(crate) use usage::{Audience, Holder, Usage, UsageLock};

@@ -1,5 +1,7 @@
 //! The tracker over a backend that panics on a race. Tests with threads try every interleaving.
 
+mod bytes;
+
 use super::*;
 use crate::driver::fake::Fake;
 use crate::sync::{model, model_with_preemptions, spawn};
@@ -31,7 +33,12 @@ impl Rig {
 
     fn uses(&self, uses: &[(usize, Access)]) -> Vec<Use<'_>> {
         uses.iter()
-            .map(|&(memory, access)| Use { usage: &self.usages[memory], access, lead: 0 })
+            .map(|&(memory, access)| Use {
+                usage: &self.usages[memory],
+                access,
+                extent: Extent::Whole,
+                lead: 0,
+            })
             .collect()
     }
 
@@ -199,7 +206,7 @@ fn a_wait_covers_work_that_another_thread_is_still_queueing() {
     model(|| {
         Rig::new().race(
             |rig| {
-                let writes = rig.usages[X].lock().conflicts(Read).clone();
+                let writes = rig.usages[X].lock().conflicts(Read);
                 rig.tracker.wait_all(&writes).unwrap();
                 if !writes.is_empty() {
                     rig.fake.state().check_idle(region(X), Read);
@@ -295,7 +302,7 @@ fn two_waits_for_one_event_do_not_wait_for_the_next() {
             rig.tracker.record(rig.streams[0].index).unwrap()
         });
         let wait = |rig: &Rig| {
-            let writes = rig.usages[X].lock().conflicts(Read).clone();
+            let writes = rig.usages[X].lock().conflicts(Read);
             rig.tracker.wait_all(&writes).unwrap();
         };
         rig.race(wait, wait);

@@ -1,24 +1,20 @@
 //! The host's access to a storage's bytes.
 
+use super::mapping::Sharing;
 use super::{Backing, Storage};
 use crate::context::Effect;
 use crate::driver::ForkSafe;
-use crate::order::Holder;
+use crate::order::{Extent, Holder};
 use crate::refuse;
 use gangway_core::{Access, HostAddress, Origin, Result};
 use std::ops::Range;
-
-/// Whether the backend has given the host a storage, and how many accesses share that.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Mapping {
-    accesses: usize,
-    pub(super) open: Option<Access>,
-}
 
 /// While it lives the host may touch some bytes, and no conflicting work is queued or unfinished.
 pub(crate) struct HostAccess<'a> {
     storage: &'a Storage,
     access: Access,
+    /// The bytes that it keeps others from.
+    held: Range<usize>,
     is_mapped: bool,
     /// Of the first byte that was asked for.
     pub(crate) address: HostAddress,
@@ -32,72 +28,58 @@ impl<'a> HostAccess<'a> {
         access: Access,
         origin: Origin,
     ) -> Result<ForkSafe<Self>> {
+        Self::holding(storage, bytes.clone(), bytes, access, origin)
+    }
+
+    /// Like [`new`](Self::new), keeping others from all of `held`, which has `bytes` in it. Where
+    /// host memory is not coherent, that is the whole storage.
+    pub(crate) fn holding(
+        storage: &'a Storage,
+        bytes: Range<usize>,
+        held: Range<usize>,
+        access: Access,
+        origin: Origin,
+    ) -> Result<ForkSafe<Self>> {
         let Some(address) = storage.host_address().map(|start| start.offset(bytes.start)) else {
             refuse!(WrongPlace, "the host cannot borrow device memory: copy it with `to_vec`");
         };
         let context = storage.context.as_ref();
         context.map_or(Ok(()), |context| context.check("host access", Effect::Other))?;
         storage.check_writable(access)?;
+        let is_whole =
+            held.is_empty() || context.is_some_and(|it| Sharing::of(it) == Sharing::None);
+        let held = if is_whole { 0..storage.len } else { held };
+        let used = storage.used_in(held.clone(), access);
         let conflicts = match context {
-            Some(context) => {
-                context.tracker().hold(Holder::Guard, &[storage.used(access)], drop)?
-            }
+            Some(context) => context.tracker().hold(Holder::Guard, &[used], drop)?,
             None => {
                 let mut usage = storage.usage.lock();
-                usage.check(access, None, None)?;
-                usage.hold(Holder::Guard, access);
+                usage.check(access, used.extent, None, None)?;
+                usage.hold_bytes(Holder::Guard, access, used.extent);
                 Default::default()
             }
         };
-        let mut held = Self { storage, access, is_mapped: false, address };
+        let mut this = Self { storage, access, held, is_mapped: false, address };
         if let (Backing::User(memory), false) = (&storage.backing, bytes.is_empty()) {
             memory.check_not_lent(&bytes)?;
         }
         if let (Some(context), Some(region)) = (context, storage.placed_region()) {
             context.tracker().wait_all(&conflicts)?;
-            let mut mapping = storage.mapping.lock();
-            if mapping.accesses == 0 {
-                // SAFETY: conflicting work has finished and the hold keeps more away, no access is
-                // open, and storages share an allocation only where the memory is coherent.
-                context.driver().call(|backend| unsafe {
-                    backend.host().begin_host_access(region, access, origin)
-                })?;
-                mapping.open = Some(access);
-            }
-            mapping.accesses += 1;
-            held.is_mapped = true;
+            // SAFETY: conflicting work has finished, and the hold keeps more away.
+            unsafe { storage.map(context, region, &this.held, access, origin) }?;
+            this.is_mapped = true;
         }
-        Ok(ForkSafe::new(context.map(|context| &**context.driver()), held))
+        Ok(ForkSafe::new(context.map(|context| &**context.driver()), this))
     }
 }
 
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
         let storage = self.storage;
-        if self.is_mapped {
-            let mut mapping = storage.mapping.lock();
-            mapping.accesses -= 1;
-            match mapping.accesses {
-                0 if storage.close_mapping(*mapping) => mapping.open = None,
-                0 => storage.usage.lock().stuck = true,
-                _ => {}
-            }
+        if let Some(context) = storage.context.as_ref().filter(|_| self.is_mapped) {
+            storage.unmap(context, &self.held);
         }
-        storage.usage.lock().unhold(Holder::Guard, self.access);
-    }
-}
-
-impl Storage {
-    /// Gives the memory back to the device if the host has it. Returns whether the device has it.
-    pub(super) fn close_mapping(&self, mapping: Mapping) -> bool {
-        let (Some(access), Some(context), Some(region)) =
-            (mapping.open, &self.context, self.placed_region())
-        else {
-            return true;
-        };
-        // SAFETY: this access is open, and no one is touching the memory any more.
-        let close =
-            || context.driver().release(|b| unsafe { b.host().end_host_access(region, access) });
-        close() || close()
+        let extent = Extent::of(self.held.clone(), storage.len);
+        storage.usage.lock().unhold_bytes(Holder::Guard, self.access, extent);
     }
 }

@@ -4,6 +4,7 @@ mod addresses;
 mod adopted;
 mod host_access;
 mod maker;
+mod mapping;
 mod user_memory;
 
 pub(crate) use addresses::{AddressBook, Occupancy};
@@ -14,13 +15,14 @@ pub(crate) use user_memory::{Lender, UserMemory};
 
 use crate::context::Context;
 use crate::driver::ForkSafe;
-use crate::order::{SyncPoint, Urgency, Usage, UsageLock, Use, VectorClock};
+use crate::order::{Extent, Rare, SyncPoint, Urgency, Usage, UsageLock, Use, VectorClock};
 use crate::pool::{Block, MemoryKind, PoolKind, Request, Reuse};
 use crate::refuse;
 use crate::sync::{Mutex, rank};
 use gangway_core::{Access, DeviceAddress, HostAddress, Origin, Region, Result};
-use host_access::Mapping;
+use mapping::Mapping;
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 /// Where a tensor's bytes are. [`Tensor::context`](crate::Tensor::context) says for which device.
@@ -65,7 +67,7 @@ pub(crate) struct Storage {
     pub(crate) len: usize,
     pub(crate) backing: Backing,
     pub(crate) usage: UsageLock,
-    mapping: Mutex<rank::HostAccess, Mapping>,
+    mapping: Mutex<rank::HostAccess, Rare<Mapping>>,
     /// Set once it is in the context's address book.
     listed_at: OnceLock<DeviceAddress>,
     /// The capture of the graphed function whose body made it.
@@ -140,7 +142,13 @@ impl Storage {
 
     #[inline]
     pub(crate) fn used(&self, access: Access) -> Use<'_> {
-        Use { usage: &self.usage, access, lead: 0 }
+        Use { usage: &self.usage, access, extent: Extent::Whole, lead: 0 }
+    }
+
+    /// A use of `bytes` alone.
+    #[inline]
+    pub(crate) fn used_in(&self, bytes: Range<usize>, access: Access) -> Use<'_> {
+        Use { extent: Extent::of(bytes, self.len), ..self.used(access) }
     }
 
     #[inline]
@@ -243,12 +251,7 @@ impl Storage {
             AddressBook::remove(context, address, is_adopted.then_some(&pending));
         }
         // A guard that was forgotten has left the memory with the host.
-        let mapping = std::mem::take(self.mapping.get_mut());
-        if mapping.open.is_some() && !self.close_mapping(mapping) {
-            *self.mapping.get_mut() = mapping;
-            return None;
-        }
-        Some(pending)
+        (self.mapping.get_mut().is_none() || self.close_mapping()).then_some(pending)
     }
 
     /// Releases user or adopted memory once `pending` has finished, or leaks it if that is `None`.

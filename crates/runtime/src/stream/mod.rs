@@ -25,7 +25,7 @@ use std::sync::Arc;
 /// A queue of work on one device. Clones are the same stream.
 ///
 /// Calls return as soon as the work is queued. Work on different streams runs side by side, except
-/// where it touches the same storage: the runtime then orders it as it was submitted. While a
+/// where it touches the same bytes: the runtime then orders it as it was submitted. While a
 /// [`Graph`](crate::Graph) is capturing the stream, work is recorded and not run.
 ///
 /// ```

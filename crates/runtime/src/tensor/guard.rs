@@ -12,12 +12,14 @@ use std::ptr;
 
 /// The elements of a host tensor, borrowed in place.
 ///
-/// While it lives, anything that would write the tensor's storage is refused.
+/// While it lives, anything that would write those elements is refused. Without
+/// [coherent](gangway_core::Capability::CoherentHostMemory) host memory, that goes for the whole storage.
 pub struct ReadGuard<'a, T>(Borrowed<'a, T>);
 
 /// The elements of a host tensor, borrowed in place for writing.
 ///
-/// While it lives, any other use of the tensor's storage is refused.
+/// While it lives, any other use of those elements is refused. Without
+/// [coherent](gangway_core::Capability::CoherentHostMemory) host memory, that goes for the whole storage.
 pub struct WriteGuard<'a, T>(Borrowed<'a, T>);
 
 /// It holds a pointer and no slice, as a slice would have to stay valid until after the access ends.
@@ -36,7 +38,7 @@ impl<T> Borrowed<'_, T> {
 }
 
 impl Tensor {
-    /// Borrows a host tensor's elements, after waiting for the work that writes its storage.
+    /// Borrows a host tensor's elements, after waiting for the work that writes them.
     #[track_caller]
     pub fn read<T: Element>(&self) -> Result<ReadGuard<'_, T>> {
         self.check_dtype::<T>()?;
@@ -51,7 +53,7 @@ impl Tensor {
         self.borrow(Origin::caller())
     }
 
-    /// Borrows a host tensor's elements for writing, after waiting for the work that uses its storage.
+    /// Borrows a host tensor's elements for writing, after waiting for the work that uses them.
     #[track_caller]
     pub fn write<T: Element>(&self) -> Result<WriteGuard<'_, T>> {
         self.check_dtype::<T>()?;

@@ -89,7 +89,8 @@ unsafe impl HostMemory for Tensor {
             (_, Place::Device) => refuse!(WrongPlace, "a device tensor is not host memory"),
             (_, place) => refuse!(Overlap, "the tensor is {place} memory, page-locked already"),
         };
-        let _no_guards = HostAccess::new(storage, 0..0, access, origin)?;
+        let _no_guards =
+            HostAccess::holding(storage, self.offset..self.offset, self.bytes(), access, origin)?;
         let loan = HostLoan::new(address.offset(self.offset), self.shape(), self.dtype(), access);
         Ok(HostLoan { lender: Some(Lender::new(storage, self.bytes())?), ..loan })
     }

@@ -24,6 +24,7 @@ pub(crate) use register::or_reject;
 pub(crate) use value::{Number, SlotId};
 
 use crate::context::Context;
+use crate::order::Use;
 use crate::pool::PoolKind;
 use crate::refuse;
 use crate::storage::{AddressBook, Backing, Place, SharedStorage, Storage, StorageId};
@@ -338,6 +339,12 @@ impl Tensor {
     #[inline]
     pub(crate) fn bytes(&self) -> Range<usize> {
         self.offset..self.offset + self.byte_len
+    }
+
+    /// A use of its bytes.
+    #[inline]
+    pub(crate) fn used(&self, access: Access) -> Use<'_> {
+        self.storage().used_in(self.bytes(), access)
     }
 
     /// Some of its bytes, as a flat tensor. `bytes` lies within it.

@@ -13,7 +13,7 @@ impl Tensor {
     pub(super) fn download(&self, context: &Context, out: &mut [u8], origin: Origin) -> Result<()> {
         let _span = tracing::debug_span!("download", bytes = out.len()).entered();
         let ring = Staging::DEFAULT.ring(&[context], out.len(), origin)?;
-        let lease = context.tracker().lease(&[self.storage().used(Access::Read)])?;
+        let lease = context.tracker().lease(&[self.used(Access::Read)])?;
         let chunks = (0..).step_by(ring.slot_len).zip(out.chunks_mut(ring.slot_len));
         let chunks = Mutex::<rank::Leaf, _>::new(chunks);
         let land = |(slot, chunk): (&Tensor, &mut [u8])| {

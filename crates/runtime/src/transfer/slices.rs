@@ -80,7 +80,9 @@ impl Stream {
             }
         }
         let uploads = [Upload::new(SourceIndex(0), 0, [tensor.clone()])];
-        Staging::DEFAULT.start(&uploads, origin)?.run(|uploader| {
+        let uploading =
+            Staging::DEFAULT.start_leasing(&uploads, |it| it.used(Access::Write), None, origin)?;
+        uploading.run(|uploader| {
             while let Some(mut slot) = uploader.next_slot()? {
                 let (start, part) = (slot.wants.1 as usize, slot.bytes());
                 part.copy_from_slice(&bytes[start..][..part.len()]);

@@ -4,7 +4,7 @@ use super::Staging;
 use super::chunks::{Chunk, Chunks};
 use super::ring::{Port, Ring, Worker};
 use crate::context::{Context, Effect};
-use crate::order::{Lease, WaitCheck};
+use crate::order::{Lease, Use, WaitCheck};
 use crate::refuse;
 use crate::storage::Place;
 use crate::sync::{Mutex, rank};
@@ -95,6 +95,19 @@ impl Staging {
         check: Option<WaitCheck>,
         origin: Origin,
     ) -> Result<Uploading<'a>> {
+        // The source is the user's code. If it could use the rest of a target's storage, it could
+        // come to wait behind a call that waits for the upload.
+        self.start_leasing(uploads, |target| target.storage().used(Access::Write), check, origin)
+    }
+
+    /// `leased` gives the bytes that others are kept from for a target's sake.
+    pub(super) fn start_leasing<'a>(
+        &self,
+        uploads: &'a [Upload],
+        leased: fn(&Tensor) -> Use<'_>,
+        check: Option<WaitCheck>,
+        origin: Origin,
+    ) -> Result<Uploading<'a>> {
         let targets = sorted_targets(uploads)?;
         let by_context = || targets.chunk_by(|a, b| a.0 == b.0);
         let contexts: Vec<_> = by_context().map(|targets| targets[0].0).collect();
@@ -104,7 +117,7 @@ impl Staging {
         let ring = span.in_scope(|| self.ring(&contexts, total.get(), origin))?;
         // Every transfer takes its contexts in the same order, so two cannot deadlock.
         let lease = |targets: &[(&'a Context, &'a Tensor)]| {
-            let uses = targets.iter().map(|(_, target)| target.storage().used(Access::Write));
+            let uses = targets.iter().map(|(_, target)| leased(target));
             let lease = targets[0].0.tracker().lease(&uses.collect::<Vec<_>>())?;
             check.iter().for_each(|check| lease.check_waits(check.clone()));
             Ok(lease)

@@ -4,11 +4,13 @@
 //! only the nodes that use them.
 
 use super::view_index::ViewIndex;
+use crate::order::{Extent, Footprint, Use};
 use crate::storage::{SharedStorage, Storage, StorageId};
 use gangway_core::{Access, Region};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ViewId(pub(crate) u32);
@@ -68,6 +70,10 @@ pub(crate) struct Bound {
     views: ViewIndex,
     input_views: usize,
     written_views: usize,
+    /// How many views are all of the storage: those that are only read, and those that are written.
+    whole_views: [usize; 2],
+    /// The bytes of its views. A replay works them out, and a move of a view drops them.
+    footprint: OnceLock<Footprint>,
 }
 
 impl Bound {
@@ -133,7 +139,7 @@ impl Bindings {
     }
 
     /// What one replay does to each storage, scratch aside.
-    pub(super) fn uses(&self) -> impl Iterator<Item = (&Storage, Access)> {
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&Storage, Use<'_>)> {
         let copies = self.copied.iter().filter_map(|&id| self[id].copy.as_ref());
         let bound = self.all_bound().map(|bound| {
             let access = match (bound.input_views > 0, bound.is_written()) {
@@ -141,9 +147,26 @@ impl Bindings {
                 (false, true) => Access::Write,
                 (_, false) => Access::Read,
             };
-            (&**bound.storage, access)
+            (&**bound.storage, Use { extent: self.extent(bound), ..bound.storage.used(access) })
         });
-        bound.chain(copies.map(|copy| (&**copy.0, Access::Write)))
+        bound.chain(copies.map(|copy| (&**copy.0, copy.0.used(Access::Write))))
+    }
+
+    /// The bytes of a storage that a replay touches.
+    #[inline]
+    fn extent<'a>(&self, bound: &'a Bound) -> Extent<'a> {
+        if bound.whole_views[usize::from(bound.is_written())] > 0 {
+            return Extent::Whole;
+        }
+        if let (1, Some(only)) = (bound.views.len(), bound.views().next()) {
+            return Extent::of(self[only].bytes(), bound.storage.len);
+        }
+        let bytes = |written| {
+            let views = bound.views().map(|id| &self[id]);
+            views.filter(|view| view.written == written).map(View::bytes).collect()
+        };
+        let footprint = || Footprint { read: bytes(false), written: bytes(true) };
+        Extent::Scattered(bound.footprint.get_or_init(footprint))
     }
 
     /// Puts a view that is nowhere, or was just [detached](Self::detach), into `storage`.
@@ -155,7 +178,11 @@ impl Bindings {
             views: ViewIndex::default(),
             input_views: 0,
             written_views: 0,
+            whole_views: [0; 2],
+            footprint: OnceLock::new(),
         });
+        bound.footprint.take();
+        bound.whole_views[usize::from(view.written)] += usize::from(view.len == storage.len);
         bound.views.insert(id, view.bytes());
         bound.input_views += usize::from(view.reads_input);
         bound.written_views += usize::from(view.written);
@@ -166,6 +193,8 @@ impl Bindings {
         let view = &self.views[id.0 as usize];
         let Home::Storage(key) = view.at.home else { return None };
         let bound = self.bound.get_mut(&key)?;
+        bound.footprint.take();
+        bound.whole_views[usize::from(view.written)] -= usize::from(view.len == bound.storage.len);
         bound.views.remove(id, view.bytes());
         bound.input_views -= usize::from(view.reads_input);
         bound.written_views -= usize::from(view.written);

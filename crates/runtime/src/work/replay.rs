@@ -26,10 +26,11 @@ impl<'a> Replay<'a> {
     #[inline]
     pub(super) fn uses(&self, mut declare: impl FnMut(&'a Storage, Use<'a>)) {
         let Tape { bindings, milestones, .. } = self.tape;
-        for (storage, access) in bindings.uses().chain(self.scratch.map(|it| (it, Access::Write))) {
+        let scratch = self.scratch.map(|it| (it, it.used(Access::Write)));
+        for (storage, used) in bindings.uses().chain(scratch) {
             let is_early = !milestones.is_empty() && storage.is_host();
             let lead = if is_early { self.tape.lead(storage) } else { 0 };
-            declare(storage, Use { lead, ..storage.used(access) });
+            declare(storage, Use { lead, ..used });
         }
     }
 

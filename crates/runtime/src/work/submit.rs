@@ -73,7 +73,7 @@ impl Queue {
         // A region can need an allocation, so this comes before the stream is taken.
         let mut room = Arguments::new();
         let lowered = op.map(&mut room, |tensor, access, _| {
-            declare(tensor.storage(), tensor.storage().used(access));
+            declare(tensor.storage(), tensor.used(access));
             self.check(op, tensor, access).and_then(|()| tensor.region())
         })?;
         let (mut calls_user, mut milestones) = (matches!(op, Op::Foreign { .. }), 0);

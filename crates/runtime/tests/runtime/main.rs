@@ -3,6 +3,7 @@
 mod asynchronous;
 mod backlog;
 mod bounded_resources;
+mod byte_order;
 mod dlpack;
 mod driver_calls;
 mod early_release;

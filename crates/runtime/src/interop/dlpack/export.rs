@@ -56,7 +56,7 @@ fn offer_on_host(tensor: &Tensor, access: Access, origin: Origin) -> Result<Offe
     let storage = tensor.storage().clone();
     // SAFETY: the storage stays in place while its handle lives, and a tuple drops the access first.
     let lasting = unsafe { &*std::sync::Arc::as_ptr(&storage) };
-    let held = HostAccess::new(lasting, tensor.bytes(), access, origin)?;
+    let held = HostAccess::holding(lasting, tensor.bytes(), 0..lasting.len, access, origin)?;
     let data = held.address.as_ptr();
     Ok(Offer { data, device: types::HOST, keeper: Box::new((held, storage)) })
 }
