@@ -3,7 +3,7 @@
 use crate::sys::{self, CUevent_flags, CUstream_flags, CUstreamCaptureMode};
 use gangway_gpu::{Calls, Flags};
 
-const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+pub(crate) const NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
 const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 pub(crate) const CALLS: Calls = gangway_gpu::calls! { sys =>

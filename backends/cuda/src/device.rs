@@ -2,16 +2,16 @@
 
 use crate::library::Api;
 use crate::nvrtc::{self, Architecture};
-use crate::sys::{self, CUcontext};
+use crate::sys::{self, CUDA_MEMCPY2D, CUcontext, CUmemorytype, optional};
 use crate::{adoption, calls, error, graph_capture, kernel, launch};
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     ByteSize, Capability, DeviceAddress, DeviceInfo, DriverError, HostAddress, Ordinal, Pattern,
-    RawHandle, Result,
+    RawHandle, Result, StreamPriority,
 };
 use gangway_gpu::{
     Calls, Compiler, Driver, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target,
-    Transfer, checked,
+    Transfer, VirtualMemory, checked,
 };
 
 /// `CU_STREAM_LEGACY`. It and null name the default stream of whichever context is current.
@@ -144,6 +144,67 @@ unsafe impl Driver for Cuda {
                 Pattern::U64(_) => return None,
             }
         })
+    }
+
+    unsafe fn copy_pitched(
+        &self,
+        stream: Object,
+        first_row: &Transfer,
+        [to_pitch, from_pitch]: [usize; 2],
+        rows: usize,
+    ) -> Option<Result<()>> {
+        let function = self.api.optional.cuMemcpy2DAsync_v2?;
+        let copy = CUDA_MEMCPY2D {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            srcDevice: first_row.from as u64,
+            srcPitch: from_pitch,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            dstDevice: first_row.to as u64,
+            dstPitch: to_pitch,
+            WidthInBytes: first_row.len,
+            Height: rows,
+            srcXInBytes: 0,
+            srcY: 0,
+            srcHost: std::ptr::null(),
+            srcArray: std::ptr::null_mut(),
+            dstXInBytes: 0,
+            dstY: 0,
+            dstHost: std::ptr::null_mut(),
+            dstArray: std::ptr::null_mut(),
+        };
+        // SAFETY: the caller vouches for the stream and for every row.
+        let status = Status(unsafe { function(&copy, stream.cast()) });
+        // The driver refuses some copies that the kernel can make, such as those of a pitch of 2 GiB.
+        (status != Status::INVALID_VALUE).then(|| self.check("cuMemcpy2DAsync_v2", status))
+    }
+
+    /// The default priority is also the lowest, so `Low` is the same as `Normal` on today's GPUs.
+    fn create_stream_with_priority(&self, priority: StreamPriority) -> Result<Object> {
+        let (mut lowest, mut highest, mut stream) = (0, 0, std::ptr::null_mut());
+        // SAFETY: the calls write two integers and one stream.
+        unsafe {
+            let (low, high) = (&raw mut lowest, &raw mut highest);
+            optional!(self, self.api, cuCtxGetStreamPriorityRange(low, high))?;
+            let level = match priority {
+                StreamPriority::Low => lowest,
+                StreamPriority::High => highest,
+                _ => 0,
+            };
+            let (made, flags) = (&raw mut stream, calls::NON_BLOCKING);
+            optional!(self, self.api, cuStreamCreateWithPriority(made, flags, level))
+        }?;
+        Ok(stream.cast())
+    }
+
+    unsafe fn elapsed(&self, start: Object, end: Object) -> Result<f32> {
+        let (mut time, start, end) = (0.0, start.cast(), end.cast());
+        // SAFETY: the caller vouches for the events, and the call writes one float.
+        unsafe { optional!(self, self.api, cuEventElapsedTime(&raw mut time, start, end)) }?;
+        Ok(time)
+    }
+
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        Some(self)
     }
 
     unsafe fn check_own_stream(&self, stream: Object) -> Result<()> {

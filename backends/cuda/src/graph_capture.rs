@@ -63,7 +63,7 @@ pub(crate) unsafe fn add_programmatic_edge(
     from: CUgraphNode,
     to: CUgraphNode,
 ) -> Result<()> {
-    let add = cuda.api.newer.cuGraphAddDependencies_v2;
+    let add = cuda.api.optional.cuGraphAddDependencies_v2;
     let add = add.ok_or_else(|| Error::unsupported("programmatic edges on this driver"))?;
     // SAFETY: the caller vouches for the nodes, and each list has one item.
     let status = unsafe { add(graph, &from, &to, &sys::PROGRAMMATIC_EDGE, 1) };

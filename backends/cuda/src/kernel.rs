@@ -35,7 +35,7 @@ pub(crate) unsafe fn load_module(cuda: &Cuda, image: &[u8]) -> Result<Object> {
 ///
 /// That of [`Driver::kernel_symbols`].
 pub(crate) unsafe fn symbols(cuda: &Cuda, module: CUmodule) -> Result<Option<Vec<String>>> {
-    let newer = &cuda.api.newer;
+    let newer = &cuda.api.optional;
     let (Some(count), Some(enumerate), Some(get_name)) =
         (newer.cuModuleGetFunctionCount, newer.cuModuleEnumerateFunctions, newer.cuFuncGetName)
     else {
@@ -67,7 +67,7 @@ pub(crate) unsafe fn params(
     cuda: &Cuda,
     function: CUfunction,
 ) -> Result<Option<Vec<CompiledParam>>> {
-    let Some(get) = cuda.api.newer.cuFuncGetParamInfo else { return Ok(None) };
+    let Some(get) = cuda.api.optional.cuFuncGetParamInfo else { return Ok(None) };
     let (mut params, mut offset, mut size) = (Vec::new(), 0, 0);
     loop {
         // SAFETY: the caller vouches for the function, and the call writes two sizes.
@@ -112,7 +112,7 @@ pub(crate) unsafe fn prepare(cuda: &Cuda, function: CUfunction) -> Result<Kernel
         shared: ByteSize::new(shared),
         cluster,
         // PTX for an older GPU has no wait, whichever GPU the driver then compiles it for.
-        has_dependent_launch: cuda.api.newer.cuGraphAddDependencies_v2.is_some()
+        has_dependent_launch: cuda.api.optional.cuGraphAddDependencies_v2.is_some()
             && get(CU_FUNC_ATTRIBUTE_PTX_VERSION as c_uint)? >= 90,
     })
 }

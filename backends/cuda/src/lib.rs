@@ -27,6 +27,7 @@ mod launch;
 mod library;
 mod nvrtc;
 mod sys;
+mod virtual_memory;
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;

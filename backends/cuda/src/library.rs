@@ -1,6 +1,7 @@
 //! Loading the driver, and asking it what devices there are.
 
 use crate::sys::{self, CUdevice, CUdevice_attribute};
+use crate::virtual_memory;
 use gangway_core::{
     AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
 };
@@ -16,7 +17,7 @@ const NAMES: &[&str] =
 pub(crate) struct Api {
     pub(crate) major_version: c_int,
     version: c_int,
-    pub(crate) newer: sys::Newer,
+    pub(crate) optional: sys::Optional,
     /// Whether it is Gangway's mock driver, which runs only PTX, on the CPU.
     pub(crate) is_mock: bool,
 }
@@ -38,7 +39,7 @@ impl Api {
             let major_version = supported_major(version)?;
             sys::bind(&library)?;
             let is_mock = library.function::<*const ()>("gangwayMockDriver").is_ok();
-            Self { major_version, version, newer: sys::Newer::find(&library), is_mock }
+            Self { major_version, version, optional: sys::Optional::find(&library), is_mock }
         };
         // SAFETY: the driver is there, and the call has no other requirement.
         unsafe { checked!(api, sys::cuInit(0)) }?;
@@ -69,7 +70,7 @@ impl Api {
         self.numbered_attribute(device, which as c_uint)
     }
 
-    fn numbered_attribute(&self, device: CUdevice, which: c_uint) -> Result<u32> {
+    pub(crate) fn numbered_attribute(&self, device: CUdevice, which: c_uint) -> Result<u32> {
         let mut value = 0;
         // SAFETY: the call writes one integer.
         unsafe { checked!(self, sys::cuDeviceGetAttribute(&raw mut value, which, device)) }?;
@@ -109,6 +110,18 @@ impl Api {
         }
         if self.numbered_attribute(device, sys::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0 {
             info.capabilities = info.capabilities.with(Capability::ClusterLaunch);
+        }
+        if let Some(page_size) = virtual_memory::page_size(self, device, ordinal)? {
+            info.capabilities = info.capabilities.with(Capability::VirtualMemory);
+            info.limits.page_size = page_size;
+        }
+        if self.optional.cuCtxGetStreamPriorityRange.is_some()
+            && self.optional.cuStreamCreateWithPriority.is_some()
+        {
+            info.capabilities = info.capabilities.with(Capability::StreamPriorities);
+        }
+        if self.optional.cuEventElapsedTime.is_some() {
+            info.capabilities = info.capabilities.with(Capability::TimedEvents);
         }
         let generation = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         if let 9 | 10 = generation {

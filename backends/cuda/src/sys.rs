@@ -1,4 +1,4 @@
-//! The part of CUDA's driver API that the backend uses. CUDA 12.0 has all but [`Newer`].
+//! The part of CUDA's driver API that the backend uses. A driver must have all but [`Optional`].
 //!
 //! The types and constants are cudarc's. The functions are declared here, because cudarc's return
 //! an enum that lacks the statuses of newer drivers, and panic if the driver lacks the symbol.
@@ -11,10 +11,10 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 pub(crate) use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED,
     CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CU_MEMHOSTREGISTER_READ_ONLY,
-    CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY3D, CUcontext, CUdevice, CUdevice_attribute,
-    CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUfunction_attribute, CUgraph, CUgraphExec,
-    CUgraphNode, CUjit_option, CUmemorytype, CUmodule, CUpointer_attribute, CUstream,
-    CUstream_flags, CUstreamCaptureMode,
+    CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUcontext, CUdevice,
+    CUdevice_attribute, CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUfunction_attribute,
+    CUgraph, CUgraphExec, CUgraphNode, CUjit_option, CUmemorytype, CUmodule, CUpointer_attribute,
+    CUstream, CUstream_flags, CUstreamCaptureMode,
 };
 
 // cudarc has these only under later version features.
@@ -23,6 +23,39 @@ pub(crate) const CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER: [c_uint; 3] = [11, 12, 13];
 pub(crate) const CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
 pub(crate) const CU_LAUNCH_ATTRIBUTE_COOPERATIVE: c_uint = 2;
 pub(crate) const CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_uint = 4;
+
+// cudarc's layouts and names for virtual memory depend on its version feature.
+pub(crate) const CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY: c_uint = 102;
+pub(crate) const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
+pub(crate) const CU_MEM_ALLOC_GRANULARITY_MINIMUM: c_uint = 0;
+pub(crate) const CU_MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
+pub(crate) const CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
+
+/// `CUmemLocation`.
+#[repr(C)]
+pub(crate) struct Location {
+    pub(crate) kind: c_uint,
+    pub(crate) id: c_int,
+}
+
+/// `CUmemAllocationProp`, with the fields that stay zero left as words.
+#[repr(C)]
+pub(crate) struct AllocationProp {
+    pub(crate) kind: c_uint,
+    pub(crate) handle_types: c_uint,
+    pub(crate) location: Location,
+    pub(crate) reserved: [u64; 2],
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+pub(crate) struct AccessDesc {
+    pub(crate) location: Location,
+    pub(crate) flags: c_uint,
+}
+
+const _: () =
+    assert!(size_of::<AllocationProp>() == size_of::<cudarc::driver::sys::CUmemAllocationProp>());
 
 /// `CUlaunchAttributeValue`, a union of which only leading integers are used.
 #[derive(Clone, Copy, Default)]
@@ -55,15 +88,15 @@ pub(crate) struct EdgeData([u8; 8]);
 /// An edge of the programmatic type, from a kernel's programmatic port.
 pub(crate) const PROGRAMMATIC_EDGE: EdgeData = EdgeData([1, 0, 1, 0, 0, 0, 0, 0]);
 
-/// Declares [`Newer`].
-macro_rules! newer {
+/// Declares [`Optional`].
+macro_rules! optional_functions {
     ($($name:ident($($type:ty),*);)*) => {
-        /// The functions of CUDA 12.3 and 12.4, each if the driver has it.
-        pub(crate) struct Newer {
+        /// The functions that the backend can do without, each if the driver has it.
+        pub(crate) struct Optional {
             $(pub(crate) $name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
         }
 
-        impl Newer {
+        impl Optional {
             /// # Safety
             ///
             /// The library is NVIDIA's driver.
@@ -75,13 +108,43 @@ macro_rules! newer {
     };
 }
 
-newer! {
+optional_functions! {
     cuGraphAddDependencies_v2(CUgraph, *const CUgraphNode, *const CUgraphNode, *const EdgeData, usize);
     cuFuncGetName(*mut *const c_char, CUfunction);
     cuFuncGetParamInfo(CUfunction, usize, *mut usize, *mut usize);
     cuModuleGetFunctionCount(*mut c_uint, CUmodule);
     cuModuleEnumerateFunctions(*mut CUfunction, c_uint, CUmodule);
+
+    cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
+    cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
+    cuEventElapsedTime(*mut f32, CUevent, CUevent);
+    cuMemcpy2DAsync_v2(*const CUDA_MEMCPY2D, CUstream);
+
+    cuMemGetAllocationGranularity(*mut usize, *const AllocationProp, c_uint);
+    cuMemAddressReserve(*mut CUdeviceptr, usize, usize, CUdeviceptr, u64);
+    cuMemAddressFree(CUdeviceptr, usize);
+    cuMemCreate(*mut u64, usize, *const AllocationProp, u64);
+    cuMemRelease(u64);
+    cuMemMap(CUdeviceptr, usize, usize, u64, u64);
+    cuMemUnmap(CUdeviceptr, usize);
+    cuMemSetAccess(CUdeviceptr, usize, *const AccessDesc, usize);
 }
+
+/// Calls one of `$api`'s [`Optional`] functions, and has `$checker` turn its status into a result.
+macro_rules! optional {
+    ($checker:expr, $api:expr, $name:ident($($arg:expr),*)) => {
+        match $api.optional.$name {
+            Some(function) => {
+                $checker.check(stringify!($name), gangway_gpu::Status(function($($arg),*)))
+            }
+            None => Err(gangway_core::Error::unsupported(concat!(
+                "`", stringify!($name), "` on this driver"
+            ))),
+        }
+    };
+}
+
+pub(crate) use optional;
 
 /// Looks a function up, and has the compiler check its parameters against cudarc's declaration.
 macro_rules! function {

@@ -3,10 +3,11 @@
 use crate::calls::{call, make};
 use crate::device::Gpu;
 use crate::driver::{reclassify, status_of};
+use crate::reservation::Reservation;
 use crate::{Driver, Status};
 use gangway_core::{
     AllocationRequest, Allocator, ByteSize, DeviceAddress, Error, ErrorKind, HostAddress,
-    MemoryHandle, MemoryInfo, RawHandle, Region, Result,
+    MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 
 /// Where some memory starts, for kernels and, if it is host memory, for the host.
@@ -23,7 +24,8 @@ impl Memory {
 
     /// # Safety
     ///
-    /// The handle came from [`into_handle`](Self::into_handle) and has not been taken.
+    /// The handle came from [`into_handle`](Self::into_handle) and has not been taken, or is that
+    /// of a live [`Reservation`].
     #[inline]
     pub(crate) unsafe fn of(handle: MemoryHandle) -> Self {
         // SAFETY: such a handle points at a live record.
@@ -42,7 +44,7 @@ impl Memory {
 
     /// # Safety
     ///
-    /// That of [`of`](Self::of), and the handle is not used again.
+    /// The handle came from [`into_handle`](Self::into_handle), and is not used again.
     pub(crate) unsafe fn take(handle: MemoryHandle) -> Self {
         // SAFETY: the handle owns the box.
         *unsafe { Box::from_raw(handle.as_ptr()) }
@@ -107,5 +109,28 @@ unsafe impl<D: Driver> Allocator for Gpu<D> {
         // SAFETY: the caller gives up the handle.
         unsafe { Memory::take(region.memory) };
         Ok(())
+    }
+
+    unsafe fn reserve(
+        &self,
+        request: &AllocationRequest,
+        page_size: ByteSize,
+    ) -> Result<MemoryHandle> {
+        Reservation::make(&self.enter()?, request.size, page_size)
+    }
+
+    unsafe fn commit(&self, pages: Region, _: Origin) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { Reservation::of(pages.memory).commit(&self.enter()?, pages) }
+    }
+
+    unsafe fn decommit(&self, pages: Region) -> Result<()> {
+        // SAFETY: the caller gives up whole pages that no work uses.
+        unsafe { Reservation::of(pages.memory).decommit(&self.enter()?, pages.offset..pages.end()) }
+    }
+
+    unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: the caller gives up a handle that `reserve` boxed, and no work uses it.
+        unsafe { Box::<Reservation>::from_raw(memory.as_ptr()).release(&self.enter()?) }
     }
 }

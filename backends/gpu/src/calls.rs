@@ -125,7 +125,7 @@ table! {
 /// One vendor's flags for the functions of [`Calls`].
 #[derive(Debug)]
 pub struct Flags {
-    /// An event that keeps no time.
+    /// An event that keeps no time. Without it, an event does.
     pub event: c_uint,
     /// Added for an event whose waiter sleeps.
     pub sleeping_event: c_uint,

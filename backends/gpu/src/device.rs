@@ -5,17 +5,19 @@ use crate::calls::{call, make};
 use crate::kernel::Kernel;
 use crate::module::Module;
 use crate::operation::Arguments;
+use crate::row_copy::RowCopy;
 use crate::thread_state::{Entered, RelaxedCaptureMode};
 use crate::transfer_kernels::TransferKernels;
-use crate::{Driver, KernelCall, Operation, Status};
+use crate::{Direction, Driver, KernelCall, Operation, Status, Transfer};
 use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
     Backend, Capabilities, Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle,
     EventStatus, EventWait, KernelHandle, ModuleHandle, Ordinal, Origin, RawHandle, Region, Result,
-    StreamHandle,
+    StreamHandle, StreamPriority,
 };
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 /// What every CUDA and HIP device can do.
 pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
@@ -34,7 +36,14 @@ pub const COMMON_CAPABILITIES: Capabilities = Capabilities::NONE
     .with(Capability::Modules)
     .with(Capability::StructArguments)
     .with(Capability::IndirectBuffers)
-    .with(Capability::ResizableLaunches);
+    .with(Capability::ResizableLaunches)
+    .with(Capability::UntouchedRanges)
+    .with(Capability::BlockCopies)
+    .with(Capability::PitchedCopies)
+    .with(Capability::OverlappingHostReads);
+
+/// The copy engines move shorter rows more slowly than the kernel does.
+const SHORTEST_ROW_FOR_ENGINES: usize = 64;
 
 /// Both vendors' name for the calling thread's own default stream.
 const PER_THREAD_STREAM: usize = 2;
@@ -116,6 +125,16 @@ impl<D: Driver> Gpu<D> {
     pub(crate) fn enter_to_queue(&self, stream: StreamHandle) -> Result<Entered<'_, D>> {
         Entered::for_queueing(&self.driver, stream.as_ptr())
     }
+
+    fn make_event(&self, wait: EventWait, flags: u32) -> Result<EventHandle> {
+        let driver = self.enter()?;
+        let flags = match wait {
+            EventWait::Sleep => flags | D::FLAGS.sleeping_event,
+            _ => flags,
+        };
+        // SAFETY: the call needs only a current device.
+        unsafe { make!(driver, create_event(flags)) }.map(EventHandle::from_ptr)
+    }
 }
 
 // SAFETY: the drivers' streams and events keep the trait's promises, and `Driver` vouches for what
@@ -153,6 +172,16 @@ unsafe impl<D: Driver> Device for Gpu<D> {
             {
                 return gather.submit(&driver, stream.as_ptr(), pairs);
             }
+            if let Command::CopyPitched(copy) = command
+                && let RowCopy { to, from, len, pitches, rows, .. } = RowCopy::of_pitched(copy)
+                && len >= SHORTEST_ROW_FOR_ENGINES
+                && let Some(first_row) = Transfer::between(to, from, len)
+                && first_row.direction != Direction::OnDevice
+                && let Some(queued) =
+                    driver.copy_pitched(stream.as_ptr(), &first_row, pitches, rows)
+            {
+                return queued;
+            }
             match self.lower(command, &mut arguments)? {
                 Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
                 Operation::Kernel(call) if call.has_attributes() => {
@@ -176,13 +205,7 @@ unsafe impl<D: Driver> Device for Gpu<D> {
     }
 
     fn create_event(&self, wait: EventWait) -> Result<EventHandle> {
-        let driver = self.enter()?;
-        let flags = match wait {
-            EventWait::Sleep => D::FLAGS.event | D::FLAGS.sleeping_event,
-            _ => D::FLAGS.event,
-        };
-        // SAFETY: the call needs only a current device.
-        unsafe { make!(driver, create_event(flags)) }.map(EventHandle::from_ptr)
+        self.make_event(wait, D::FLAGS.event)
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
@@ -281,5 +304,20 @@ unsafe impl<D: Driver> Device for Gpu<D> {
         // SAFETY: the caller vouches for the stream.
         unsafe { self.enter()?.check_own_stream(raw.as_ptr()) }?;
         Ok(StreamHandle::from_ptr(raw.as_ptr()))
+    }
+
+    fn create_stream_with_priority(&self, priority: StreamPriority) -> Result<StreamHandle> {
+        self.enter()?.create_stream_with_priority(priority).map(StreamHandle::from_ptr)
+    }
+
+    fn create_timed_event(&self, wait: EventWait) -> Result<EventHandle> {
+        self.make_event(wait, 0)
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        // SAFETY: the contracts are the same.
+        let milliseconds = unsafe { self.enter()?.elapsed(start.as_ptr(), end.as_ptr()) }?;
+        // The conversion fails for a negative time.
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).unwrap_or_default())
     }
 }

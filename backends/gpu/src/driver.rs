@@ -2,10 +2,12 @@
 
 use crate::{
     Calls, Compiler, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target, Transfer,
+    VirtualMemory,
 };
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     ByteSize, DeviceAddress, DriverError, Error, ErrorKind, HostAddress, Pattern, Result,
+    StreamPriority,
 };
 
 /// One device, as its vendor's driver presents it.
@@ -81,6 +83,37 @@ pub unsafe trait Driver: Send + Sync + 'static {
         _len: usize,
         _pattern: Pattern,
     ) -> Option<Result<()>> {
+        None
+    }
+
+    /// Queues a copy of `rows` rows across the link, if the driver can. `None` leaves it to the
+    /// kernel. `pitches` are those of the rows written and of the rows read.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self).
+    unsafe fn copy_pitched(
+        &self,
+        _stream: Object,
+        _first_row: &Transfer,
+        _pitches: [usize; 2],
+        _rows: usize,
+    ) -> Option<Result<()>> {
+        None
+    }
+
+    /// Like the table's `create_stream`, with a priority. The device is current.
+    fn create_stream_with_priority(&self, priority: StreamPriority) -> Result<Object>;
+
+    /// The milliseconds from one event to another, which can be negative.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self). Both events keep time, and are complete.
+    unsafe fn elapsed(&self, start: Object, end: Object) -> Result<f32>;
+
+    /// The driver's virtual memory, if the backend uses it.
+    fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
         None
     }
 

@@ -9,7 +9,7 @@ use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation};
 use gangway_core::{
     ByteSize, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
-    Origin, RawHandle, Recording, Result, StreamHandle, Work,
+    Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -216,6 +216,17 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         let driver = self.enter_to_queue(stream)?;
         // SAFETY: the caller vouches for both handles and for every node.
         unsafe { call!(driver, launch_graph(Graph::of(graph).executable, stream.as_ptr())) }
+    }
+
+    unsafe fn launch_graph_sparing(
+        &self,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        _untouched: &[Region],
+        origin: Origin,
+    ) -> Result<()> {
+        // SAFETY: the drivers touch no byte of a kernel's buffers themselves, so they need no list.
+        unsafe { self.launch_graph(graph, stream, origin) }
     }
 
     unsafe fn patch(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'_>) -> Result<()> {

@@ -27,6 +27,8 @@ mod kernel;
 mod module;
 mod operation;
 mod ptx;
+mod reservation;
+mod row_copy;
 mod thread_state;
 mod transfer_kernels;
 
@@ -39,4 +41,6 @@ pub use gangway_compiler::{
 };
 pub use kernel::KernelLimits;
 pub use operation::{Direction, KernelCall, Operation, Transfer};
+pub use reservation::VirtualMemory;
+pub use row_copy::row_copy_kernel;
 pub use transfer_kernels::transfer_kernels;

@@ -3,6 +3,7 @@
 use crate::allocator::Memory;
 use crate::device::Gpu;
 use crate::kernel::Kernel;
+use crate::row_copy::RowCopy;
 use crate::transfer_kernels::launch_config;
 use crate::{Driver, Object};
 use gangway_core::kernel::{KernelSpec, LaunchConfig};
@@ -206,6 +207,17 @@ impl<D: Driver> Gpu<D> {
                     return Ok(arguments.call(&kernels.copy, launch_config(len), words));
                 };
                 Ok(Operation::Copy(transfer))
+            }
+            Command::CopyBlocks(ref copy) => {
+                // SAFETY: the caller vouches for every region.
+                let (config, words) = unsafe { RowCopy::of_blocks(copy) }.launch();
+                Ok(arguments.call(&kernels.copy_rows, config, words))
+            }
+            Command::CopyPitched(ref copy) => {
+                // The drivers cannot patch a copy node that has several rows.
+                // SAFETY: the caller vouches for every region.
+                let (config, words) = unsafe { RowCopy::of_pitched(copy) }.launch();
+                Ok(arguments.call(&kernels.copy_rows, config, words))
             }
             _ => Err(Error::unsupported(format_args!("{command:?}"))),
         }

@@ -1,9 +1,9 @@
 //! The backend's own kernels, for the fills and copies that the drivers cannot queue or patch.
 
-use crate::Driver;
 use crate::gather::Gather;
 use crate::kernel::Kernel;
 use crate::thread_state::Entered;
+use crate::{Driver, row_copy_kernel};
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 use gangway_core::{Capability, DType, DeviceInfo, Result};
 
@@ -55,20 +55,24 @@ pub(crate) fn launch_config(len: usize) -> LaunchConfig {
 pub(crate) struct TransferKernels {
     pub(crate) fill: Kernel,
     pub(crate) copy: Kernel,
+    pub(crate) copy_rows: Kernel,
     pub(crate) gather: Option<Gather>,
 }
 
 impl TransferKernels {
     pub(crate) fn load<D: Driver>(driver: &Entered<'_, D>, info: &DeviceInfo) -> Result<Self> {
         let [fill, copy] = transfer_kernels().map(D::with_prebuilt_image);
+        let copy_rows = D::with_prebuilt_image(row_copy_kernel());
         let gather = info.supports(Capability::BatchedCopies).then(Gather::spec::<D>);
         // SAFETY: `Driver` vouches for its own images.
         let load = |spec: KernelSpec| unsafe { Kernel::load(driver, &spec) };
-        match (load(fill), load(copy), gather.map(load).transpose()) {
-            (Ok(fill), Ok(copy), Ok(gather)) => Ok(Self { fill, copy, gather: gather.map(Gather) }),
-            (fill, copy, gather) => {
+        match (load(fill), load(copy), load(copy_rows), gather.map(load).transpose()) {
+            (Ok(fill), Ok(copy), Ok(copy_rows), Ok(gather)) => {
+                Ok(Self { fill, copy, copy_rows, gather: gather.map(Gather) })
+            }
+            (fill, copy, copy_rows, gather) => {
                 let mut failure = None;
-                for outcome in [fill, copy].into_iter().chain(gather.transpose()) {
+                for outcome in [fill, copy, copy_rows].into_iter().chain(gather.transpose()) {
                     match outcome {
                         // SAFETY: the kernel has had no use yet.
                         Ok(kernel) => _ = unsafe { kernel.unload(driver) },

@@ -3,7 +3,9 @@
 use crate::library::Api;
 use crate::{calls, error, graph_capture, kernel, sys};
 use gangway_core::kernel::{Dialect, ImageFormat, LaunchConfig};
-use gangway_core::{ByteSize, DeviceInfo, DriverError, Error, ErrorKind, HostAddress, Result};
+use gangway_core::{
+    ByteSize, DeviceInfo, DriverError, Error, ErrorKind, HostAddress, Result, StreamPriority,
+};
 use gangway_gpu::{
     Calls, Compiler, Direction, Driver, Flags, KernelLimits, Object, Operation, Status, Target,
     Transfer, checked,
@@ -91,6 +93,32 @@ unsafe impl Driver for Hip {
         let Transfer { to, from, len, direction } = *transfer;
         // SAFETY: the caller vouches for the stream and both ranges.
         unsafe { checked!(self, sys::hipMemcpyAsync(to, from, len, copy_kind(direction), stream)) }
+    }
+
+    fn create_stream_with_priority(&self, priority: StreamPriority) -> Result<Object> {
+        let (mut lowest, mut highest, mut stream) = (0, 0, std::ptr::null_mut());
+        // SAFETY: the calls write two integers and one stream.
+        unsafe {
+            checked!(
+                self,
+                sys::hipDeviceGetStreamPriorityRange(&raw mut lowest, &raw mut highest)
+            )?;
+            let level = match priority {
+                StreamPriority::Low => lowest,
+                StreamPriority::High => highest,
+                _ => 0,
+            };
+            let flags = sys::hipStreamNonBlocking;
+            checked!(self, sys::hipStreamCreateWithPriority(&raw mut stream, flags, level))
+        }?;
+        Ok(stream)
+    }
+
+    unsafe fn elapsed(&self, start: Object, end: Object) -> Result<f32> {
+        let mut time = 0.0;
+        // SAFETY: the caller vouches for the events, and the call writes one float.
+        unsafe { checked!(self, sys::hipEventElapsedTime(&raw mut time, start, end)) }?;
+        Ok(time)
     }
 
     fn is_pinned(&self, address: HostAddress) -> Result<bool> {

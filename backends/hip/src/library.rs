@@ -69,7 +69,10 @@ impl Api {
         let mut info = DeviceInfo::new("hip", text(&properties.name), DeviceClass::Gpu, memory);
         info.ordinal = ordinal;
         info.address_space = AddressSpace::Rocm;
-        info.capabilities = COMMON_CAPABILITIES.with(Capability::HostRegistration);
+        info.capabilities = COMMON_CAPABILITIES
+            .with(Capability::HostRegistration)
+            .with(Capability::StreamPriorities)
+            .with(Capability::TimedEvents);
         info.limits.max_block_threads = properties.maxThreadsPerBlock;
         info.limits.max_block = properties.maxThreadsDim;
         info.limits.max_grid = properties.maxGridSize.map(|blocks| blocks.min(MAX_BLOCKS));

@@ -136,6 +136,16 @@ impl Kernel {
                 let [to, from, len] = [8, 8, 8].map(|size| packed.next(size));
                 memory::copy(to, from, len);
             }
+            "gw_copy_rows" => {
+                let [to, from, table, len, to_pitch, from_pitch, pieces, all_pieces] =
+                    [8; 8].map(|size| packed.next(size));
+                let mut numbers = Packed { start: table, offset: 0 };
+                for row in 0..all_pieces / pieces {
+                    let [to_row, from_row] =
+                        if table == 0 { [row; 2] } else { [4, 4].map(|size| numbers.next(size)) };
+                    memory::copy(to + to_row * to_pitch, from + from_row * from_pitch, len);
+                }
+            }
             "gw_fill" => {
                 let [to, _word, len] = [8, 8, 8].map(|size| packed.next(size));
                 memory::repeat(to, len, packed.start + 8, 8);

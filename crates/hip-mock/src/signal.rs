@@ -18,6 +18,8 @@ pub(super) struct Signal {
 #[derive(Default)]
 struct State {
     value: i64,
+    /// When its work last finished, on the mock's clock.
+    completed_at: u64,
     handlers: Vec<Handler>,
 }
 
@@ -68,7 +70,7 @@ static DUE: LazyLock<Sender<(Handler, i64)>> = LazyLock::new(|| {
 impl Signal {
     pub(super) fn new(value: i64) -> &'static Self {
         let signal = SPARE.lock().pop().unwrap_or_else(|| Box::leak(Box::default()));
-        *signal.state.lock() = State { value, handlers: Vec::new() };
+        *signal.state.lock() = State { value, ..State::default() };
         signal
     }
 
@@ -88,7 +90,7 @@ impl Signal {
 
     /// Says that the work which counts this signal down has finished.
     pub(super) fn complete(&self) {
-        self.change(|state| state.value -= 1);
+        self.change(|state| (state.value, state.completed_at) = (state.value - 1, ticks()));
     }
 
     pub(super) fn wait_until(&self, ready: impl Fn(i64) -> bool) {
@@ -161,12 +163,12 @@ hsa! {
         Status::SUCCESS
     }
 
-    /// Work takes no time on the mock's clock: it starts and ends when the runtime asks.
-    fn hsa_amd_profiling_get_dispatch_time(_agent: u64, _: &Signal, times: Out) -> Status {
-        times.put([ticks(); 2])
+    /// Work is said to start when it ends.
+    fn hsa_amd_profiling_get_dispatch_time(_agent: u64, signal: &Signal, times: Out) -> Status {
+        times.put([signal.state.lock().completed_at; 2])
     }
 
-    fn hsa_amd_profiling_get_async_copy_time(_: &Signal, times: Out) -> Status {
-        times.put([ticks(); 2])
+    fn hsa_amd_profiling_get_async_copy_time(signal: &Signal, times: Out) -> Status {
+        times.put([signal.state.lock().completed_at; 2])
     }
 }

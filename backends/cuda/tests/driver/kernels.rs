@@ -140,5 +140,29 @@ pub(crate) fn the_transfer_kernels_source_is_right(bench: &Bench) -> Result<()> 
             check(copy, buffers(source, source.part(from, len))[1], &counting[from..][..len])?;
         }
     }
+    the_row_kernels_source_is_right(bench)
+}
+
+/// Copies two rows of 144 bytes, with a table and without, in units of each size.
+fn the_row_kernels_source_is_right(bench: &Bench) -> Result<()> {
+    let kernel = bench.load(&gangway_gpu::row_copy_kernel())?;
+    let rows: Vec<u8> = (0..320).map(|at| (at % 251 + 1) as u8).collect();
+    let (from, swap) = (bench.device(&rows)?, [1_u32, 0, 0, 1].map(u32::to_le_bytes).concat());
+    let listed = buffers(from, bench.device(&swap)?)[1];
+    for (table, order) in [(listed, [160, 0]), (Arg::EmptyBuffer, [0, 160])] {
+        for (unit, lanes) in [(1_u64, 4), (2, 2), (4, 1), (16, 1)] {
+            let (to, pieces) = (bench.device(&[0; 352])?, 144_u64.div_ceil(unit * lanes * 8));
+            let scalars = [144, 176, 160, pieces, 2 * pieces, unit, lanes];
+            let scalars = scalars.map(|value| Arg::Scalar(Scalar::new(value)));
+            let args = [&buffers(to, from)[..], &[table], &scalars].concat();
+            bench.submit(Command::Launch(Launch::new(
+                kernel,
+                LaunchConfig::linear(2, 4),
+                &args,
+            )))?;
+            let expected = order.map(|start| [&rows[start..][..144], &[0; 32]].concat());
+            assert_eq!(bench.read(to)?, expected.concat(), "units of {unit} bytes");
+        }
+    }
     Ok(())
 }

@@ -86,6 +86,8 @@ gangway_gpu::functions! {
     hipDeviceSynchronize();
 
     hipStreamCreateWithFlags(stream: *mut Object, flags: c_uint);
+    hipStreamCreateWithPriority(stream: *mut Object, flags: c_uint, priority: c_int);
+    hipDeviceGetStreamPriorityRange(lowest: *mut c_int, highest: *mut c_int);
     hipStreamDestroy(stream: Object);
     hipStreamWaitEvent(stream: Object, event: Object, flags: c_uint);
     hipEventCreateWithFlags(event: *mut Object, flags: c_uint);
@@ -93,6 +95,7 @@ gangway_gpu::functions! {
     hipEventRecord(event: Object, stream: Object);
     hipEventQuery(event: Object);
     hipEventSynchronize(event: Object);
+    hipEventElapsedTime(milliseconds: *mut f32, start: Object, end: Object);
 
     hipMalloc(start: *mut Object, len: usize);
     hipFree(start: Object);
