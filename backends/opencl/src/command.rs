@@ -5,7 +5,7 @@ use crate::driver::NO_EVENT;
 use crate::error::Activity;
 use crate::kernel::Kernel;
 use crate::memory::Memory;
-use gangway_core::{Command, Error, Result};
+use gangway_core::{Command, Error, PitchedCopy, Result};
 use ocl::core::{self as cl, CommandQueue, Mem};
 use ocl::ffi;
 use std::ops::Range;
@@ -31,6 +31,10 @@ pub(crate) unsafe fn enqueue(
             // SAFETY: The regions' handles are live.
             let (target, source) = unsafe { (Memory::start_of(to), Memory::start_of(from)) };
             context.call(Activity::Other, || copy(queue, target, source, to.len))
+        }
+        // SAFETY: The regions' handles are live.
+        Command::CopyPitched(rows) => {
+            context.call(Activity::Other, || unsafe { copy_rows(queue, rows) })
         }
         Command::Fill { to, pattern } => {
             // SAFETY: The region's handle is live.
@@ -64,6 +68,39 @@ pub(crate) fn copy(
         NO_EVENT,
         NO_EVENT,
     )
+}
+
+/// # Safety
+///
+/// The regions' handles are live.
+unsafe fn copy_rows(queue: &CommandQueue, rows: PitchedCopy) -> cl::Result<()> {
+    let PitchedCopy { to, from, rows: count, .. } = rows;
+    // SAFETY: The contracts are the same.
+    let [target, source] = [to, from].map(|end| unsafe { Memory::start_of(end.first_row) });
+    let len = to.first_row.len;
+    // OpenCL refuses unequal pitches within one buffer. The last row goes by itself, in case a driver
+    // wants room for a whole pitch after it.
+    let together = if to.first_row.memory == from.first_row.memory { 0 } else { count - 1 };
+    if together > 0 {
+        cl::enqueue_copy_buffer_rect::<u8, _, _, _>(
+            queue,
+            source.buffer,
+            target.buffer,
+            [source.offset, 0, 0],
+            [target.offset, 0, 0],
+            [len, together, 1],
+            from.pitch,
+            0,
+            to.pitch,
+            0,
+            NO_EVENT,
+            NO_EVENT,
+        )?;
+    }
+    (together..count).try_for_each(|row| {
+        let target = BufferOffset { offset: to.row(row).offset, ..target };
+        copy(queue, target, BufferOffset { offset: from.row(row).offset, ..source }, len)
+    })
 }
 
 /// Repeats `pattern`, of at most 8 bytes, over `range`, which holds a whole number of them.

@@ -207,6 +207,7 @@ impl Properties {
         let has_compiler = self.flag(Query::CompilerAvailable)?;
         let claims = [
             (Capability::Fill, true),
+            (Capability::PitchedCopies, true),
             (Capability::Kernels, has_compiler),
             (Capability::Modules, has_compiler),
             (Capability::StructArguments, has_compiler),

@@ -61,7 +61,9 @@ pub fn open(ordinal: Ordinal) -> Result<Backend> {
         Error::new(ErrorKind::NoSuchDevice, message)
     })?;
     let backend = Backend::new(Arc::new(device::OpenCl::new(context::Context::shared(device)?)));
-    let known = [Capability::Modules, Capability::StructArguments].into_iter().collect();
+    let known = [Capability::Modules, Capability::StructArguments, Capability::PitchedCopies]
+        .into_iter()
+        .collect();
     // SAFETY: The backend loads modules and passes structs, as the traits describe.
     Ok(unsafe { backend.confirm_all(known) })
 }
