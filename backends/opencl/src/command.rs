@@ -32,8 +32,8 @@ pub(crate) unsafe fn enqueue(
             let (target, source) = unsafe { (Memory::start_of(to), Memory::start_of(from)) };
             context.call(Activity::Other, || copy(queue, target, source, to.len))
         }
-        // SAFETY: The regions' handles are live.
         Command::CopyPitched(rows) => {
+            // SAFETY: The regions' handles are live.
             context.call(Activity::Other, || unsafe { copy_rows(queue, rows) })
         }
         Command::Fill { to, pattern } => {
