@@ -66,9 +66,11 @@ impl Memory {
 
 /// Makes a buffer in the device's memory.
 pub(crate) fn create_on_device(context: &Context, size: usize) -> cl::Result<Owned<Mem>> {
-    // SAFETY: No host memory is involved.
-    unsafe { cl::create_buffer::<_, u8>(&*context.raw, MemFlags::READ_WRITE, size, None) }
-        .map(Owned::new)
+    let mut flags = MemFlags::READ_WRITE;
+    // Without this PoCL allocates at the first use, and aborts the process if the system refuses.
+    flags.set(MemFlags::ALLOC_HOST_PTR, context.device.runs_on_the_host());
+    // SAFETY: None of the caller's memory is involved.
+    unsafe { cl::create_buffer::<_, u8>(&*context.raw, flags, size, None) }.map(Owned::new)
 }
 
 /// Makes a buffer from host memory. `ocl`'s own call takes that as a shared slice, through which a
