@@ -24,11 +24,14 @@ This page is generated from the cases, and `gangway conform --device sim --expor
 the same text beside whole files to compile.
 ";
 
-/// Names in the cases that no device has to supply: they test the compiler, or must fail to load.
+/// Names in the cases that no device has to supply: they test the compiler, must fail to load, or
+/// have no body to list.
 const NOT_LISTED: &[&str] = &[
     "absent",
     "defines",
+    "fault",
     "faulty",
+    "flags",
     "folders",
     "headers",
     "size",

@@ -46,11 +46,14 @@ static bool ids(const task *job) {
   return true;
 }
 
+static bool fault(const task *job) { return false; }
+
 const named_kernel suite_kernels[] = {
     {"gw_test_step", step, {IN_OUT(U32), IN(U32), VALUE(U32), VALUE(U64)}},
     {"gw_test_address_of", address_of, {OUT(U64), IN(U8)}},
     {"gw_test_is_null", is_null, {IN(U32), OUT(U32)}},
     {"gw_test_ids", ids, {OUT(U32)}},
+    {"gw_test_fault", fault, {OUT(U32)}},
     {"gw_test_scalars", scalars,
      {VALUE(U8), VALUE(U64), VALUE(I8), VALUE(F32), VALUE(I16), VALUE(I64), VALUE(U16), VALUE(U32),
       VALUE(F16), VALUE(I32), VALUE(BF16), OUT(I64)}},

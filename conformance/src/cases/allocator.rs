@@ -1,17 +1,21 @@
 //! The contract of `Allocator`.
 
+mod exhaustion;
+
+pub(super) use self::exhaustion::out_of_memory_is_recoverable;
 use super::{Case, Fixture, Outcome, Stop};
-use crate::rig::{Rig, Sort, expect_bytes, memory_is_the_hosts, noise, on_threads};
+use crate::rig::{Rig, Sort, expect_bytes, memory_is_the_hosts, noise, on_threads, process};
 use gangway_core::Capability::{BlockObserver, DeviceAddresses, Kernels, RawHandles};
-use gangway_core::{BlockEvent, ByteSize, ErrorKind, MemoryInfo, Origin, Region};
+use gangway_core::{BlockEvent, ByteSize, Origin, Region};
 
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
     Case::new("allocations_are_whole_and_apart", "Allocations of any size hold all their bytes, whatever is allocated and freed around them.", |fx| whole_and_apart(fx, Sort::Device)),
-    Case::new("threads_allocate_at_once", "Threads allocate and free at once, and get memory of their own.", threads_allocate_at_once),
+    Case::new("threads_allocate_at_once", "Threads allocate and free at once, and get memory of their own.", |fx| allocate_at_once(fx, &[Sort::Device])),
     Case::new("memory_info_is_plausible", "`memory_info` gives the device's total, and no more than that as free.", memory_info_is_plausible),
+    Case::new("free_memory_follows_allocations", "The free memory that `memory_info` gives falls when memory is allocated.", free_memory_follows_allocations),
     Case::new("free_gives_memory_back", "Allocating and freeing over and over does not use the device up.", |fx| free_gives_memory_back(fx, Sort::Device)),
-    Case::new("out_of_memory_is_recoverable", "Asking for more than there is gives `OutOfMemory`, and the device still works.", out_of_memory_is_recoverable),
+    Case::new("out_of_memory_is_recoverable", "Asking for more than there is gives `OutOfMemory`, and the device still works.", |fx| out_of_memory_is_recoverable(fx, Sort::Device)),
     Case::new("addresses_are_aligned_and_apart", "Device addresses are aligned, are not null, do not overlap and do not change.", addresses_are_aligned_and_apart).needs(&[DeviceAddresses]),
     Case::new("address_is_what_kernels_see", "`device_address` plus a region's offset is the pointer that a kernel receives.", |fx| address_is_what_kernels_see(fx, Sort::Device)).needs(&[DeviceAddresses, Kernels]),
     Case::new("raw_memory_is_distinct", "`raw_memory` gives each allocation of any sort a handle of its own, the same each time.", raw_memory_is_distinct).needs(&[RawHandles]),
@@ -35,16 +39,20 @@ pub(super) fn whole_and_apart(fx: &Fixture, sort: Sort) -> Outcome {
     rig.close()
 }
 
-fn threads_allocate_at_once(fx: &Fixture) -> Outcome {
+/// It takes those of `sorts` that the backend has.
+pub(super) fn allocate_at_once(fx: &Fixture, sorts: &[Sort]) -> Outcome {
     let rig = Rig::open(fx)?;
-    on_threads(4, |worker| {
-        (0..8).try_for_each(|round| {
-            let bytes = noise(round * 4 + worker, 1000);
-            let region = rig.holding(Sort::Device, &bytes)?;
-            expect_bytes(format_args!("thread {worker}'s allocation"), &rig.read(region)?, &bytes)?;
-            Ok(rig.free(region)?)
-        })
-    })?;
+    for &sort in sorts.iter().filter(|sort| rig.sorts().contains(sort)) {
+        on_threads(4, |worker| {
+            (0..8).try_for_each(|round| {
+                let bytes = noise(round * 4 + worker, 1000);
+                let region = rig.holding(sort, &bytes)?;
+                let what = format!("thread {worker}'s {sort:?} memory");
+                expect_bytes(what, &rig.read(region)?, &bytes)?;
+                Ok(rig.free(region)?)
+            })
+        })?;
+    }
     rig.close()
 }
 
@@ -67,9 +75,11 @@ pub(super) fn free_gives_memory_back(fx: &Fixture, sort: Sort) -> Outcome {
     let rig = Rig::open(fx)?;
     // Some drivers find the memory only when it is first written.
     let bytes = vec![1; rig.fit(2 << 20)];
-    let in_use = || match rig.backend.allocator().memory_info()? {
-        MemoryInfo { total, free: Some(free), .. } if sort == Sort::Device => Ok(total - free),
-        _ => resident_memory(),
+    let in_use = || {
+        let on_device = rig.device_memory_in_use()?.filter(|_| sort == Sort::Device);
+        let untold =
+            || Stop::Limit("neither the driver nor the system tells what is in use".into());
+        on_device.or_else(process::resident).map(ByteSize::new).ok_or_else(untold)
     };
     let mut lost = ByteSize::ZERO;
     // Another process or a driver's cache can take memory during one attempt, but hardly during all
@@ -79,6 +89,9 @@ pub(super) fn free_gives_memory_back(fx: &Fixture, sort: Sort) -> Outcome {
         (0..TURNS).try_for_each(|_| rig.free(rig.holding(sort, &bytes)?))?;
         lost = in_use()? - before;
         if lost.get() < bytes.len() * TURNS / 2 {
+            if sort == Sort::Device {
+                rig.require_a_view_of_device_memory()?;
+            }
             return rig.close();
         }
     }
@@ -88,36 +101,28 @@ pub(super) fn free_gives_memory_back(fx: &Fixture, sort: Sort) -> Outcome {
     )))
 }
 
-/// The host memory that this process holds.
-fn resident_memory() -> Result<ByteSize, Stop> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse().ok());
-    kib.map(ByteSize::kib)
-        .ok_or_else(|| Stop::Limit("neither the driver nor the system tells what is in use".into()))
-}
-
-fn out_of_memory_is_recoverable(fx: &Fixture) -> Outcome {
-    let (rig, info) = (Rig::open(fx)?, fx.info());
-    let total = info.total_memory;
-    let size = info.limits.max_allocation.min(BEYOND_ANY_MEMORY);
-    if size <= total && memory_is_the_hosts(info) && total > ByteSize::mib(256) {
-        return Err(Stop::Limit(format!("running out would take {total} of the host's memory")));
+/// The leak checks rest on this figure, so one that never moves would let any leak pass.
+fn free_memory_follows_allocations(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let untold = || Stop::Limit("the driver does not tell how much of its memory is free".into());
+    let in_use = || rig.device_memory_in_use()?.ok_or_else(untold);
+    let longest = if memory_is_the_hosts(fx.info()) { 8 << 20 } else { 128 << 20 };
+    let (mut size, mut taken) = (0, 0);
+    // Another process can free memory during one attempt, and a driver can have some in reserve.
+    for attempt in 0..8 {
+        size = rig.fit(longest.min(4 << 20 << attempt));
+        let before = in_use()?;
+        rig.holding(Sort::Device, &vec![1; size])?;
+        taken = in_use()?.saturating_sub(before);
+        if taken >= size / 2 {
+            return rig.close();
+        }
     }
-    let mut taken = Vec::new();
-    let refusal = (0..=total.get() / size.get())
-        .find_map(|_| rig.device(size.get()).map(|region| taken.push(region)).err());
-    taken.into_iter().try_for_each(|region| rig.free(region))?;
-    let Some(refusal) = refusal else {
-        return Err(Stop::Limit(format!("the driver promises more than its {total}")));
-    };
-    assert_eq!(refusal.kind(), ErrorKind::OutOfMemory, "asking for {size} of {total}: {refusal}");
-    rig.expect_working("after running out of memory")?;
-    rig.close()
+    let (size, taken) = (ByteSize::new(size), ByteSize::new(taken));
+    Err(Stop::failed(format_args!(
+        "allocated {size}: expected that much less free, saw {taken} less"
+    )))
 }
-
-/// More than a process can address, so that asking for it fails at once and costs nothing.
-pub(super) const BEYOND_ANY_MEMORY: ByteSize = ByteSize::gib(1 << 20);
 
 /// Fails unless allocations, each given as its address and size, are aligned and apart.
 pub(super) fn expect_aligned_and_apart(rig: &Rig, mut ranges: Vec<(u64, usize)>) {

@@ -4,7 +4,7 @@
 //! the same way whichever is broken.
 
 use super::{Case, Fixture, Outcome, Stop};
-use crate::rig::{Rig, Sort, expect_bytes, noise};
+use crate::rig::{Lag, Rig, Sort, cannot_tell, expect_bytes, noise};
 use gangway_core::{EventStatus, EventWait, Region, Result, StreamHandle};
 use std::thread;
 use std::time::Duration;
@@ -27,7 +27,6 @@ fn send(rig: &Rig, stream: StreamHandle, message: &[u8]) -> Result<Region> {
 }
 
 fn events_are_not_early(fx: &Fixture) -> Outcome {
-    let cannot_tell = |why| Stop::Limit(format!("it cannot tell on this device: {why}"));
     let rig = Rig::open(fx)?;
     let stream = rig.stream()?;
     let ways = [(EventWait::Fast, false), (EventWait::Sleep, false), (EventWait::Fast, true)];
@@ -38,9 +37,7 @@ fn events_are_not_early(fx: &Fixture) -> Outcome {
         rig.record(stream, event)?;
         let call = if polls { "query_event" } else { "synchronize_event" };
         if polls {
-            while rig.query(event)? == EventStatus::Pending {
-                thread::yield_now();
-            }
+            rig.poll(event)?;
         } else {
             rig.synchronize(event)?;
             assert_eq!(rig.query(event)?, EventStatus::Complete, "the event, after `{call}`");
@@ -50,7 +47,7 @@ fn events_are_not_early(fx: &Fixture) -> Outcome {
             continue;
         }
         if !changes_later(&rig, stream, target, &seen)? {
-            return Err(cannot_tell("the copy before the event never arrived intact".into()));
+            return Err(cannot_tell("the copy before the event never arrived intact"));
         }
         // No event can say when the work has ended, so its memory is never freed.
         std::mem::forget(rig);
@@ -58,6 +55,7 @@ fn events_are_not_early(fx: &Fixture) -> Outcome {
             "`{call}` said that an event was complete, and a copy before it arrived afterwards"
         )));
     }
+    Lag::of(&rig, stream, None)?.require_seen()?;
     rig.close()
 }
 

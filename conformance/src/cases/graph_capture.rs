@@ -3,10 +3,11 @@
 mod chains;
 mod events;
 mod foreign;
+mod lifetime;
 mod patches;
 mod resizing;
 
-use self::{chains::*, events::*, foreign::*, patches::*, resizing::*};
+use self::{chains::*, events::*, foreign::*, lifetime::*, patches::*, resizing::*};
 use super::{Case, Fixture, Outcome};
 use crate::rig::kernels::{step, step_args, stepped};
 use crate::rig::{PATTERNS, Plan, ROUNDS, Resource, Rig, Sort, expect_bytes, noise};
@@ -28,6 +29,9 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("copy_follows_a_kernel", "A copy node waits for the end of a kernel node, and a kernel node for the end of a copy node.", copy_follows_a_kernel).needs(&[NativeGraphs, Kernels]),
     Case::new("launch_keeps_its_place", "All of a launch runs after the work before it and before the work after it, on any stream.", launch_keeps_its_place).needs(&[NativeGraphs]),
     Case::new("destroy_after_the_memory", "A graph can be destroyed after its memory is freed, launched or not, and other graphs go on.", destroy_after_the_memory).needs(&[NativeGraphs]),
+    Case::new("graph_outlives_its_streams", "A graph can be launched again after a stream that it ran on is destroyed.", graph_outlives_its_streams).needs(&[NativeGraphs]),
+    Case::new("graphs_move_between_threads", "Threads instantiate graphs at once, and other threads launch, patch and destroy them.", graphs_move_between_threads).needs(&[NativeGraphs]),
+    Case::new("nodes_are_borrowed", "A node keeps its arguments after the list that `instantiate` or `patch` was given is overwritten.", nodes_are_borrowed).needs(&[NativeGraphs, Kernels]),
     Case::new("patch_copy", "A patched copy node uses its new source and target, and other nodes are unchanged.", patch_copy).needs(&[NativeGraphs]),
     Case::new("patch_fill", "A patched fill node uses its new target and pattern, at every width.", patch_fill).needs(&[NativeGraphs]),
     Case::new("patch_kernel", "A patched kernel node uses its new buffers and scalars, and other nodes are unchanged.", patch_kernel).needs(&[NativeGraphs, Kernels]),
@@ -37,12 +41,16 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("empty_node_keeps_order", "A node with an empty grid, from the start or from a patch, orders the nodes before it with those after it.", empty_node_keeps_order).needs(&[ResizableLaunches, Kernels]),
     Case::new("patch_spares_queued_launches", "A launch that is already queued keeps the work that it was launched with.", patch_spares_queued_launches).needs(&[NativeGraphs]),
     Case::new("patch_frees_the_old_memory", "After a patch, the memory that the node used before can be freed.", patch_frees_the_old_memory).needs(&[NativeGraphs]),
-    Case::new("foreign_work_is_kept_not_run", "Captured foreign work runs only in a graph, in order with its nodes, and outlives its handle.", foreign_work_is_kept_not_run).needs(&[ForeignCapture]),
+    Case::new("patch_lasts", "A patch holds for every later launch, through patches of other nodes, and for its own graph alone.", patch_lasts).needs(&[NativeGraphs]),
+    Case::new("patch_does_not_block", "`patch` returns while a queued launch of the graph is unfinished.", patch_does_not_block).needs(&[NativeGraphs]),
+    Case::new("graphs_leak_nothing", "Making, launching, patching and destroying graphs over and over uses up no memory, files or threads.", graphs_leak_nothing).needs(&[NativeGraphs]),
+    Case::new("foreign_work_is_kept_not_run", "Captured foreign work runs only in a graph, in order with its nodes, and outlives its handle and its stream.", foreign_work_is_kept_not_run).needs(&[ForeignCapture]),
     Case::new("foreign_work_may_be_empty", "An empty foreign capture is a node that does nothing and still orders others.", foreign_work_may_be_empty).needs(&[ForeignCapture]),
     Case::new("foreign_capture_ignores_other_threads", "Another thread can allocate, copy, wait and free during a foreign capture.", foreign_capture_ignores_other_threads).needs(&[ForeignCapture]),
     Case::new("patch_foreign", "A foreign node can be patched with a new capture.", patch_foreign).needs(&[ForeignCapture]),
     Case::new("event_node_follows_its_nodes", "An event node's event completes after every node with a path to it, and the host can then use their memory.", event_node_follows_its_nodes).needs(&[GraphEvents]),
     Case::new("event_node_follows_the_stream", "An event node that names no node still waits for the work before the launch.", event_node_follows_the_stream).needs(&[GraphEvents]),
+    Case::new("eight_event_nodes", "A graph can have eight event nodes, each for nodes of its own.", eight_event_nodes).needs(&[GraphEvents]),
     Case::new("event_node_follows_foreign_work", "An event node waits for all the work of a foreign node that it names.", event_node_follows_foreign_work).needs(&[GraphEvents, ForeignCapture]),
     Case::new("event_node_follows_a_kernel", "An event node waits for the end of the kernel nodes before it.", event_node_follows_a_kernel).needs(&[GraphEvents, Kernels]),
     Case::new("event_node_orders_streams", "Another stream can wait for an event node's event as soon as the launch has returned.", event_node_orders_streams).needs(&[GraphEvents]),
@@ -97,15 +105,21 @@ fn fill_nodes(fx: &Fixture) -> Outcome {
     for &sort in rig.sorts() {
         let mut expected = noise(1, PATTERNS.len() * LEN);
         let (memory, mut plan) = (rig.holding(sort, &expected)?, Plan::default());
+        let mut fills = Vec::new();
         for (index, pattern) in PATTERNS.into_iter().enumerate() {
             let width = pattern.as_bytes().len();
             let to = memory.part(index * LEN + width, 5 * width);
             plan.add(Command::Fill { to, pattern }, &[]);
             expected[to.offset..to.end()].copy_from_slice(&pattern.as_bytes().repeat(5));
+            fills.push(rig.describe_fill(to, pattern));
         }
         rig.launch(rig.instantiate(&plan)?, stream)?;
         rig.finish(stream)?;
-        expect_bytes(format_args!("fills in {sort:?} memory"), &rig.read(memory)?, &expected)?;
+        let seen = rig.read(memory)?;
+        for (index, fill) in fills.into_iter().enumerate() {
+            let end = (index + 1) * LEN;
+            expect_bytes(fill, &seen[..end], &expected[..end])?;
+        }
     }
     rig.close()
 }

@@ -1,37 +1,49 @@
 //! The contract of `HostPinned`.
 
+mod access;
+mod registered;
+
+use self::{access::*, registered::*};
 use super::allocator::{
-    BEYOND_ANY_MEMORY, SIZES, address_is_what_kernels_see, expect_aligned_and_apart,
-    free_gives_memory_back, whole_and_apart,
+    SIZES, address_is_what_kernels_see, allocate_at_once, expect_aligned_and_apart,
+    free_gives_memory_back, out_of_memory_is_recoverable, whole_and_apart,
 };
-use super::{Case, Fixture, Outcome, Stop};
+use super::{Case, Fixture, Outcome};
 use crate::rig::kernels::{step, step_args, stepped};
 use crate::rig::{ROUNDS, Rig, Sort, expect_bytes, noise, on_threads};
 use gangway_core::Capability::{
-    CoherentHostMemory, DeviceAddresses, HostParameters, HostRegistration, Kernels,
+    CoherentHostMemory, DeviceAddresses, Fill, HostParameters, HostRegistration, Kernels,
     PinByRegistration, ReadOnlyRegistration, WriteCombined,
 };
-use gangway_core::{Access, ErrorKind, HostAddress, HostCaching, Region, Result};
+use gangway_core::{Access, HostAddress, HostCaching, Region, Result};
 
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
     Case::new("allocations_are_whole_and_apart", "Pinned allocations of any size hold all their bytes, whatever is allocated and freed around them.", |fx| whole_and_apart(fx, Sort::Pinned)),
     Case::new("addresses_are_aligned_and_apart", "Host addresses are aligned, are not null and do not overlap.", addresses_are_aligned_and_apart),
+    Case::new("fresh_memory_is_initialised", "Pinned memory that nothing has written reads the same each time.", fresh_memory_is_initialised),
+    Case::new("threads_pin_at_once", "Threads allocate, register and release host memory at once, and get memory of their own.", |fx| allocate_at_once(fx, &[Sort::Pinned, Sort::Registered])),
     Case::new("free_gives_memory_back", "Allocating and freeing pinned memory over and over does not grow the process.", |fx| free_gives_memory_back(fx, Sort::Pinned)),
-    Case::new("out_of_memory_is_recoverable", "Asking for more pinned memory than there is gives `OutOfMemory`, and the device still works.", out_of_memory_is_recoverable),
+    Case::new("out_of_memory_is_recoverable", "Asking for more pinned memory than there is gives `OutOfMemory`, and the device still works.", |fx| out_of_memory_is_recoverable(fx, Sort::Pinned)),
     Case::new("host_and_device_take_turns", "Turn after turn, each side sees what the other wrote, at the same host address.", host_and_device_take_turns),
     Case::new("access_keeps_unwritten_bytes", "A host access changes only the bytes that the host writes, inside its region or out.", access_keeps_unwritten_bytes),
     Case::new("reading_beside_work", "The host can read memory that queued work also reads.", reading_beside_work),
     Case::new("access_ends_on_another_thread", "A host access can end on another thread than the one that began it.", access_ends_on_another_thread),
-    Case::new("parts_are_independent", "The host can hold two parts of an allocation while work writes a third.", parts_are_independent).needs(&[CoherentHostMemory]),
+    Case::new("access_waits_for_no_stream", "A host access to idle memory begins and ends while a stream is busy.", access_waits_for_no_stream),
+    Case::new("parts_are_independent", "The host can hold two parts of an allocation while work writes a third, wherever they meet.", parts_are_independent).needs(&[CoherentHostMemory]),
     Case::new("write_combined_uploads", "Write-combined memory delivers what the host wrote.", write_combined_uploads).needs(&[WriteCombined]),
     Case::new("kernels_take_turns_with_the_host", "Kernels see what the host wrote to pinned or registered memory, and the host what they wrote.", kernels_take_turns_with_the_host).needs(&[Kernels]),
+    Case::new("zero_copy_is_true", "Where `zero_copy` says yes, a kernel's results are at the host address with no host access.", zero_copy_is_true).needs(&[Kernels]),
     Case::new("streams_share_host_parameters", "Kernels on several streams read the same pinned memory at once.", streams_share_host_parameters).needs(&[HostParameters, Kernels]),
     Case::new("kernel_addresses_are_apart", "Kernel addresses of pinned memory are aligned, are not null and overlap no other memory's.", kernel_addresses_are_apart).needs(&[DeviceAddresses]),
     Case::new("pinned_address_is_what_kernels_see", "For pinned memory, `kernel_address` plus a region's offset is the pointer that a kernel receives.", |fx| address_is_what_kernels_see(fx, Sort::Pinned)).needs(&[DeviceAddresses, Kernels]),
     Case::new("registered_address_is_what_kernels_see", "For unaligned registered memory, `kernel_address` plus a region's offset is the pointer that a kernel receives.", |fx| address_is_what_kernels_see(fx, Sort::Registered)).needs(&[DeviceAddresses, Kernels, HostRegistration]),
     Case::new("registration_at_any_alignment", "Registered memory keeps its contents and its address, at any alignment, and the bytes around it are untouched.", registration_at_any_alignment).needs(&[HostRegistration]),
     Case::new("unregister_leaves_the_results", "After `unregister` the memory holds what work wrote, and can be registered again with new contents.", unregister_leaves_the_results).needs(&[HostRegistration]),
+    Case::new("unregistered_memory_is_left_alone", "After `unregister` the memory is not written again.", unregistered_memory_is_left_alone).needs(&[HostRegistration]),
+    Case::new("registrations_share_a_page", "Two ranges in one page are registered and unregistered apart, and the rest of the page is never written.", registrations_share_a_page).needs(&[HostRegistration]),
+    Case::new("backends_register_one_page", "Two backends can each register a range of one page, with different access, and one range works after the other backend is closed.", backends_register_one_page).needs(&[HostRegistration]),
+    Case::new("fill_in_an_unaligned_registration", "A fill at an aligned address works in a range that is registered at an odd one.", fill_in_an_unaligned_registration).needs(&[HostRegistration, Fill]),
     Case::new("read_only_registration", "Memory that cannot be written is registered for reading, and is never written.", read_only_registration).needs(&[ReadOnlyRegistration]),
     Case::new("registered_is_as_good_as_pinned", "A large registered range works as pinned memory does, and kernels reach it alike.", registered_is_as_good_as_pinned).needs(&[PinByRegistration]),
 ];
@@ -64,21 +76,6 @@ fn addresses_are_aligned_and_apart(fx: &Fixture) -> Outcome {
     let range = |region| (address(&rig, region).get() as u64, region.len);
     let ranges = SIZES.into_iter().map(|size| rig.pinned(rig.fit(size)).map(range));
     expect_aligned_and_apart(&rig, ranges.collect::<Result<_>>()?);
-    rig.close()
-}
-
-fn out_of_memory_is_recoverable(fx: &Fixture) -> Outcome {
-    let largest = fx.info().limits.max_allocation;
-    if largest < BEYOND_ANY_MEMORY {
-        let why =
-            format!("the largest allocation is {largest}, so running out would lock real memory");
-        return Err(Stop::Limit(why));
-    }
-    let rig = Rig::open(fx)?;
-    let refusal = rig.pinned(BEYOND_ANY_MEMORY.get());
-    let kind = refusal.as_ref().map_err(|error| error.kind());
-    assert_eq!(kind, Err(ErrorKind::OutOfMemory), "asking for {BEYOND_ANY_MEMORY}: {refusal:?}");
-    rig.expect_working("after running out of pinned memory")?;
     rig.close()
 }
 
@@ -168,10 +165,11 @@ fn parts_are_independent(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
     for sort in host_sorts(&rig) {
         let (memory, expected) = (rig.holding(sort, &[0; 768])?, noise(1, 768));
-        let source = rig.holding(Sort::Device, &expected[256..512])?;
-        let held = [memory.part(0, 256), memory.part(512, 256)];
+        let source = rig.holding(Sort::Device, &expected[251..517])?;
+        // The parts meet within cache lines, so a flush that is rounded outwards shows.
+        let held = [memory.part(0, 251), memory.part(517, 251)];
         held.iter().try_for_each(|&part| rig.begin_access(part, Access::Write))?;
-        let copied = rig.copy_now(memory.part(256, 256), source);
+        let copied = rig.copy_now(memory.part(251, 266), source);
         for part in held {
             // SAFETY: the host has the part.
             let bytes = unsafe { bytes_at(address(&rig, part), part.len) };

@@ -24,6 +24,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("misread_signature", "A signature with which the compiled kernel would misread its arguments is refused at load, with `KernelBuild`.", misread_signature).needs(&[Modules]),
     Case::new("kernels_outlive_the_module", "Kernels, queued launches and graphs keep their module loaded, and it is released after the last.", kernels_outlive_the_module).needs(&[Modules]),
     Case::new("defines", "Each load of one source has its own defines.", defines).needs(&[Modules]),
+    Case::new("flags", "Each load of one source has its own options for the compiler.", flags).needs(&[Modules]),
     Case::new("headers", "`#include` finds headers that are given as text, before any file.", headers).needs(&[Modules]),
     Case::new("include_folders", "`#include` searches the given folders in order, and a load sees a header that has changed.", include_folders).needs(&[Modules]),
     Case::new("templates", "A template kernel is instantiated and found by its C++ name.", templates).needs(&[Modules]),

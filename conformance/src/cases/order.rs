@@ -30,12 +30,15 @@ const FOUNDATIONS: &[(&str, &str)] = &[
 const ENDURANCE: &[&str] = &[
     "beyond_4_gib",
     "does_not_block",
+    "fault",
+    "follows_allocations",
     "gives_memory_back",
     "in_flight",
     "leak",
     "out_of_memory",
     "spares_later_work",
     "thread",
+    "waits_for_no_stream",
 ];
 
 /// The groups of the other cases, in the order run. Within one, cases keep the order of their list.
@@ -81,6 +84,8 @@ impl Stage {
             _ if needs(Capability::HostRegistration) => Self::Registration,
             "host_pinned" => Self::PinnedMemory,
             "allocator" => Self::DeviceMemory,
+            // Each of these submits, so the one about submissions must be the first to fail.
+            _ if is_about(&["leak"]) => Self::Streams,
             _ if is_about(&["event", "wait", "synchronize", "query"]) => Self::Events,
             _ if is_about(&["copy", "copies"]) => Self::Copies,
             _ => Self::Streams,

@@ -4,7 +4,7 @@ use super::{Resource, Rig, expect_bytes, noise};
 use crate::case::Outcome;
 use gangway_core::{
     Access, AllocationRequest, ByteSize, Capability, DeviceAddress, DeviceClass, DeviceInfo,
-    HostAddress, HostCaching, Origin, Region, Result,
+    HostAddress, HostCaching, Origin, Pattern, Region, Result, StreamHandle,
 };
 use memmap2::MmapMut;
 
@@ -173,6 +173,37 @@ impl Rig {
         let bytes = noise(0, 256);
         let seen = self.read(self.holding(Sort::Device, &bytes)?)?;
         expect_bytes(format_args!("a round trip {when}"), &seen, &bytes)
+    }
+
+    /// Fills `part` of the allocation `memory`, which holds `contents`, and fails unless just that
+    /// part has changed. `contents` is brought up to date.
+    #[track_caller]
+    pub(crate) fn expect_fill(
+        &self,
+        stream: StreamHandle,
+        memory: Region,
+        part: Region,
+        pattern: Pattern,
+        contents: &mut [u8],
+    ) -> Outcome {
+        self.fill(stream, part, pattern)?;
+        self.finish(stream)?;
+        let bytes = pattern.as_bytes();
+        contents[part.offset..part.end()].copy_from_slice(&bytes.repeat(part.len / bytes.len()));
+        expect_bytes(self.describe_fill(part, pattern), &self.read(memory)?, contents)
+    }
+
+    pub(crate) fn describe_fill(&self, to: Region, pattern: Pattern) -> String {
+        let is_registered = self.held.lock().contains(&Resource::Registered(to.memory));
+        let sort = match self.host_address(to) {
+            None => Sort::Device,
+            Some(_) if is_registered => Sort::Registered,
+            Some(_) => Sort::Pinned,
+        };
+        let Region { offset, len, .. } = to;
+        format!(
+            "a fill with {pattern:x?} at offset {offset} and of length {len}, in {sort:?} memory"
+        )
     }
 
     /// Copies on a stream of its own, and waits.

@@ -8,11 +8,17 @@
 mod data;
 mod graphs;
 pub(crate) mod kernels;
+mod lag;
+mod leaks;
 mod memory;
+mod overlap;
+pub(crate) mod process;
 
 pub(crate) use data::{PATTERNS, expect_bytes, expect_values, noise, words};
 pub(crate) use graphs::Plan;
+pub(crate) use lag::Lag;
 pub(crate) use memory::{Sort, memory_is_the_hosts};
+pub(crate) use overlap::{Attempt, Overlap, cannot_tell};
 
 use crate::case::Outcome;
 use crate::fixture::Fixture;
@@ -120,6 +126,14 @@ impl Rig {
     pub(crate) fn synchronize(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the case keeps the caller's contract.
         unsafe { self.backend.device().synchronize_event(event) }
+    }
+
+    /// Waits for `event` with queries alone.
+    pub(crate) fn poll(&self, event: EventHandle) -> Result<()> {
+        while self.query(event)? == EventStatus::Pending {
+            thread::yield_now();
+        }
+        Ok(())
     }
 
     /// Blocks until `stream` is idle.

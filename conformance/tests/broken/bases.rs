@@ -1,14 +1,15 @@
 //! The correct devices to which the faults are added. Each is the simulator underneath.
 
-use crate::late::Late;
+use crate::late::{Late, run_now};
 use crate::launches::Cooperative;
 use crate::modules::Modules;
 use gangway_core::layer::Layer;
 use gangway_core::{
-    Access, AllocationRequest, Backend, ByteSize, Command, DeviceClass, DeviceInfo, HostAddress,
-    HostAllocation, HostCaching, MemoryHandle, Origin, Region, Result, StreamHandle,
+    Access, AllocationRequest, Arg, Backend, ByteSize, Command, DeviceClass, DeviceInfo,
+    HostAddress, HostAllocation, HostCaching, Launch, MemoryHandle, Origin, Region, Result,
+    StreamHandle,
 };
-use gangway_sim::{Profile, Simulator};
+use gangway_sim::{Bodies, Options, Profile, Simulator};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap};
 
@@ -18,6 +19,12 @@ pub(crate) enum Base {
     NonCoherent,
     /// See [`Late`].
     Late,
+    /// Like `Late`, with batched copies.
+    Batched,
+    /// Runs each kernel's source, and not its Rust body. It needs clang.
+    Compiled,
+    /// Its memory is the host's, there is much of it, and no request may be for more than there is.
+    Host,
     /// See [`Sparse`].
     Sparse,
     /// See [`Cooperative`].
@@ -37,6 +44,11 @@ impl Base {
             Self::Discrete => simulator(Profile::Discrete)?,
             Self::NonCoherent => simulator(Profile::NonCoherent)?,
             Self::Late => simulator(Profile::Discrete)?.layered(Late::default()),
+            Self::Batched => Simulator::new(Profile::Discrete)?.backend().layered(Late::default()),
+            Self::Compiled => Simulator::new(Options::new().bodies(Bodies::Real))?.backend(),
+            Self::Host => {
+                Simulator::new(Options::new().max_allocation(ByteSize::gib(2)))?.backend()
+            }
             Self::Sparse => simulator(Profile::Discrete)?.layered(Sparse::default()),
             Self::Cooperative => simulator(Profile::Discrete)?.layered(Cooperative),
             Self::Modules => simulator(Profile::Discrete)?.layered(Modules::default()),
@@ -45,7 +57,7 @@ impl Base {
 }
 
 /// A large GPU that stores only the bytes of device memory that are not zero, so that copying
-/// gigabytes costs nothing. It runs each copy at once.
+/// gigabytes costs nothing. It runs each command at once.
 #[derive(Default)]
 struct Sparse {
     device_memory: Mutex<HashMap<MemoryHandle, BTreeMap<usize, u8>>>,
@@ -53,6 +65,14 @@ struct Sparse {
 }
 
 impl Sparse {
+    /// Clears a region of device memory, and then sets the bytes at these places in it.
+    fn store(&self, to: Region, bytes: impl Iterator<Item = (usize, u8)>) {
+        let mut all = self.device_memory.lock();
+        let memory = all.entry(to.memory).or_default();
+        memory.retain(|at, _| !(to.offset..to.end()).contains(at));
+        memory.extend(bytes.map(|(at, byte)| (to.offset + at, byte)));
+    }
+
     /// Calls `visit` with the bytes of `region` if it is pinned memory.
     unsafe fn on_host<T>(
         &self,
@@ -96,11 +116,36 @@ unsafe impl Layer for Sparse {
     unsafe fn submit(
         &self,
         inner: &Backend,
-        _: StreamHandle,
+        _stream: StreamHandle,
         command: &Command<'_>,
-        _: Origin,
+        origin: Origin,
     ) -> Result<()> {
-        let Command::Copy { to, from } = *command else { panic!("{command:?} is no copy") };
+        let (to, from) = match *command {
+            Command::Copy { to, from } => (to, from),
+            Command::Fill { to, pattern } => {
+                let len = if pattern.as_bytes().iter().all(|&byte| byte == 0) { 0 } else { to.len };
+                self.store(to, pattern.as_bytes().iter().copied().cycle().take(len).enumerate());
+                return Ok(());
+            }
+            // The kernel runs on pinned copies of its buffers.
+            Command::Launch(launch) => {
+                let copy =
+                    |to, from| self.submit(inner, _stream, &Command::Copy { to, from }, origin);
+                let (mut args, mut results) = (launch.args.to_vec(), Vec::new());
+                for arg in &mut args {
+                    let Arg::Buffer { region, access } = arg else { continue };
+                    let request = AllocationRequest::new(ByteSize::new(region.len), origin);
+                    let pinned = self.allocate_host(inner, &request, HostCaching::Cached)?;
+                    let staged = Region::new(pinned.memory, region.len);
+                    copy(staged, *region)?;
+                    results.extend(access.writes().then_some((*region, staged)));
+                    *region = staged;
+                }
+                run_now(inner, &Command::Launch(Launch::new(launch.kernel, launch.config, &args)))?;
+                return results.into_iter().try_for_each(|(to, from)| copy(to, from));
+            }
+            _ => panic!("{command:?} is unknown"),
+        };
         let from_host =
             self.on_host(inner, from, |bytes| bytes.iter().copied().enumerate().collect())?;
         let mut bytes: Vec<(usize, u8)> = from_host.unwrap_or_else(|| {
@@ -116,10 +161,7 @@ unsafe impl Layer for Sparse {
             bytes.iter().for_each(|&(at, byte)| target[at] = byte);
         })?;
         if to_host.is_none() {
-            let mut all = self.device_memory.lock();
-            let memory = all.entry(to.memory).or_default();
-            memory.retain(|at, _| !(to.offset..to.end()).contains(at));
-            memory.extend(bytes.iter().map(|&(at, byte)| (to.offset + at, byte)));
+            self.store(to, bytes.into_iter());
         }
         Ok(())
     }

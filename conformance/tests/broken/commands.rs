@@ -6,8 +6,8 @@ use crate::late::kept;
 use gangway_core::kernel::KernelSpec;
 use gangway_core::layer::{Call, Layer};
 use gangway_core::{
-    Arg, Backend, Capability, Command, DType, DeviceInfo, Error, ErrorKind, KernelHandle, Launch,
-    Origin, Pattern, Region, Result, Scalar, StreamHandle,
+    Access, Arg, Backend, Capability, Command, DType, DeviceInfo, Error, ErrorKind, KernelHandle,
+    Launch, Origin, Pattern, Region, Result, Scalar, StreamHandle,
 };
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -51,7 +51,7 @@ fn on_copy(edit: fn(&mut Region, &mut Region)) -> impl Layer {
     })
 }
 
-fn on_fill(edit: fn(&mut Region, &mut Pattern)) -> impl Layer {
+pub(crate) fn on_fill(edit: fn(&mut Region, &mut Pattern)) -> impl Layer {
     Edit(move |command: &mut Command<'_>| {
         if let Command::Fill { to, pattern } = command {
             edit(to, pattern);
@@ -59,7 +59,7 @@ fn on_fill(edit: fn(&mut Region, &mut Pattern)) -> impl Layer {
     })
 }
 
-fn on_launch(edit: impl Fn(&mut Launch<'static>) + Send + Sync + 'static) -> impl Layer {
+pub(crate) fn on_launch(edit: impl Fn(&mut Launch<'static>) + Send + Sync + 'static) -> impl Layer {
     Edit(move |command: &mut Command<'static>| {
         if let Command::Launch(launch) = command {
             edit(launch);
@@ -94,6 +94,21 @@ fn copies() -> Vec<Broken> {
                 })
             },
         ),
+        Broken::new(
+            "batch_has_one_target",
+            "device::copy_many_mixes_allocations",
+            Base::Batched,
+            || {
+                Edit(|command: &mut Command<'static>| {
+                    if let Command::CopyMany(pairs) = command {
+                        let first = pairs[0].0.memory;
+                        let moved =
+                            pairs.iter().map(|&(to, from)| (Region { memory: first, ..to }, from));
+                        *pairs = Vec::from_iter(moved).leak();
+                    }
+                })
+            },
+        ),
         Broken::new("copy_moves_whole_words_only", odd, Base::Discrete, || {
             on_copy(|to, _| to.len &= !3)
         }),
@@ -124,6 +139,18 @@ fn fills() -> Vec<Broken> {
         Broken::new("fill_misses_its_tail", widths, Base::Discrete, || {
             on_fill(|to, _| to.len &= !15)
         }),
+        Broken::new(
+            "fill_length_is_cut_to_32_bits",
+            "device::fill_beyond_4_gib",
+            Base::Sparse,
+            || on_fill(|to, _| to.len &= u32::MAX as usize),
+        ),
+        Broken::new(
+            "fill_offset_is_cut_to_32_bits",
+            "device::fill_beyond_4_gib",
+            Base::Sparse,
+            || on_fill(|to, _| to.offset &= u32::MAX as usize),
+        ),
         Broken::new("fill_ignores_the_offset", widths, Base::Discrete, || {
             on_fill(|to, _| to.offset = 0)
         }),
@@ -192,6 +219,43 @@ fn launches() -> Vec<Broken> {
         Broken::new("grid_has_no_third_dimension", "device::prelude_ids", Base::Discrete, || {
             on_launch(|launch| launch.config.grid[2] = 1)
         }),
+        Broken::new("grid_stops_at_65535_blocks", "device::long_grid", Base::Discrete, || {
+            on_launch(|Launch { config, .. }| config.grid[0] = config.grid[0].min(65_535))
+        }),
+        Broken::new(
+            "grids_are_less_deep_than_claimed",
+            "device::long_grid",
+            Base::Discrete,
+            || on_launch(|Launch { config, .. }| config.grid[2] = config.grid[2].min(1024)),
+        ),
+        Broken::new(
+            "buffer_offset_is_cut_to_32_bits",
+            "device::kernel_buffer_beyond_4_gib",
+            Base::Sparse,
+            || {
+                on_launch(|launch| {
+                    let cut = |mut arg| {
+                        if let Arg::Buffer { region, .. } = &mut arg {
+                            region.offset &= u32::MAX as usize;
+                        }
+                        arg
+                    };
+                    launch.args = Vec::from_iter(launch.args.iter().copied().map(cut)).leak();
+                })
+            },
+        ),
+        Broken::new(
+            "blocks_are_less_tall_than_claimed",
+            "device::largest_block_along_y_and_z",
+            Base::Discrete,
+            || on_launch(|Launch { config, .. }| config.block[1] = config.block[1].min(128)),
+        ),
+        Broken::new(
+            "outputs_are_cleared",
+            "device::kernel_keeps_unwritten_bytes",
+            Base::Discrete,
+            || ClearOutputs,
+        ),
         Broken::new("grid_and_block_are_swapped", "device::prelude_ids", Base::Discrete, || {
             on_launch(|Launch { config, .. }| std::mem::swap(&mut config.grid, &mut config.block))
         }),
@@ -251,6 +315,21 @@ fn loading() -> Vec<Broken> {
             Base::Discrete,
             || VagueErrors,
         ),
+        Broken::new(
+            "host_that_is_full_is_a_driver_error",
+            "allocator::out_of_memory_is_recoverable",
+            Base::Host,
+            || VagueErrors,
+        ),
+        Broken::new(
+            "pinning_too_much_is_a_driver_error",
+            "host_pinned::out_of_memory_is_recoverable",
+            Base::Host,
+            || VagueErrors,
+        ),
+        Broken::new("graph_width_is_zero", info, Base::Discrete, || {
+            Describe(|info| info.limits.max_graph_width = 0)
+        }),
         Broken::new("graphs_are_claimed_without_fills", info, Base::Discrete, || {
             Describe(|info| info.capabilities = info.capabilities.without(Capability::Fill))
         }),
@@ -261,6 +340,29 @@ fn loading() -> Vec<Broken> {
             || Describe(|info| info.capabilities = info.capabilities.with(Capability::RawGraphs)),
         ),
     ]
+}
+
+/// Takes a buffer that a kernel only writes for one whose contents do not matter.
+struct ClearOutputs;
+
+unsafe impl Layer for ClearOutputs {
+    unsafe fn submit(
+        &self,
+        inner: &Backend,
+        stream: StreamHandle,
+        command: &Command<'_>,
+        origin: Origin,
+    ) -> Result<()> {
+        if let Command::Launch(Launch {
+            args: &[Arg::Buffer { region, access: Access::Write }, ..],
+            ..
+        }) = *command
+        {
+            let clear = Command::Fill { to: region, pattern: Pattern::U8(0) };
+            inner.device().submit(stream, &clear, origin)?;
+        }
+        inner.device().submit(stream, command, origin)
+    }
 }
 
 pub(crate) struct Describe(pub(crate) fn(&mut DeviceInfo));

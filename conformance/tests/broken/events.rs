@@ -52,6 +52,18 @@ pub(crate) fn all() -> Vec<Broken> {
             SideQueue::taking(|command| matches!(command, Some(Command::Fill { .. })))
         }),
         Broken::new(
+            "batches_take_another_queue",
+            "device::copy_many_keeps_its_place",
+            Base::Batched,
+            || SideQueue::taking(|command| matches!(command, Some(Command::CopyMany(_)))),
+        ),
+        Broken::new(
+            "fills_do_not_wait_for_kernels",
+            "device::launches_keep_their_place",
+            late,
+            || SideQueue::taking(|command| matches!(command, Some(Command::Fill { .. }))),
+        ),
+        Broken::new(
             "kernels_take_another_queue",
             "device::launches_keep_their_arguments",
             late,

@@ -29,6 +29,12 @@ pub(crate) fn all() -> Vec<Broken> {
             })
         }),
         Broken::new(
+            "only_four_event_nodes_are_recorded",
+            "graph_capture::eight_event_nodes",
+            late,
+            || FourEvents,
+        ),
+        Broken::new(
             "event_nodes_overtake_the_stream",
             "graph_capture::event_node_follows_the_stream",
             late,
@@ -60,6 +66,25 @@ pub(crate) fn all() -> Vec<Broken> {
 
 fn is_event(work: &Work<'_>) -> bool {
     matches!(work, Work::RecordEvent(_))
+}
+
+/// Has room for four events in a graph, and drops the others.
+struct FourEvents;
+
+unsafe impl Layer for FourEvents {
+    fn knows(&self, _: Capability) -> bool {
+        true
+    }
+
+    unsafe fn instantiate(
+        &self,
+        inner: &Backend,
+        recording: &Recording<'_>,
+    ) -> Result<GraphHandle> {
+        let events = recording.nodes.iter().filter(|node| is_event(&node.work)).count();
+        let kept = recording.nodes.len() - events.saturating_sub(4);
+        of(inner).instantiate(&Recording::new(&recording.nodes[..kept]))
+    }
 }
 
 /// Launches on a stream of its own, which the given one waits for and which waits for nothing.

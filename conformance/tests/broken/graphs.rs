@@ -2,15 +2,17 @@
 
 use crate::Broken;
 use crate::bases::Base;
-use gangway_core::layer::Layer;
+use gangway_core::layer::{Call, Layer};
 use gangway_core::{
-    Backend, Capability, Command, EventHandle, EventWait, ForeignHandle, GraphCapture, GraphHandle,
-    Node, NodeIndex, Origin, Recording, Result, StreamHandle, Work,
+    Backend, Capability, Command, Error, ErrorKind, EventHandle, EventWait, ForeignHandle,
+    GraphCapture, GraphHandle, Node, NodeIndex, Origin, Recording, Result, StreamHandle, Work,
 };
 use parking_lot::Mutex;
+use std::collections::HashMap;
 
 pub(crate) fn all() -> Vec<Broken> {
     let (edges, sim) = ("graph_capture::edges_order_nodes", Base::Discrete);
+    let borrowed = "graph_capture::nodes_are_borrowed";
     vec![
         Broken::new("edges_are_dropped", "graph_capture::kernel_nodes", Base::Late, || {
             EditNodes(|node| node.after = &[])
@@ -63,6 +65,22 @@ pub(crate) fn all() -> Vec<Broken> {
             "graph_capture::patch_spares_queued_launches",
             sim,
             LateLaunch::default,
+        ),
+        Broken::new(
+            "patch_reaches_one_of_two_copies",
+            "graph_capture::patch_lasts",
+            sim,
+            TwoCopies::default,
+        ),
+        Broken::new("instantiate_keeps_a_pointer", borrowed, sim, || {
+            KeptPointer::new(Call::Instantiate)
+        }),
+        Broken::new("patch_keeps_a_pointer", borrowed, sim, || KeptPointer::new(Call::Patch)),
+        Broken::new(
+            "graph_dies_with_its_stream",
+            "graph_capture::graph_outlives_its_streams",
+            sim,
+            StreamsPool::default,
         ),
         Broken::new(
             "foreign_capture_also_runs_the_work",
@@ -174,5 +192,120 @@ unsafe impl Layer for LateLaunch {
             of(inner).launch_graph(graph, stream, origin)?;
         }
         inner.device().record_event(stream, event)
+    }
+}
+
+/// Launches two copies of each graph in turn, and patches only the one that is next.
+#[derive(Default)]
+struct TwoCopies(Mutex<HashMap<GraphHandle, [GraphHandle; 2]>>);
+
+unsafe impl Layer for TwoCopies {
+    unsafe fn instantiate(
+        &self,
+        inner: &Backend,
+        recording: &Recording<'_>,
+    ) -> Result<GraphHandle> {
+        let copies = [of(inner).instantiate(recording)?, of(inner).instantiate(recording)?];
+        self.0.lock().insert(copies[0], copies);
+        Ok(copies[0])
+    }
+
+    unsafe fn launch_graph(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()> {
+        let next = self.0.lock()[&graph][0];
+        self.0.lock().entry(graph).and_modify(|copies| copies.reverse());
+        of(inner).launch_graph(next, stream, origin)
+    }
+
+    unsafe fn patch(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        node: NodeIndex,
+        work: &Work<'_>,
+    ) -> Result<()> {
+        of(inner).patch(self.0.lock()[&graph][0], node, work)
+    }
+}
+
+/// Takes a graph's command buffer from the pool of the first stream that launches it.
+#[derive(Default)]
+struct StreamsPool(Mutex<HashMap<GraphHandle, Option<StreamHandle>>>);
+
+unsafe impl Layer for StreamsPool {
+    unsafe fn launch_graph(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()> {
+        let freed = || Error::new(ErrorKind::Driver, "the command buffer was freed with its pool");
+        self.0.lock().entry(graph).or_insert(Some(stream)).ok_or_else(freed)?;
+        of(inner).launch_graph(graph, stream, origin)
+    }
+
+    unsafe fn destroy_stream(&self, inner: &Backend, stream: StreamHandle) -> Result<()> {
+        self.0.lock().values_mut().for_each(|owner| _ = owner.take_if(|it| *it == stream));
+        inner.device().destroy_stream(stream)
+    }
+}
+
+/// Keeps the first node's work from one call with its arguments still borrowed, and reads them at
+/// the next launch. The case's list is alive until then.
+struct KeptPointer {
+    call: Call,
+    work: Mutex<Option<Work<'static>>>,
+}
+
+impl KeptPointer {
+    fn new(call: Call) -> Self {
+        Self { call, work: Mutex::default() }
+    }
+
+    unsafe fn keep(&self, call: Call, work: Work<'_>) {
+        if call == self.call {
+            *self.work.lock() = Some(std::mem::transmute::<Work<'_>, Work<'static>>(work));
+        }
+    }
+}
+
+unsafe impl Layer for KeptPointer {
+    unsafe fn instantiate(
+        &self,
+        inner: &Backend,
+        recording: &Recording<'_>,
+    ) -> Result<GraphHandle> {
+        self.keep(Call::Instantiate, recording.nodes[0].work);
+        of(inner).instantiate(recording)
+    }
+
+    unsafe fn patch(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        node: NodeIndex,
+        work: &Work<'_>,
+    ) -> Result<()> {
+        self.keep(Call::Patch, *work);
+        of(inner).patch(graph, node, work)
+    }
+
+    unsafe fn launch_graph(
+        &self,
+        inner: &Backend,
+        graph: GraphHandle,
+        stream: StreamHandle,
+        origin: Origin,
+    ) -> Result<()> {
+        if let Some(work) = self.work.lock().take() {
+            of(inner).patch(graph, NodeIndex(0), &work)?;
+        }
+        of(inner).launch_graph(graph, stream, origin)
     }
 }

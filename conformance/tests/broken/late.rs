@@ -49,6 +49,7 @@ pub(crate) fn kept(command: &Command<'_>) -> Command<'static> {
             let extras = launch.extras.map(|extras| &*Box::leak(Box::new(extras.clone())));
             Command::Launch(Launch::new(launch.kernel, launch.config, args).with_extras(extras))
         }
+        Command::CopyMany(pairs) => Command::CopyMany(pairs.to_vec().leak()),
         _ => panic!("{command:?} is unknown"),
     }
 }
@@ -79,7 +80,7 @@ impl State {
     }
 }
 
-unsafe fn run_now(inner: &Backend, command: &Command<'_>) -> Result<()> {
+pub(crate) unsafe fn run_now(inner: &Backend, command: &Command<'_>) -> Result<()> {
     let device = inner.device();
     let (stream, event) = (device.create_stream()?, device.create_event(EventWait::Fast)?);
     device.submit(stream, command, Origin::caller())?;
@@ -162,8 +163,13 @@ unsafe impl Layer for Late {
         Ok(())
     }
 
+    /// Each query runs one more item of the event's stream.
     unsafe fn query_event(&self, inner: &Backend, event: EventHandle) -> Result<EventStatus> {
-        self.synchronize_event(inner, event).map(|()| EventStatus::Complete)
+        let mut state = self.0.lock();
+        let (stream, position) = state.recorded_event(event);
+        let next = state.streams[stream].done + 1;
+        state.reach(inner, (stream, position.min(next)))?;
+        Ok(if next < position { EventStatus::Pending } else { EventStatus::Complete })
     }
 
     unsafe fn synchronize_event(&self, inner: &Backend, event: EventHandle) -> Result<()> {

@@ -75,6 +75,24 @@ pub(crate) fn all() -> Vec<Broken> {
             || Shadow::new(Access::reads, Access::writes),
         ),
         Broken::new(
+            "flushes_are_rounded_outwards",
+            "host_pinned::parts_are_independent",
+            Base::Discrete,
+            || Shadow { line: 64, ..Shadow::new(|_| true, Access::writes) },
+        ),
+        Broken::new(
+            "untouched_pages_are_not_kept",
+            "host_pinned::fresh_memory_is_initialised",
+            Base::Discrete,
+            Unbacked::default,
+        ),
+        Broken::new(
+            "sizes_are_cut_to_32_bits",
+            "allocator::out_of_memory_is_recoverable",
+            Base::Discrete,
+            || NarrowSize,
+        ),
+        Broken::new(
             "registration_starts_at_its_page",
             "host_pinned::registration_at_any_alignment",
             Base::Discrete,
@@ -143,6 +161,54 @@ unsafe impl Layer for SwappedInfo {
     fn memory_info(&self, inner: &Backend) -> Result<MemoryInfo> {
         let MemoryInfo { total, free, .. } = inner.allocator().memory_info()?;
         Ok(MemoryInfo::new(free.unwrap_or(total), Some(total)))
+    }
+}
+
+/// Pinned memory is backed at its first write. Until then a read finds whatever was last in the
+/// driver's window.
+#[derive(Default)]
+struct Unbacked {
+    unwritten: Mutex<HashMap<MemoryHandle, HostAddress>>,
+    window: Mutex<u8>,
+}
+
+unsafe impl Layer for Unbacked {
+    fn allocate_host(
+        &self,
+        inner: &Backend,
+        request: &AllocationRequest,
+        caching: HostCaching,
+    ) -> Result<HostAllocation> {
+        let pinned = inner.host().allocate_host(request, caching)?;
+        self.unwritten.lock().insert(pinned.memory, pinned.address);
+        Ok(pinned)
+    }
+
+    unsafe fn begin_host_access(
+        &self,
+        inner: &Backend,
+        region: Region,
+        access: Access,
+        origin: Origin,
+    ) -> Result<()> {
+        inner.host().begin_host_access(region, access, origin)?;
+        let (mut unwritten, mut window) = (self.unwritten.lock(), self.window.lock());
+        if access.writes() {
+            unwritten.remove(&region.memory);
+            *window = window.wrapping_add(1);
+        } else if let Some(address) = unwritten.get(&region.memory) {
+            address.offset(region.offset).as_ptr::<u8>().write_bytes(*window, region.len);
+        }
+        Ok(())
+    }
+}
+
+struct NarrowSize;
+
+unsafe impl Layer for NarrowSize {
+    fn allocate(&self, inner: &Backend, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let size = ByteSize::new((request.size.get() as u32).max(256) as usize);
+        inner.allocator().allocate(&AllocationRequest::new(size, request.origin))
     }
 }
 
@@ -216,13 +282,15 @@ unsafe impl Layer for Register {
 struct Shadow {
     fetches: fn(Access) -> bool,
     sends: fn(Access) -> bool,
+    /// What is sent is rounded out to a multiple of so many bytes.
+    line: usize,
     /// The real address and the host's copy.
     views: Mutex<HashMap<MemoryHandle, [HostAddress; 2]>>,
 }
 
 impl Shadow {
     fn new(fetches: fn(Access) -> bool, sends: fn(Access) -> bool) -> Self {
-        Self { fetches, sends, views: Mutex::default() }
+        Self { fetches, sends, line: 1, views: Mutex::default() }
     }
 
     fn views(&self, region: Region) -> Option<[*mut u8; 2]> {
@@ -263,8 +331,11 @@ unsafe impl Layer for Shadow {
         region: Region,
         access: Access,
     ) -> Result<()> {
-        if let Some([real, copy]) = self.views(region).filter(|_| (self.sends)(access)) {
-            real.copy_from(copy, region.len);
+        let offset = region.offset / self.line * self.line;
+        let sent =
+            Region { offset, len: region.end().next_multiple_of(self.line) - offset, ..region };
+        if let Some([real, copy]) = self.views(sent).filter(|_| (self.sends)(access)) {
+            real.copy_from(copy, sent.len);
         }
         inner.host().end_host_access(region, access)
     }

@@ -27,6 +27,7 @@ pub(crate) fn all() -> Vec<Broken> {
         Broken::new("unknown_kernel_is_a_driver_error", "modules::unknown_names", base, || {
             VagueErrors
         }),
+        Broken::new("flags_are_dropped", "modules::flags", Base::Compiled, || BareSource),
     ];
     all.extend(images::all());
     all
@@ -129,5 +130,19 @@ unsafe impl Layer for ShortList {
         let mut names = inner.device().module_kernel_names(module)?;
         names.pop();
         Ok(names)
+    }
+}
+
+/// Compiles a module's source with no options.
+struct BareSource;
+
+unsafe impl Layer for BareSource {
+    fn knows(&self, _: Capability) -> bool {
+        true
+    }
+
+    unsafe fn load_module(&self, inner: &Backend, spec: &ModuleSpec) -> Result<ModuleHandle> {
+        let source = spec.source_for(Dialect::Cuda).unwrap_or_default();
+        inner.device().load_module(&ModuleSpec::new(spec.name()).source(Dialect::Cuda, source))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::cases::{Fixture, Outcome, Stop};
 use crate::rig::kernels::{reads, scalar, writes};
-use crate::rig::{Rig, Sort, noise, words};
+use crate::rig::{Rig, Sort, expect_bytes, noise, words};
 use gangway_core::kernel::builtin::{BinaryOp, Builtin};
 use gangway_core::kernel::{HostArg, KernelSpec, LaunchConfig, ParamKind};
 use gangway_core::{Arg, DType, DeviceClass, ErrorKind, HostAddress, KernelHandle, Result, Scalar};
@@ -40,6 +40,25 @@ pub(super) fn builtins(fx: &Fixture, dtype: DType) -> Outcome {
     }
     rig.close()?;
     lacking.map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// A built-in writes only the first `n` elements of its output, however long that is.
+pub(super) fn kernel_keeps_unwritten_bytes(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let spec = Builtin::BinaryScalar(BinaryOp::Add, DType::I32).spec().expect("i32 can be added");
+    let (kernel, stream) = (rig.load(&spec)?, rig.stream()?);
+    let zeros = rig.holding(Sort::Device, &[0; 64])?;
+    for &sort in rig.sorts() {
+        let mut expected = noise(1, 64);
+        let out = rig.holding(sort, &expected)?;
+        let args = [writes(out), reads(zeros), scalar(-1_i32), scalar(3_u64)];
+        rig.submit(stream, rig.looping(kernel, &args))?;
+        rig.finish(stream)?;
+        expected[..12].fill(0xff);
+        let what = format!("64 bytes of {sort:?} memory, of which a kernel wrote 12");
+        expect_bytes(what, &rig.read(out)?, &expected)?;
+    }
+    rig.close()
 }
 
 /// The second operand of one launch.

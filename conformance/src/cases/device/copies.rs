@@ -1,8 +1,9 @@
 //! Copies and fills.
 
 use crate::cases::{Fixture, Outcome, Stop};
+use crate::rig::kernels::{step, step_args, stepped};
 use crate::rig::{PATTERNS, ROUNDS, Rig, Sort, expect_bytes, memory_is_the_hosts, noise};
-use gangway_core::{ByteSize, Command, ErrorKind, Pattern};
+use gangway_core::{ByteSize, Command, ErrorKind, Pattern, Region};
 
 pub(super) fn copy_round_trip(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
@@ -65,6 +66,22 @@ pub(super) fn copy_many(fx: &Fixture) -> Outcome {
     rig.close()
 }
 
+pub(super) fn copy_many_mixes_allocations(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, mut pairs, mut sorts) = (rig.stream()?, Vec::new(), Vec::new());
+    for (seed, (from, to)) in rig.pairs_of_sorts().enumerate() {
+        pairs.push((rig.holding(to, &[0; 100])?, rig.holding(from, &noise(seed, 100))?));
+        sorts.push((from, to));
+    }
+    rig.submit(stream, Command::CopyMany(&pairs))?;
+    rig.finish(stream)?;
+    for (seed, ((target, _), (from, to))) in pairs.into_iter().zip(sorts).enumerate() {
+        let what = format!("copy {seed} of the batch, {from:?} to {to:?}");
+        expect_bytes(what, &rig.read(target)?, &noise(seed, 100))?;
+    }
+    rig.close()
+}
+
 pub(super) fn copy_many_long(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
     let (stream, bytes) = (rig.stream()?, noise(1, rig.fit(4 << 20)));
@@ -105,29 +122,37 @@ pub(super) fn copy_of_megabytes(fx: &Fixture) -> Outcome {
     rig.close()
 }
 
-/// All the bulk stays on the device, where moving it takes milliseconds.
-pub(super) fn copy_beyond_4_gib(fx: &Fixture) -> Outcome {
-    const SAMPLE: usize = 4096;
-    let (size, info) = (ByteSize::gib(4) + ByteSize::new(2 * SAMPLE), fx.info());
-    let no_room =
-        |why: String| Stop::Limit(format!("it needs two allocations of over 4 GiB: {why}"));
+/// How many bytes are compared at each place in a huge allocation.
+const SAMPLE: usize = 4096;
+
+/// `N` device allocations of a little over 4 GiB, or else the reason for a skip.
+fn huge<const N: usize>(rig: &Rig, wanted: &str) -> Result<[Region; N], Stop> {
+    let (size, info) = (ByteSize::gib(4) + ByteSize::new(2 * SAMPLE), rig.backend.info());
+    let no_room = |why: String| Stop::Limit(format!("it needs {wanted} of over 4 GiB: {why}"));
     if info.limits.max_allocation < size {
         return Err(no_room(format!("the largest is {}", info.limits.max_allocation)));
     }
-    if info.total_memory < size + size {
+    if info.total_memory < [size; N].into_iter().sum() {
         return Err(no_room(format!("the device has {}", info.total_memory)));
     }
     if memory_is_the_hosts(info) && std::env::var_os("GANGWAY_CONFORMANCE_LARGE").is_none() {
         return Err(no_room(
-            "they would be host memory; GANGWAY_CONFORMANCE_LARGE=1 allows that".into(),
+            "that would be host memory; GANGWAY_CONFORMANCE_LARGE=1 allows it".into(),
         ));
     }
-    let (rig, len) = (Rig::open(fx)?, size.get());
-    let allocate = || match rig.device(len) {
+    let allocate = |_| match rig.device(size.get()) {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(no_room(error.to_string())),
         allocated => Ok(allocated?),
     };
-    let (source, target, stream) = (allocate()?, allocate()?, rig.stream()?);
+    let regions = (0..N).map(allocate).collect::<Result<Vec<_>, _>>()?;
+    Ok(std::array::from_fn(|index| regions[index]))
+}
+
+/// All the bulk stays on the device, where moving it takes milliseconds.
+pub(super) fn copy_beyond_4_gib(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let [source, target] = huge(&rig, "two allocations")?;
+    let (stream, len) = (rig.stream()?, source.len);
 
     // Checking backends object to copying what was never written, so one part is spread over all.
     rig.write(source.part(0, SAMPLE), &[0; SAMPLE])?;
@@ -167,13 +192,8 @@ pub(super) fn fill_of_every_width(fx: &Fixture) -> Outcome {
             let memory = rig.holding(sort, &expected)?;
             for (first, count) in [(0, 1), (3, 2), (7, 5), (16, 64), (97, 259), (399, 1)] {
                 let part = memory.part(first * width, count * width);
-                rig.fill(stream, part, pattern)?;
-                expected[part.offset..part.end()]
-                    .copy_from_slice(&pattern.as_bytes().repeat(count));
+                rig.expect_fill(stream, memory, part, pattern, &mut expected)?;
             }
-            rig.finish(stream)?;
-            let seen = rig.read(memory)?;
-            expect_bytes(format_args!("{pattern:x?} in {sort:?} memory"), &seen, &expected)?;
         }
     }
     rig.close()
@@ -184,24 +204,61 @@ pub(super) fn fill_of_megabytes(fx: &Fixture) -> Outcome {
     let (stream, len) = (rig.stream()?, rig.fit((2 << 20) + 24) / 8 * 8);
     for memory in [rig.device(len)?, rig.pinned(len)?] {
         for pattern in PATTERNS {
-            rig.fill(stream, memory, pattern)?;
-            rig.finish(stream)?;
-            let expected = pattern.as_bytes().repeat(len / pattern.as_bytes().len());
-            expect_bytes(format_args!("{pattern:x?}"), &rig.read(memory)?, &expected)?;
+            rig.expect_fill(stream, memory, memory, pattern, &mut vec![0; len])?;
         }
     }
     rig.close()
 }
 
+pub(super) fn fill_beyond_4_gib(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let [memory] = huge(&rig, "an allocation")?;
+    let (stream, len) = (rig.stream()?, memory.len);
+    // Truncated to 32 bits, the last offset equals the first.
+    let samples = [SAMPLE, len / 2, len - SAMPLE].map(|offset| memory.part(offset, SAMPLE));
+    samples.into_iter().try_for_each(|sample| rig.write(sample, &noise(1, SAMPLE)))?;
+    for (part, pattern) in [(memory, Pattern::U8(0)), (samples[2], PATTERNS[3])] {
+        rig.fill(stream, part, pattern)?;
+        rig.finish(stream)?;
+        for sample in samples {
+            let bytes = if sample == part { pattern.as_bytes() } else { &[0] };
+            let what = format!("at {} after {}", sample.offset, rig.describe_fill(part, pattern));
+            expect_bytes(what, &rig.read(sample)?, &bytes.repeat(SAMPLE / bytes.len()))?;
+        }
+    }
+    rig.close()
+}
+
+pub(super) fn kernel_buffer_beyond_4_gib(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (kernel, stream) = (rig.load(&step())?, rig.stream()?);
+    let [memory] = huge(&rig, "an allocation")?;
+    // Truncated to 32 bits, the second offset equals the first.
+    let [x, total] = [SAMPLE, memory.len - SAMPLE].map(|offset| memory.part(offset, SAMPLE));
+    let (input, before) = (noise(1, SAMPLE), noise(2, SAMPLE));
+    rig.write(x, &input)?;
+    rig.write(total, &before)?;
+    rig.submit(stream, rig.looping(kernel, &step_args(total, x, 1)))?;
+    rig.finish(stream)?;
+    let what = format!("a kernel's result at offset {}", total.offset);
+    expect_bytes(what, &rig.read(total)?, &stepped(&before, &input, 1))?;
+    rig.close()
+}
+
 pub(super) fn stream_runs_in_order(fx: &Fixture) -> Outcome {
+    use Sort::{Device, Pinned, Registered};
     const LEN: usize = 64;
     let rig = Rig::open(fx)?;
     let (stream, bytes) = (rig.stream()?, noise(1, ROUNDS * LEN));
     let source = rig.holding(Sort::Pinned, &bytes)?;
     let target = rig.holding(Sort::Pinned, &[0; ROUNDS * LEN])?;
     // Every part passes through the same few cells, in each direction that a copy can take.
-    let cells = [Sort::Device, Sort::Device, Sort::Pinned].map(|sort| rig.holding(sort, &[0; LEN]));
-    let cells = cells.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut sorts = vec![Device, Device, Pinned, Pinned, Device];
+    if rig.sorts().contains(&Registered) {
+        sorts.extend([Registered, Registered, Pinned, Registered, Device]);
+    }
+    let cells = sorts.into_iter().map(|sort| rig.holding(sort, &[0; LEN]));
+    let cells = cells.collect::<Result<Vec<_>, _>>()?;
     rig.delay(stream)?;
     for offset in (0..bytes.len()).step_by(LEN) {
         let path = [&[source.part(offset, LEN)], &*cells, &[target.part(offset, LEN)]].concat();

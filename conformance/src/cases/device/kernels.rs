@@ -164,6 +164,20 @@ pub(super) fn threads_share_a_kernel(fx: &Fixture) -> Outcome {
     rig.close()
 }
 
+pub(super) fn threads_load_kernels_at_once(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    on_threads(3, |worker| {
+        let (kernel, stream, bytes) = (rig.load(&step())?, rig.stream()?, noise(worker, 16));
+        let both = rig.holding(Sort::Device, &bytes)?;
+        rig.submit(stream, rig.looping(kernel, &step_args(both, both, 1)))?;
+        rig.finish(stream)?;
+        rig.release(Resource::Kernel(kernel))?;
+        let what = format!("the result of thread {worker}'s kernel");
+        expect_bytes(what, &rig.read(both)?, &stepped(&bytes, &bytes, 1))
+    })?;
+    rig.close()
+}
+
 pub(super) fn kernels_of_one_name(fx: &Fixture) -> Outcome {
     let constant = |value: u32| {
         let spec = KernelSpec::new("gw_test_namesake", [Param::write("out", DType::U32)])

@@ -1,10 +1,10 @@
 //! The geometry of a launch, and what the portable prelude promises a kernel.
 
 use crate::cases::{Fixture, Outcome, Stop};
-use crate::rig::kernels::{reads, scalar, step, step_args, stepped, writes};
+use crate::rig::kernels::{count_blocks, reads, scalar, step, step_args, stepped, updates, writes};
 use crate::rig::{Rig, Sort, expect_bytes, expect_values, noise, words};
 use gangway_core::kernel::{Dialect, HostCall, KernelSpec, LaunchConfig, Param};
-use gangway_core::{ByteSize, DType, Result};
+use gangway_core::{ByteSize, DType, KernelHandle, Result};
 
 /// For each thread, x fastest, and each dimension: the six values that the prelude gives it.
 fn ids(config: LaunchConfig) -> Vec<u32> {
@@ -19,8 +19,8 @@ fn ids(config: LaunchConfig) -> Vec<u32> {
     threads.collect()
 }
 
-pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
-    let spec = KernelSpec::new("gw_test_ids", [Param::write("out", DType::U32)])
+fn write_ids() -> KernelSpec {
+    KernelSpec::new("gw_test_ids", [Param::write("out", DType::U32)])
         .portable(
             "gw_u64 row = GW_GLOBAL_ID(2) * GW_GLOBAL_SIZE(1) + GW_GLOBAL_ID(1);
              GW_GLOBAL gw_u32* mine = out + 18 * (row * GW_GLOBAL_SIZE(0) + GW_GLOBAL_ID(0));
@@ -34,9 +34,12 @@ pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
             let out = call.buffer::<u32>("out")?;
             ids(call.config()).into_iter().enumerate().for_each(|(index, id)| out.set(index, id));
             Ok(())
-        });
+        })
+}
+
+pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
-    let (kernel, limits) = (rig.load(&spec)?, rig.limits());
+    let (kernel, limits) = (rig.load(&write_ids())?, rig.limits());
     let grid = [0, 1, 2].map(|d| [2, 4, 3][d].min(limits.max_grid[d]));
     let mut threads_left = limits.max_block_threads;
     let block = [0, 1, 2].map(|d| {
@@ -44,13 +47,16 @@ pub(super) fn prelude_ids(fx: &Fixture) -> Outcome {
         threads_left /= threads;
         threads
     });
-    let config = LaunchConfig::new(grid, block);
-    let expected = ids(config);
+    expect_ids(&rig, kernel, LaunchConfig::new(grid, block))?;
+    rig.close()
+}
+
+fn expect_ids(rig: &Rig, kernel: KernelHandle, config: LaunchConfig) -> Outcome {
+    let (LaunchConfig { grid, block, .. }, expected) = (config, ids(config));
     let out = rig.holding(Sort::Device, &vec![0xff; expected.len() * 4])?;
     rig.run(kernel, config, &[writes(out)])?;
     let what = format!("18 ids for each thread of grid {grid:?} and block {block:?}");
-    expect_values(what, &rig.read(out)?, &expected)?;
-    rig.close()
+    expect_values(what, &rig.read(out)?, &expected)
 }
 
 pub(super) fn prelude_shared_and_barrier(fx: &Fixture) -> Outcome {
@@ -149,6 +155,33 @@ pub(super) fn largest_block(fx: &Fixture) -> Outcome {
     rig.run(kernel, LaunchConfig::linear(1, threads), &step_args(total, x, 1))?;
     let expected = stepped(&before, &input, 1);
     expect_bytes(format_args!("one block of {threads} threads"), &rig.read(total)?, &expected)?;
+    rig.close()
+}
+
+pub(super) fn largest_block_along_y_and_z(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (kernel, limits) = (rig.load(&write_ids())?, rig.limits());
+    for axis in [1, 2] {
+        let mut block = [1; 3];
+        block[axis] = limits.max_block[axis].min(limits.max_block_threads).min(4096);
+        expect_ids(&rig, kernel, LaunchConfig::new([1; 3], block))?;
+    }
+    rig.close()
+}
+
+/// Many drivers stop at 65,535 blocks, where the default limit allows far more.
+pub(super) fn long_grid(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let kernel = rig.load(&count_blocks())?;
+    for axis in 0..3 {
+        let blocks = rig.limits().max_grid[axis].min(rig.fit(4 * 65_537) as u32 / 4);
+        let mut grid = [1; 3];
+        grid[axis] = blocks;
+        let counts = rig.holding(Sort::Device, &vec![0; blocks as usize * 4])?;
+        rig.run(kernel, LaunchConfig::new(grid, [1; 3]), &[updates(counts), scalar(blocks)])?;
+        let what = format!("how often each block of the grid {grid:?} ran");
+        expect_values(what, &rig.read(counts)?, &vec![1_i32; blocks as usize])?;
+    }
     rig.close()
 }
 

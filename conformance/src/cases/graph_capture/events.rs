@@ -3,9 +3,8 @@
 use super::LEN;
 use crate::case::Stop;
 use crate::cases::{Fixture, Outcome};
-use crate::rig::{Plan, ROUNDS, Resource, Rig, Sort, expect_bytes, noise};
+use crate::rig::{Lag, Plan, ROUNDS, Resource, Rig, Sort, expect_bytes, noise};
 use gangway_core::{Command, EventHandle, EventStatus, EventWait, NodeIndex, Region, Result, Work};
-use std::thread;
 
 /// Adds a chain of `count` slow nodes behind `after`, and returns its end.
 fn slow_chain(
@@ -42,13 +41,7 @@ impl Delivery {
 
 /// Waits for `event`: by blocking in even rounds, and by polling in odd ones.
 fn await_event(rig: &Rig, event: EventHandle, round: usize) -> Result<()> {
-    if round.is_multiple_of(2) {
-        return rig.synchronize(event);
-    }
-    while rig.query(event)? == EventStatus::Pending {
-        thread::yield_now();
-    }
-    Ok(())
+    if round.is_multiple_of(2) { rig.synchronize(event) } else { rig.poll(event) }
 }
 
 /// The first event follows the slowest branch. The second names a quicker one, so it waits for the
@@ -129,17 +122,46 @@ pub(super) fn event_node_orders_streams(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
     let (stream, consumer, received) = (rig.stream()?, rig.stream()?, rig.pinned(LEN)?);
     let (event, mut plan) = (rig.event(EventWait::Fast)?, Plan::default());
+    let lag = Lag::of(&rig, stream, Some(consumer))?;
     let delivery = Delivery::add(&rig, &mut plan, Sort::Device, 8)?;
     slow_chain(&rig, &mut plan, 4, &[delivery.node])?;
     plan.add_work(Work::RecordEvent(event), &[delivery.node]);
     let graph = rig.instantiate(&plan)?;
     for round in 0..ROUNDS {
         let message = delivery.prepare(&rig, round)?;
+        lag.queue(&rig, stream)?;
         rig.launch(graph, stream)?;
         rig.wait(consumer, event)?;
         rig.copy(consumer, received, delivery.target)?;
         rig.finish(consumer)?;
         expect_bytes("read by the waiting stream", &rig.read(received)?, &message)?;
+    }
+    lag.require_seen()?;
+    rig.close()
+}
+
+pub(super) fn eight_event_nodes(fx: &Fixture) -> Outcome {
+    let rig = Rig::open(fx)?;
+    let (stream, ballast, mut plan) = (rig.stream()?, rig.ballast()?, Plan::default());
+    let (message, mut steps, mut last) = (noise(1, LEN), Vec::new(), None);
+    let from = rig.holding(Sort::Device, &message)?;
+    for _ in 0..8 {
+        let to = rig.holding(Sort::Pinned, &[0; LEN])?;
+        let slow = plan.add(ballast, last.as_slice());
+        let copy = *last.insert(plan.add(Command::Copy { to, from }, &[slow]));
+        steps.push((copy, to, spent_event(&rig)?));
+    }
+    let mut previous = None;
+    for &(copy, _, event) in &steps {
+        let after = Vec::from_iter([copy].into_iter().chain(previous));
+        previous = Some(plan.add_work(Work::RecordEvent(event), &after));
+    }
+    let graph = rig.instantiate(&plan)?;
+    rig.delay(stream)?;
+    rig.launch(graph, stream)?;
+    for (index, (_, to, event)) in steps.into_iter().enumerate() {
+        await_event(&rig, event, index)?;
+        expect_bytes(format_args!("copied before event node {index}"), &rig.read(to)?, &message)?;
     }
     rig.close()
 }

@@ -39,6 +39,7 @@ pub(super) fn foreign_work_is_kept_not_run(fx: &Fixture) -> Outcome {
         Ok(rig.copy(capturing, output, middle)?)
     })?;
     expect_bytes("after the capture", &rig.read(output)?, &[3; LEN])?;
+    rig.release(Resource::CaptureStream(capturing))?;
     expect_passed_through(&rig, foreign, input, output)?;
     rig.close()
 }

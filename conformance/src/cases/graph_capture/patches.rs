@@ -57,8 +57,8 @@ pub(super) fn patch_fill(fx: &Fixture) -> Outcome {
             rig.launch(graph, stream)?;
             rig.finish(stream)?;
             let filled = pattern.as_bytes().repeat(LEN / pattern.as_bytes().len());
-            let (what, expected) =
-                (format!("{pattern:x?} in {sort:?} memory"), [&[1; 8], &*filled, &[1; 8]].concat());
+            let what = rig.describe_fill(new.part(8, LEN), pattern);
+            let expected = [&[1; 8], &*filled, &[1; 8]].concat();
             expect_bytes(format_args!("the new target of {what}"), &rig.read(new)?, &expected)?;
             expect_bytes(format_args!("the old target of {what}"), &rig.read(old)?, &[1; LEN])?;
         }

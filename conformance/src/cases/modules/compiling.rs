@@ -39,6 +39,18 @@ pub(super) fn defines(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
+pub(super) fn flags(fx: &Fixture) -> Outcome {
+    let (_, s) = fx.open()?;
+    let spec = giving_value("gw_test_flags", "#ifndef VALUE\n#define VALUE 0\n#endif");
+    for value in [1, 2] {
+        let flag = format!("-DVALUE={value}");
+        let dialects = [Dialect::Cuda, Dialect::Hip, Dialect::OpenCl].into_iter();
+        let spec = dialects.fold(spec.clone(), |spec, dialect| spec.flag(dialect, &flag));
+        assert_eq!(value_of(&s, &spec)?, value, "with `{flag}`");
+    }
+    Ok(())
+}
+
 pub(super) fn headers(fx: &Fixture) -> Outcome {
     let ((_, s), folder) = (fx.open()?, tempfile::tempdir()?);
     fs::write(folder.path().join("outer.h"), "#define VALUE -1")?;
