@@ -1,5 +1,6 @@
 //! What a failed backend call leaves behind.
 
+mod copy_jobs;
 mod jobs;
 mod kernel_jobs;
 mod queued_work;
@@ -14,6 +15,9 @@ use trial::fail_each_call;
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
     Case::new("copies_and_fills", "Whichever backend call fails, a copy, fill or small transfer happens once or returns an error and changes nothing, and a retry is right.", |fx| fail_each_call(fx, jobs::copies_and_fills)),
+    Case::new("row_copies", "A block copy or a pitched copy that fails has copied nothing, unless it takes several commands, and a retry is right.", |fx| fail_each_call(fx, copy_jobs::row_copies)),
+    Case::new("block_slots", "A block slot that fails to be set keeps its old lists, and a replay whose list cannot be sent runs nothing.", |fx| fail_each_call(fx, copy_jobs::block_slots)),
+    Case::new("stream_calls", "A stream with a priority, a query or a timed event that fails leaves nothing behind.", |fx| fail_each_call(fx, copy_jobs::stream_calls)),
     Case::new("launches", "Whichever backend call fails, a launch happens once or returns an error and changes nothing.", |fx| fail_each_call(fx, jobs::launches)).needs(KERNELS),
     Case::new("tables", "A launch or a replay whose table cannot be filled runs nothing, and a retry has the right pointers.", |fx| fail_each_call(fx, kernel_jobs::tables)).needs(&[Capability::IndirectBuffers, Capability::Kernels]),
     Case::new("resizing", "A grid slot that fails to be set keeps its old value.", |fx| fail_each_call(fx, kernel_jobs::resizing)).needs(KERNELS),

@@ -3,6 +3,7 @@
 mod allocator;
 mod basics;
 mod capture;
+mod copies;
 mod device;
 mod failed_calls;
 mod feeding;
@@ -60,6 +61,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),
     ("ordering", ordering::CASES),
+    ("copies", copies::CASES),
     ("memory", memory::CASES),
     ("registration", registration::CASES),
     ("feeding", feeding::CASES),

@@ -1,6 +1,8 @@
 //! The order that the runtime keeps between streams, and between streams and the host.
 
 mod bytes;
+mod promises;
+mod streams;
 
 use super::support::{copy_of, delay, filled, holds_only, refused, with_stream};
 use super::{Case, Fixture, Outcome};
@@ -53,6 +55,13 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("readers_overlap", "Read guards can overlap and end in any order, whether or not the backend's host reads can.", bytes::readers_overlap).needs(&[Capability::CoherentHostMemory]),
     Case::new("guards_without_coherence", "Without coherent host memory a guard takes its whole storage.", bytes::guards_without_coherence),
     Case::new("loans_are_whole", "A loan of a view takes its whole storage.", bytes::loans_are_whole),
+    Case::new("promises", "Blocks that a launch or a replay promises to leave alone are swapped beside it, or after it if the backend cannot be told.", promises::swaps_beside).needs(&[Capability::Kernels]),
+    Case::new("promises_spare_no_copy", "A replay's own copies are ordered, whatever it promises.", promises::copies_are_ordered),
+    Case::new("promises_and_guards", "The host can guard the pinned rows that a kernel leaves alone, and no others.", promises::guards).needs(&[Capability::Kernels, Capability::UntouchedRanges, Capability::CoherentHostMemory]),
+    Case::new("promises_refused", "A promise cannot be captured, nor name rows out of range or of another context.", promises::refusals).needs(&[Capability::Kernels]),
+    Case::new("stream_priorities", "Streams of any priority keep their order with each other, and say which priority they have.", streams::priorities),
+    Case::new("stream_query", "A stream's query comes to say that its work has finished, with no call that waits.", streams::query),
+    Case::new("timed_events", "Timed events keep their times while they are held, and are unsupported without the capability.", streams::timed_events),
 ];
 
 fn host_write_waits(fx: &Fixture) -> Outcome {

@@ -1,5 +1,6 @@
 //! Random programs, checked against a plain sequential model.
 
+mod copies;
 mod eager;
 mod functions;
 mod graphs;
@@ -25,12 +26,12 @@ use std::cell::RefCell;
 pub(super) const CASES: &[Case] = &[
     Case::new(
         "programs_that_move_data",
-        "Random fills, copies, views, drops, captures, replacements, moving rows, replays, nested graphs, graphed functions, refreshes, loans and adoptions, on several streams and two threads, give what running them one by one would.",
+        "Random fills, copies, block and pitched copies, views, drops, captures, replacements, moving rows, replays, nested graphs, graphed functions, refreshes, loans and adoptions, on several streams and two threads, give what running them one by one would.",
         |fx| check(fx, Arithmetic::Without, None),
     ),
     Case::new(
         "programs_that_compute",
-        "Random programs that also launch kernels, with structs, tables and grid slots, give what running them one by one would.",
+        "Random programs that also launch kernels, with structs, tables, grid slots and promises, give what running them one by one would.",
         |fx| check(fx, Arithmetic::With, None),
     )
     .needs(&[Capability::Kernels]),
@@ -40,6 +41,12 @@ pub(super) const CASES: &[Case] = &[
         |fx| check(fx, Arithmetic::With, Some(Capability::ResizableLaunches)),
     )
     .needs(&[Capability::Kernels, Capability::ResizableLaunches]),
+    Case::new(
+        "programs_with_plain_copies",
+        "Random programs that move data give the same when the backend's block copies are hidden.",
+        |fx| check(fx, Arithmetic::Without, Some(Capability::BlockCopies)),
+    )
+    .needs(&[Capability::BlockCopies]),
 ];
 
 const COUNT: &str = "GANGWAY_RANDOM_PROGRAMS";

@@ -4,7 +4,9 @@
 use crate::rig::kernels::count_blocks;
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param, StructLayout};
 use gangway_core::{Access, DType, Result};
-use gangway_runtime::{Context, Kernel, ResizableConfig, ScalarSlot, Stream, Tensor, Value, args};
+use gangway_runtime::{
+    Context, Kernel, ResizableConfig, ScalarSlot, Stream, Tensor, Untouched, Value, args,
+};
 
 const CONFIG: LaunchConfig = LaunchConfig::linear(2, 1);
 
@@ -104,5 +106,21 @@ impl CountBlocks {
         let config = ResizableConfig::new(CONFIG).grid_x(blocks);
         // SAFETY: in any grid, the kernel touches at most `n` elements.
         unsafe { s.launch_resizable(&self.0, config, args![counts, counts.len()]) }
+    }
+
+    /// # Safety
+    ///
+    /// The first `blocks` elements are not among the `untouched`.
+    #[track_caller]
+    pub(crate) unsafe fn launch_sparing(
+        &self,
+        s: &Stream,
+        counts: &Tensor,
+        blocks: u32,
+        untouched: &Untouched,
+    ) -> Result<()> {
+        let config = LaunchConfig::linear(blocks, 1);
+        // SAFETY: the kernel touches at most `n` elements, and at most one for each block.
+        unsafe { s.launch_sparing(&self.0, config, args![counts, counts.len()], untouched) }
     }
 }

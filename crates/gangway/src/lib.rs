@@ -39,19 +39,20 @@ pub use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec, Param, Stru
 pub use gangway_core::{
     Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
     DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
-    HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, ZeroCopy, bf16, f16,
+    HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, StreamPriority, ZeroCopy,
+    bf16, f16,
 };
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{Checkpoint, Loader, Parameters, StoredTensor};
 pub use gangway_runtime::{
-    AsyncPrefetcher, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
+    AsyncPrefetcher, BlockSlot, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
     CaptureWarning, Context, ContextOptions, CopyStats, DotDetail, Download, Event, EventFuture,
     Execution, ForeignBuffer, ForeignCall, ForeignResult, Graph, GraphBuilder, GraphStats, Graphed,
     HostLoan, HostMemory, Kernel, LiveBlock, Loan, Matches, MemoryKind, MemorySnapshot,
     MemoryStats, Module, Moved, Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot,
     Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected, ResizableConfig,
-    ScalarSlot, SegmentSnapshot, Shape, Stats, Stream, Tensor, TensorSlot, Value, Visitor,
-    WriteGuard, args, memmap2, nested,
+    ScalarSlot, SegmentSnapshot, Shape, Stats, Stream, Tensor, TensorSlot, Untouched, Value,
+    Visitor, WriteGuard, args, memmap2, nested,
 };
 #[cfg(feature = "dlpack")]
 pub use gangway_runtime::{Dlpack, DlpackAbi};

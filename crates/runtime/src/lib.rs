@@ -7,7 +7,7 @@
 //! - **Streams are explicit.** There is no current stream or device, as those break under async.
 //! - **The runtime orders streams.** Every operation declares what it reads and writes, so a
 //!   [`Stream`] waits for just the work that it conflicts with, and memory is reused only when
-//!   that is safe. The unit of tracking is a [`Tensor`]'s storage.
+//!   that is safe. Uses of one [`Tensor`] conflict only where their bytes do.
 //! - **Host access is a guard.** [`Tensor::read`] and [`Tensor::write`] wait for the device, and
 //!   work that conflicts with a live guard is refused.
 //! - **Graphs are recorded here**, not by the driver. A [`Graph`] knows which words are pointers,
@@ -64,7 +64,10 @@ pub use tensor::{
     Value, Visitor, WriteGuard,
 };
 pub use transfer::{Download, Progress};
-pub use work::{ForeignBuffer, ForeignCall, ForeignResult, Kernel, Module, ResizableConfig};
+pub use work::{
+    BlockSlot, ForeignBuffer, ForeignCall, ForeignResult, Kernel, Module, ResizableConfig,
+    Untouched,
+};
 
 /// The staging engine, for `gangway-params` alone. It can change in any release.
 #[doc(hidden)]

@@ -26,6 +26,8 @@ pub(super) struct Model {
     pub(super) scalar: i32,
     /// To how many elements of its input the graph adds one, on their way to its output.
     pub(super) counted: usize,
+    /// By how many elements the graph rotates its input to the left, on the same way.
+    pub(super) rotation: usize,
 }
 
 impl Model {
@@ -49,6 +51,7 @@ impl Model {
     pub(super) fn replay(&mut self) {
         self.fill(D, self.scalar);
         self.copy(PINNED_OUT, self.input);
+        self.values[PINNED_OUT].rotate_left(self.rotation);
         self.values[PINNED_OUT][..self.counted].iter_mut().for_each(|element| *element += 1);
         self.values.swap(B, C);
     }
@@ -83,7 +86,7 @@ impl Scene {
         let (graph, scalar) = (stream.graph().build(), ScalarSlot::new(-1));
         let mut scene = Self { backend, ctx, stream, side, tensors, graph, scalar };
         scene.graph = scene.capture(None, LEN, Stream::copy)?;
-        Ok((scene, Model { values, input: A, scalar: -1, counted: 0 }))
+        Ok((scene, Model { values, input: A, scalar: -1, counted: 0, rotation: 0 }))
     }
 
     /// A graph that does [`Model::replay`] from `A`, with a temporary of `scratch` elements.

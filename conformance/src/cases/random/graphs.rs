@@ -4,7 +4,7 @@ use super::model::{Recording, Slot, View};
 use super::program::{Capture, Choice, Number, OnGraph, Pair, Work};
 use super::run::{Handle, Run, agree, trace};
 use gangway_core::Result;
-use gangway_runtime::{Execution, Graph, Place, PoolId, TensorSlot};
+use gangway_runtime::{Execution, Graph, Place, PoolId, TensorSlot, Untouched};
 
 /// A larger graph is not nested, as nesting could double sizes at every capture.
 const MAX_NESTED_EFFECTS: usize = 40;
@@ -107,10 +107,23 @@ impl Run<'_> {
         let mut captured = self.graphs.remove(index);
         let Captured { name, graph, recording, .. } = &mut captured;
         match *action {
-            OnGraph::Replay { stream } => self.replay(&mut captured, stream)?,
+            OnGraph::Replay { stream } => self.replay(&mut captured, stream, None)?,
+            OnGraph::ReplaySparing { stream } => {
+                let untouched = self.untouched_by(recording)?;
+                self.replay(&mut captured, stream, Some(untouched))?;
+            }
+            OnGraph::SetBlocks(lists) => {
+                let moves = lists.within(usize::MAX);
+                trace!(self, "g{name}.set_blocks({moves:?})");
+                let (to, from): (Vec<_>, Vec<_>) = moves.iter().copied().unzip();
+                agree(
+                    graph.set_blocks(&self.block_slot, &to, &from),
+                    recording.set_blocks(&moves),
+                )?;
+            }
             OnGraph::Feed { stream, replays } => {
                 for _ in 0..replays {
-                    self.replay(&mut captured, stream)?;
+                    self.replay(&mut captured, stream, None)?;
                     self.feed(&captured.recording)?;
                 }
             }
@@ -129,10 +142,32 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn replay(&mut self, captured: &mut Captured, s: usize) -> Result<()> {
+    /// All of the program's elements that no kernel and no foreign work of a graph touches.
+    fn untouched_by(&self, recording: &Recording) -> Result<Untouched> {
+        let mut reachable = self.handles.iter().filter(|it| it.tensor.place() != Place::Pageable);
+        reachable.try_fold(Untouched::new(), |all, Handle { tensor, view }| {
+            let is_spared = |row: &usize| {
+                let element = View { start: view.start + row, len: 1, ..*view };
+                !recording.effects.iter().any(|effect| effect.may_compute_on(element))
+            };
+            all.rows(tensor, &Vec::from_iter((0..view.len).filter(is_spared)))
+        })
+    }
+
+    /// `untouched` is from [`untouched_by`](Self::untouched_by).
+    fn replay(
+        &mut self,
+        captured: &mut Captured,
+        s: usize,
+        untouched: Option<Untouched>,
+    ) -> Result<()> {
         let Captured { name, graph, recording, outputs, .. } = captured;
-        trace!(self, "g{name}.replay_on(s{s})");
-        graph.replay_on(&self.streams[s])?;
+        trace!(self, "g{name}.replay_on(s{s}), sparing {untouched:?}");
+        match untouched {
+            // SAFETY: the model says that no kernel touches these elements.
+            Some(untouched) => unsafe { graph.replay_sparing_on(&self.streams[s], &untouched) },
+            None => graph.replay_on(&self.streams[s]),
+        }?;
         recording.effects.iter().for_each(|effect| self.memory.apply(effect));
         self.handles.append(outputs);
         Ok(())

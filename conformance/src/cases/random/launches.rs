@@ -1,11 +1,11 @@
-//! The steps that launch kernels with structs, tables, hidden tensors and grid slots.
+//! The steps that launch kernels with structs, tables, hidden tensors, grid slots and promises.
 
-use super::model::{Effect, Formula};
+use super::model::{Effect, Formula, INITIAL_SCALARS};
 use super::program::{Arithmetic, Launch};
 use super::run::{Handle, Run, trace};
 use crate::cases::sample_launches::{CountBlocks, HiddenCopy, StructAdd, TableSub};
 use gangway_core::{ErrorKind, Result};
-use gangway_runtime::Context;
+use gangway_runtime::{Context, Untouched};
 
 /// The kernels that the backend has. A step that needs another does nothing.
 #[derive(Default)]
@@ -49,7 +49,9 @@ impl Run<'_> {
             Launch::Struct(number) => (Formula::Add(number), vec![a.view, b.view]),
             Launch::Table => (Formula::Sub, vec![a.view, a.view, b.view]),
             Launch::AlsoUses => (Formula::HiddenCopy, vec![a.view, b.view]),
-            Launch::Resizable { slot } => (Formula::CountBlocks { slot }, vec![a.view, a.view]),
+            Launch::Resizable { slot } | Launch::Sparing { slot } => {
+                (Formula::CountBlocks { slot }, vec![a.view, a.view])
+            }
         };
         // A temporary of the capture has no address until the graph is built.
         let has_address = self.recorded.is_none() || b.view.storage < self.first_recorded;
@@ -73,6 +75,15 @@ impl Run<'_> {
             (Launch::Resizable { slot }, Kernels { count: Some(count), .. }) => {
                 trace!(self, "s{s}.launch({a} += 1, in Slot({slot}) blocks)");
                 count.launch(&stream, to, &self.scalars[slot])
+            }
+            (Launch::Sparing { slot }, Kernels { count: Some(count), .. })
+                if self.recorded.is_none() =>
+            {
+                let blocks = INITIAL_SCALARS[slot] as usize;
+                trace!(self, "s{s}.launch_sparing({a} += 1, in {blocks} blocks)");
+                let rest = Untouched::new().tensor(&to.rows(blocks.min(a.view.len)..)?);
+                // SAFETY: the promise starts after the elements that are counted in.
+                unsafe { count.launch_sparing(&stream, to, blocks as u32, &rest) }
             }
             _ => return Ok(()),
         }?;

@@ -49,6 +49,11 @@ pub(super) enum Formula {
     Values(Vec<i32>),
     Fill(Number),
     Copy,
+    /// Copies some elements, each given by its index in the target and in the source.
+    Scatter {
+        moves: Vec<(usize, usize)>,
+        has_slot: bool,
+    },
     Sub,
     Add(Number),
     /// A copy whose source is found by its address, and so cannot be replaced.
@@ -82,8 +87,24 @@ impl Effect {
         }
     }
 
+    /// Whether a kernel or foreign work may touch this element for it.
+    pub(super) fn may_compute_on(&self, element: View) -> bool {
+        match self.formula {
+            Formula::Values(_) | Formula::Fill(_) | Formula::Scatter { .. } => false,
+            Formula::CountBlocks { slot } => {
+                let len = self.views[0].len.min(self.scalars[slot] as usize);
+                len > 0 && View { len, ..self.views[0] }.overlaps(element)
+            }
+            _ => self.views.iter().any(|view| view.overlaps(element)),
+        }
+    }
+
     /// Whether it would overwrite what it has yet to read, which the runtime has to refuse.
     pub(super) fn races_with_itself(&self) -> bool {
+        if let (Formula::Scatter { moves, .. }, [to, from]) = (&self.formula, &self.views[..]) {
+            let is_read = |at| moves.iter().any(|it| from.start + it.1 == at);
+            return to.storage == from.storage && moves.iter().any(|it| is_read(to.start + it.0));
+        }
         let is_copy = matches!(self.formula, Formula::Copy | Formula::HiddenCopy);
         let in_place = |from| from == self.views[0] && !is_copy;
         self.views[1..].iter().any(|&from| from.overlaps(self.views[0]) && !in_place(from))
@@ -117,6 +138,10 @@ impl Memory {
             Formula::Values(ref values) => values[index],
             Formula::Fill(number) => value(number),
             Formula::Copy | Formula::HiddenCopy => input(1, index),
+            Formula::Scatter { ref moves, .. } => match moves.iter().find(|it| it.0 == index) {
+                Some(&(_, from)) => input(1, from),
+                None => input(0, index),
+            },
             Formula::CountBlocks { slot } => {
                 input(1, index).wrapping_add(((index as i32) < effect.scalars[slot]).into())
             }
@@ -234,6 +259,23 @@ impl Recording {
         let all = slot.operands.iter().map(|&(other, offset)| (view(other), offset));
         let (whole, offset) = all.filter(|it| it.0.surrounds(row)).max_by_key(|it| it.0.len)?;
         Some(offset + row.start - whole.start)
+    }
+
+    /// No target repeats.
+    pub(super) fn set_blocks(&mut self, new: &[(usize, usize)]) -> Result<(), ErrorKind> {
+        let (mut effects, mut is_used) = (self.effects.clone(), false);
+        for effect in &mut effects {
+            let Formula::Scatter { moves, has_slot: true } = &mut effect.formula else { continue };
+            (*moves, is_used) = (new.to_vec(), true);
+            if new.iter().any(|&(to, from)| to.max(from) >= effect.views[0].len) {
+                return Err(ErrorKind::OutOfRange);
+            }
+            if effect.races_with_itself() {
+                return Err(ErrorKind::Overlap);
+            }
+        }
+        self.effects = effects;
+        is_used.then_some(()).ok_or(ErrorKind::NotFound)
     }
 
     pub(super) fn set(&mut self, slot: usize, value: i32) -> Result<(), ErrorKind> {

@@ -52,6 +52,7 @@ pub(super) enum Number {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Work {
     Copy,
+    Scatter(Scatter),
     Fill(Number),
     UploadInto,
     ForeignCopy,
@@ -78,13 +79,41 @@ pub(super) enum Work {
     Nest(Choice),
 }
 
+/// A copy of some elements of one operand to some of the other.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Scatter {
+    /// One pair for each of the first elements, in reverse.
+    Many,
+    Blocks(Lists),
+    /// By the program's block slot.
+    Slot,
+    /// One column to another, with the operands as matrices of two.
+    Columns {
+        to: usize,
+        from: usize,
+    },
+}
+
+/// The first `count` of these pairs of a target and a source row.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lists {
+    pub(super) pairs: [(usize, usize); 8],
+    pub(super) count: usize,
+}
+
 /// A launch that is more than buffers and numbers.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Launch {
     Struct(Number),
     Table,
     AlsoUses,
-    Resizable { slot: usize },
+    Resizable {
+        slot: usize,
+    },
+    /// Outside a capture, it promises to leave alone the elements that it does not count in.
+    Sparing {
+        slot: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -163,6 +192,11 @@ pub(super) enum OnGraph {
     Replay {
         stream: usize,
     },
+    /// Promises to leave alone all that no kernel of the graph touches.
+    ReplaySparing {
+        stream: usize,
+    },
+    SetBlocks(Lists),
     /// Replays so many times. Right after each, the host reads the graph's host outputs and
     /// rewrites its host inputs.
     Feed {

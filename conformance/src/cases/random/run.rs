@@ -7,7 +7,7 @@ use super::launches::Kernels;
 use super::model::{Effect, Formula, INITIAL_SCALARS, Memory, View};
 use super::program::{Operands, SCALAR_SLOTS, STREAMS, Step};
 use gangway_core::{Backend, Error, ErrorKind, Result};
-use gangway_runtime::{Context, Download, Event, Place, ScalarSlot, Stream, Tensor};
+use gangway_runtime::{BlockSlot, Context, Download, Event, Place, ScalarSlot, Stream, Tensor};
 use std::fmt;
 
 /// Adds a line to the program's text.
@@ -54,6 +54,8 @@ pub(super) struct Run<'a> {
     pub(super) first_recorded: usize,
     pub(super) streams: Vec<Stream>,
     pub(super) scalars: [ScalarSlot; SCALAR_SLOTS],
+    /// It starts by copying the first row to the first.
+    pub(super) block_slot: BlockSlot,
     pub(super) handles: Vec<Handle>,
     pub(super) events: Vec<Event>,
     pub(super) graphs: Vec<Captured>,
@@ -89,6 +91,7 @@ impl<'a> Run<'a> {
             first_recorded: 0,
             streams,
             scalars: INITIAL_SCALARS.map(ScalarSlot::new),
+            block_slot: BlockSlot::new(&[0], &[0])?,
             handles: Vec::new(),
             events: Vec::new(),
             graphs: Vec::new(),

@@ -51,12 +51,33 @@ fn launch() -> impl Strategy<Value = Launch> {
         4 => Just(Launch::Table),
         1 => Just(Launch::AlsoUses),
         4 => GRID_SLOTS.prop_map(|slot| Launch::Resizable { slot }),
+        3 => GRID_SLOTS.prop_map(|slot| Launch::Sparing { slot }),
+    ]
+}
+
+/// Rows below `rows`. Few targets repeat.
+fn lists(rows: usize) -> impl Strategy<Value = Lists> {
+    (proptest::array::uniform8(0..rows), 0..rows, 0..=8_usize).prop_map(
+        move |(sources, first, count)| Lists {
+            pairs: std::array::from_fn(|it| ((first + 5 * it) % rows, sources[it])),
+            count,
+        },
+    )
+}
+
+fn scatter() -> impl Strategy<Value = Scatter> {
+    prop_oneof![
+        2 => Just(Scatter::Many),
+        3 => lists(16).prop_map(Scatter::Blocks),
+        3 => Just(Scatter::Slot),
+        2 => (0..2_usize, 0..2_usize).prop_map(|(to, from)| Scatter::Columns { to, from }),
     ]
 }
 
 fn queued(arithmetic: Arithmetic) -> impl Strategy<Value = Queued> {
     let mut work = vec![
         (12, Just(Work::Copy).boxed()),
+        (10, scatter().prop_map(Work::Scatter).boxed()),
         (5, number().prop_map(Work::Fill).boxed()),
         (3, Just(Work::UploadInto).boxed()),
         (2, Just(Work::ForeignCopy).boxed()),
@@ -133,6 +154,8 @@ fn on_graph() -> impl Strategy<Value = OnGraph> {
     prop_oneof![
         9 => (0..STREAMS).prop_map(|stream| OnGraph::Replay { stream }),
         4 => (0..STREAMS, 1..4_usize).prop_map(|(stream, replays)| OnGraph::Feed { stream, replays }),
+        3 => (0..STREAMS).prop_map(|stream| OnGraph::ReplaySparing { stream }),
+        3 => prop_oneof![lists(3), lists(8)].prop_map(OnGraph::SetBlocks),
         6 => vec(pair(), 1..3).prop_map(OnGraph::Replace),
         2 => (pair(), choice()).prop_map(|(pair, slot)| OnGraph::Bind(pair, slot)),
         2 => (0..GRID_SLOTS.start, 1..100).prop_map(|(slot, value)| OnGraph::Set { slot, value }),

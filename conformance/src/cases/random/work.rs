@@ -129,6 +129,7 @@ impl Run<'_> {
                 self.handles.push(Handle { tensor, view });
                 self.effect(Formula::Add(number), &[view, a.view]);
             }
+            Work::Scatter(scatter) => self.scatter(s, scatter, a, b)?,
             Work::Launch(launch) => self.launch(s, launch, a, b)?,
             _ => {}
         }
@@ -142,7 +143,12 @@ impl Run<'_> {
         }
     }
 
-    fn unless_refused(&mut self, seen: Result<()>, formula: Formula, views: &[View]) -> Result<()> {
+    pub(super) fn unless_refused(
+        &mut self,
+        seen: Result<()>,
+        formula: Formula,
+        views: &[View],
+    ) -> Result<()> {
         let effect = Effect::new(formula, views.to_vec());
         if effect.races_with_itself() {
             return agree(seen, Err(ErrorKind::Overlap));

@@ -1,7 +1,7 @@
 //! Backend handles that release themselves.
 
 use super::Driver;
-use gangway_core::{Backend, Result, StreamHandle};
+use gangway_core::{Backend, Result, StreamHandle, StreamPriority};
 use std::sync::Arc;
 use sync_wrapper::SyncWrapper;
 
@@ -57,7 +57,21 @@ impl<K: Default> Owned<StreamHandle, K> {
     ///
     /// The result is dropped only when its work has finished.
     pub(crate) unsafe fn stream(driver: &Arc<Driver>) -> Result<Self> {
-        let stream = driver.call(|backend| backend.device().create_stream())?;
+        // SAFETY: the contracts are the same.
+        unsafe { Self::stream_with(driver, StreamPriority::Normal) }
+    }
+
+    /// # Safety
+    ///
+    /// That of [`stream`](Self::stream).
+    pub(crate) unsafe fn stream_with(
+        driver: &Arc<Driver>,
+        priority: StreamPriority,
+    ) -> Result<Self> {
+        let stream = driver.call(|backend| match priority {
+            StreamPriority::Normal => backend.device().create_stream(),
+            _ => backend.device().create_stream_with_priority(priority),
+        })?;
         // SAFETY: the stream is fresh, and the caller drops it only when it is idle.
         Ok(unsafe {
             Self::new(driver, stream, K::default(), |b, it| b.device().destroy_stream(it))

@@ -82,6 +82,9 @@ fn title(program: &Program, node: &Node) -> String {
         Op::Copy(Pair { to, .. }) | Op::Fill { to, .. } => {
             format!("{name} {}", ByteSize::new(program.tape.bindings[to].len))
         }
+        Op::CopyRows(ref copy) => {
+            format!("{name} {} x {}", copy.rows.count(), ByteSize::new(copy.rows.len))
+        }
         _ => name.into(),
     }
 }

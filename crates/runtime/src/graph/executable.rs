@@ -6,8 +6,7 @@ use super::schedule::Step;
 use crate::context::Context;
 use crate::driver::{Owned, graphs};
 use crate::order::{Event, EventObject, StreamIndex, SyncPoint, Urgency, VectorClock};
-use crate::work::{Arguments, Foreign, KernelCode, Lowered, Op, Tape};
-use gangway_core::kernel::ArgExtras;
+use crate::work::{Arguments, Foreign, KernelCode, Lists, Lowered, Op, Tape};
 use gangway_core::{
     Arg, Capability, ErrorKind, ForeignHandle, GraphHandle, Node, NodeIndex, Recording, Result,
     Work,
@@ -85,7 +84,7 @@ impl Executable {
             let op = tape.lower(node, room)?;
             let own = rest.split_off(..op.arguments().len()).unwrap_or_default();
             if is_kept(index) {
-                let work = self.work(&op, own, node.op.arg_extras(), &mut captured)?;
+                let work = self.work(&op, own, node.op.lists(), &mut captured)?;
                 let added = nodes.push_mut(Node::new(work, &step.after, node.origin));
                 added.is_resizable = is_resizable && !node.op.config_slots().is_empty();
             }
@@ -132,7 +131,7 @@ impl Executable {
             let Some(node) = self.position(index) else { return Ok(()) };
             let (mut room, mut captured) = (Arguments::new(), Vec::new());
             let op = tape.lower(&tape.nodes[index as usize], &mut room)?;
-            let work = self.work(&op, op.arguments(), op.arg_extras(), &mut captured)?;
+            let work = self.work(&op, op.arguments(), op.lists(), &mut captured)?;
             // SAFETY: the caller's contract, and `&mut self` makes this the only call on the graph.
             self.context.driver().call(|b| unsafe { graphs(b)?.patch(graph, node, &work) })
         });
@@ -179,14 +178,14 @@ impl Executable {
         &self,
         op: &Lowered<'_>,
         args: &'a [Arg],
-        extras: Option<&'a ArgExtras>,
+        lists: Lists<'a>,
         captured: &mut Vec<Owned<ForeignHandle>>,
     ) -> Result<Work<'a>> {
         match op {
             Op::Foreign { work, .. } => {
                 Ok(Work::Foreign(captured.push_mut(work.capture(&self.context, args)?).get()))
             }
-            _ => op.command(args, extras).map(Work::Command),
+            _ => op.command(args, lists).map(Work::Command),
         }
     }
 

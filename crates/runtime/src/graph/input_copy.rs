@@ -29,6 +29,7 @@ impl Program {
         let (limits, readers) = (&self.context.info().limits, view.nodes.len());
         let pays = self.execution == Execution::Native
             && view.in_tables_of.is_empty()
+            && view.row_copies.is_empty()
             && readers >= limits.min_readers_to_copy as usize
             && view.len <= readers.saturating_mul(limits.copied_bytes_per_reader.get());
         let bound = bindings.bound(view.at.home).filter(|_| pays && !self.raw_handles_given)?;

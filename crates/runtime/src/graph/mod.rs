@@ -4,6 +4,7 @@
 //! the temporaries, and `executable` has the backend build a native graph.
 
 mod arena;
+mod blocks;
 mod conflict;
 mod dot;
 mod executable;
@@ -32,7 +33,7 @@ use crate::driver::{ForkSafe, graphs};
 use crate::order::Audience;
 use crate::refuse;
 use crate::stream::Stream;
-use crate::work::{MAX_NODES, Recorder};
+use crate::work::{MAX_NODES, Recorder, Untouched};
 use gangway_core::{ByteSize, Capability, Error, ErrorKind, Origin, RawHandle, Result};
 use options::Settings;
 use program::Program;
@@ -117,10 +118,47 @@ impl Graph {
     /// Like [`replay`](Self::replay), on another stream of the same context.
     #[track_caller]
     pub fn replay_on(&mut self, stream: &Stream) -> Result<()> {
+        self.check_stream(stream)?;
+        replay(&mut self.program, stream, Origin::caller())
+    }
+
+    /// Like [`replay`](Self::replay), with a promise as in [`Stream::launch_sparing`]. It holds for
+    /// this run alone, and cannot be captured. The graph's copies and fills are ordered as usual.
+    ///
+    /// # Safety
+    ///
+    /// In this run, no kernel and no foreign work of the graph reads or writes what is `untouched`.
+    #[track_caller]
+    pub unsafe fn replay_sparing(&mut self, untouched: &Untouched) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.replay_sparing_on(&self.stream.clone(), untouched) }
+    }
+
+    /// Like [`replay_sparing`](Self::replay_sparing), on another stream of the same context.
+    ///
+    /// # Safety
+    ///
+    /// That of [`replay_sparing`](Self::replay_sparing).
+    #[track_caller]
+    pub unsafe fn replay_sparing_on(
+        &mut self,
+        stream: &Stream,
+        untouched: &Untouched,
+    ) -> Result<()> {
+        self.check_stream(stream)?;
+        stream.context().check("replay", Effect::Other)?;
+        stream
+            .check_not_capturing("replay_sparing", "give the promise to the new graph's replays")?;
+        untouched.check_reachable(stream.context())?;
+        // SAFETY: the contracts are the same.
+        unsafe { self.program_mut()?.run_sparing(stream, Some(untouched), Origin::caller()) }
+    }
+
+    fn check_stream(&self, stream: &Stream) -> Result<()> {
         if stream.context() != self.stream.context() {
             refuse!(WrongPlace, "the stream is of another context than the graph");
         }
-        replay(&mut self.program, stream, Origin::caller())
+        Ok(())
     }
 
     /// Does now any building that the next replay would have to do. There is some after a

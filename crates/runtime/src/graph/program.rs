@@ -8,7 +8,7 @@ use super::{PoolId, milestones, scratch};
 use crate::context::{Context, Effect};
 use crate::stream::Stream;
 use crate::unique_id;
-use crate::work::{Home, Op, Replay, Tape};
+use crate::work::{Home, Op, Replay, Tape, Untouched};
 use gangway_core::{Capability, Error, ErrorKind, GraphHandle, Origin, Result};
 
 pub(super) struct Program {
@@ -37,8 +37,13 @@ impl Program {
         settings: Settings,
         pool: PoolId,
     ) -> Result<Self> {
+        let can_be_node = |op: &Op<'_, _>| match op {
+            Op::Foreign { .. } => context.supports(Capability::ForeignCapture),
+            Op::CopyRows(copy) => context.supports(copy.rows.capability()),
+            _ => true,
+        };
         let can_be_native = context.driver().has_native_graphs()
-            && (!tape.has_foreign_work || context.supports(Capability::ForeignCapture));
+            && tape.nodes.iter().all(|node| can_be_node(&node.op));
         let execution = match (settings.execution, can_be_native) {
             (Some(Execution::Native), false) => {
                 return Err(Error::unsupported("running this graph natively"));
@@ -153,6 +158,19 @@ impl Program {
 
     /// Queues one run on `stream`, which is of this context.
     pub(super) fn run(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
+        // SAFETY: there is no promise.
+        unsafe { self.run_sparing(stream, None, origin) }
+    }
+
+    /// # Safety
+    ///
+    /// In this run, no kernel and no foreign work touches what is `untouched`.
+    pub(super) unsafe fn run_sparing(
+        &mut self,
+        stream: &Stream,
+        untouched: Option<&Untouched>,
+        origin: Origin,
+    ) -> Result<()> {
         let _span = tracing::trace_span!("replay").entered();
         self.context.check("replay", Effect::RunsEagerly)?;
         let arena = self.prepare()?;
@@ -163,13 +181,16 @@ impl Program {
                 if error.kind() == ErrorKind::Unsupported && !self.tape.milestones.is_empty() =>
             {
                 self.drop_milestones();
-                return self.run(stream, origin);
+                // SAFETY: the contracts are the same.
+                return unsafe { self.run_sparing(stream, untouched, origin) };
             }
             events => events?,
         };
         let (native, scratch) = (self.executable.native(), arena.as_ref().map(|it| &**it.storage));
-        let replay = Op::Replay(Replay { tape: &self.tape, native, events: &events, scratch });
+        let replay =
+            Op::Replay(Replay { tape: &self.tape, native, events: &events, scratch, untouched });
         // SAFETY: the program is prepared, and each node was checked when it was recorded or replaced.
+        // The caller vouches for the promise.
         let queued = unsafe { stream.0.submit(&replay, None, origin) };
         // Even a replay that failed may have queued some of its nodes.
         self.executable.note_replay(self.context.tracker().end(stream.0.index));

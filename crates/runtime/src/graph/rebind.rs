@@ -1,5 +1,6 @@
 //! Changing what a program's views are bound to: all of it, or nothing.
 
+use super::blocks::blame;
 use super::conflict::{Extent, Extents, conflicting_pairs, encloses, groups_conflict};
 use super::program::Program;
 use crate::refuse;
@@ -186,6 +187,10 @@ impl Program {
     /// Fails if one of `nodes` would now race with itself, which no edge can mend.
     fn check_nodes(&self, nodes: &[u32], before: &[Move]) -> Result<()> {
         for node in nodes.iter().map(|&node| &self.tape.nodes[node as usize]) {
+            if let Op::CopyRows(copy) = &node.op {
+                self.check_rows_apart(copy.ends, &copy.rows).map_err(|error| blame(error, node))?;
+                continue;
+            }
             // A table can name one tensor thousands of times, as padding.
             let mut uses = node.op.buffers();
             uses.sort_unstable_by_key(|&(id, access)| (id, access.writes()));

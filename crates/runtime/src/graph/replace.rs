@@ -233,7 +233,7 @@ impl Graph {
         self.program_mut()?.set_scalar(slot.id, number)
     }
 
-    fn check_replaceable(&self) -> Result<()> {
+    pub(super) fn check_replaceable(&self) -> Result<()> {
         self.stream.context().check("replace", Effect::Other)?;
         if !self.settings.replaceable {
             refuse!(WrongState, "the graph was not made `replaceable`");

@@ -4,6 +4,7 @@
 //! usages together, and lets go of them before it waits for anything. Calls that share no memory
 //! share no lock.
 
+use super::event::EventKind;
 use super::timeline::LockedStream;
 use super::{
     Event, Extent, Holder, StreamIndex, SyncPoint, Tracker, Usage, UsageLock, VectorClock,
@@ -34,8 +35,10 @@ fn by_usage<'a>(uses: &[Use<'a>]) -> SmallVec<[Use<'a>; 8]> {
     sorted
 }
 
+type UsageGuard<'a> = SpinGuard<'a, rank::Usage, Usage>;
+
 /// Some usages, each locked once, with their uses.
-struct Locked<'s, 'a>(SmallVec<[(&'s [Use<'a>], SpinGuard<'a, rank::Usage, Usage>); 8]>);
+struct Locked<'s, 'a>(SmallVec<[(&'s [Use<'a>], UsageGuard<'a>); 8]>);
 
 impl<'s, 'a> Locked<'s, 'a> {
     /// The uses are sorted [by usage](by_usage).
@@ -383,7 +386,7 @@ impl Submission<'_> {
     /// Records an event for the uses of this `lead`, all of whose work is queued. If that fails,
     /// a wait for them records a later one.
     pub(crate) fn record_event(&mut self, lead: u32) {
-        _ = self.stream.record_as(EventWait::Fast, |_| self.point.back(lead));
+        _ = self.stream.record_as(EventKind::Plain(EventWait::Fast), |_| self.point.back(lead));
     }
 
     /// Like [`record_event`](Self::record_event), for an event that a native graph records.

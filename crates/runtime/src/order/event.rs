@@ -12,7 +12,14 @@ const MAX_SPARE: usize = 1024;
 /// Keeps a backend's event alive, and does not keep it from being recorded again.
 pub(crate) type EventObject = Arc<Owned<EventHandle>>;
 
-type Spare = (EventWait, EventObject);
+/// What the backend is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum EventKind {
+    Plain(EventWait),
+    Timed,
+}
+
+type Spare = (EventKind, EventObject);
 
 /// One stream's finished events.
 #[derive(Default)]
@@ -23,14 +30,14 @@ impl SpareEvents {
     pub(super) fn take(
         self: &Arc<Self>,
         driver: &Arc<Driver>,
-        wait: EventWait,
+        kind: EventKind,
     ) -> Result<Arc<Event>> {
         let mut spares = self.0.lock();
         let spare =
-            spares.iter().rposition(|spare| spare.0 == wait).map(|at| spares.swap_remove(at));
+            spares.iter().rposition(|spare| spare.0 == kind).map(|at| spares.swap_remove(at));
         drop(spares);
-        let object = spare.map_or_else(|| create(driver, wait), |spare| Ok(spare.1))?;
-        Ok(Arc::new(Event { handle: object.get(), object, wait, home: self.clone() }))
+        let object = spare.map_or_else(|| create(driver, kind), |spare| Ok(spare.1))?;
+        Ok(Arc::new(Event { handle: object.get(), object, kind, home: self.clone() }))
     }
 
     pub(super) fn clear(&self) {
@@ -39,8 +46,11 @@ impl SpareEvents {
     }
 }
 
-pub(super) fn create(driver: &Arc<Driver>, wait: EventWait) -> Result<EventObject> {
-    let event = driver.call(|backend| backend.device().create_event(wait))?;
+pub(super) fn create(driver: &Arc<Driver>, kind: EventKind) -> Result<EventObject> {
+    let event = driver.call(|backend| match kind {
+        EventKind::Plain(wait) => backend.device().create_event(wait),
+        EventKind::Timed => backend.device().create_timed_event(EventWait::Sleep),
+    })?;
     // SAFETY: the event is fresh. Once it is recorded, its timeline holds it until it is complete.
     Ok(Arc::new(unsafe { Owned::new(driver, event, (), |b, it| b.device().destroy_event(it)) }))
 }
@@ -49,7 +59,7 @@ pub(super) fn create(driver: &Arc<Driver>, wait: EventWait) -> Result<EventObjec
 pub(crate) struct Event {
     pub(crate) handle: EventHandle,
     pub(crate) object: EventObject,
-    wait: EventWait,
+    kind: EventKind,
     home: Arc<SpareEvents>,
 }
 
@@ -57,7 +67,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         let mut spares = self.home.0.lock();
         if spares.len() < MAX_SPARE {
-            spares.push((self.wait, self.object.clone()));
+            spares.push((self.kind, self.object.clone()));
         }
     }
 }

@@ -11,9 +11,40 @@ use std::sync::Arc;
 pub(crate) struct ByteSet(Arc<[Range<usize>]>);
 
 impl ByteSet {
-    /// Whether the two are clones of one set.
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    /// The ranges are in order, none is empty, and no two overlap or touch.
+    pub(crate) fn of_sorted(ranges: impl Iterator<Item = Range<usize>>) -> Self {
+        let set = Self(ranges.collect());
+        debug_assert!(set.windows(2).all(|it| it[0].start < it[0].end && it[0].end < it[1].start));
+        set
+    }
+
+    pub(super) fn equals(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self == other
+    }
+
+    pub(crate) fn union(&self, other: &Self) -> Self {
+        match (self.is_empty(), other.is_empty()) {
+            (true, _) => other.clone(),
+            (_, true) => self.clone(),
+            _ => self.iter().chain(other.iter()).cloned().collect(),
+        }
+    }
+
+    /// The bytes of some sorted ranges, which neither overlap nor touch, that are not in this set.
+    pub(crate) fn gaps_in(&self, ranges: &[Range<usize>]) -> Self {
+        let (mut left, mut holes) = (Vec::new(), &**self);
+        for bytes in ranges {
+            holes = &holes[holes.partition_point(|hole| hole.end <= bytes.start)..];
+            let inside = &holes[..holes.partition_point(|hole| hole.start < bytes.end)];
+            left.reserve(inside.len() + 1);
+            let mut next = bytes.start;
+            for hole in inside {
+                left.extend((next < hole.start).then_some(next..hole.start));
+                next = hole.end;
+            }
+            left.extend((next < bytes.end).then_some(next..bytes.end));
+        }
+        Self(left.into())
     }
 }
 
@@ -44,6 +75,26 @@ impl FromIterator<Range<usize>> for ByteSet {
 pub(crate) struct Footprint {
     pub(crate) read: ByteSet,
     pub(crate) written: ByteSet,
+}
+
+impl Footprint {
+    /// Work that touches no byte still names the memory, which must outlive it. So it counts as
+    /// reading a byte past the end, and only what writes the whole conflicts with that.
+    pub(crate) fn new(read: ByteSet, written: ByteSet) -> Self {
+        let past_the_end = || ByteSet::of_sorted(std::iter::once(usize::MAX - 1..usize::MAX));
+        Self {
+            read: if read.is_empty() && written.is_empty() { past_the_end() } else { read },
+            written,
+        }
+    }
+
+    /// Bytes to which the same is done.
+    pub(crate) fn of(bytes: ByteSet, access: Access) -> Self {
+        match access.writes() {
+            true => Self::new(ByteSet::default(), bytes),
+            false => Self::new(bytes, ByteSet::default()),
+        }
+    }
 }
 
 /// The bytes of a use.
@@ -128,5 +179,45 @@ pub(super) fn touches(ranges: &[Range<usize>], bytes: &Range<usize>) -> bool {
 /// Whether two lists of sorted, disjoint ranges share a byte.
 pub(super) fn intersect(a: &[Range<usize>], b: &[Range<usize>]) -> bool {
     let (fewer, more) = if a.len() < b.len() { (a, b) } else { (b, a) };
-    fewer.iter().any(|bytes| touches(more, bytes))
+    if fewer.len() < more.len() / 16 {
+        return fewer.iter().any(|bytes| touches(more, bytes));
+    }
+    first_shared(a.iter().cloned(), b.iter().cloned()).is_some()
+}
+
+/// The first byte that two lists of sorted, disjoint ranges share.
+pub(crate) fn first_shared(
+    mut a: impl Iterator<Item = Range<usize>>,
+    mut b: impl Iterator<Item = Range<usize>>,
+) -> Option<usize> {
+    let (mut of_a, mut of_b) = (a.next()?, b.next()?);
+    loop {
+        if of_a.end <= of_b.start {
+            of_a = a.next()?;
+        } else if of_b.end <= of_a.start {
+            of_b = b.next()?;
+        } else {
+            return Some(of_a.start.max(of_b.start));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sets_agree_with_a_flag_for_each_byte() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let set_of = |flags: u64| {
+            ByteSet::from_iter((0..64).filter(|at| flags >> at & 1 == 1).map(|at| at..at + 1))
+        };
+        for _ in 0..2000 {
+            let [a, b] =
+                [(); 2].map(|()| (0..random.u8(..7)).fold(!0, |it, _| it & random.u64(..)));
+            assert_eq!(set_of(a).union(&set_of(b)), set_of(a | b));
+            assert_eq!(set_of(a).gaps_in(&set_of(b)), set_of(b & !a));
+            assert_eq!(intersect(&set_of(a), &set_of(b)), a & b != 0);
+        }
+    }
 }

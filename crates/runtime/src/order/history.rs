@@ -17,8 +17,12 @@ const MIN_SWEEP: usize = 512;
 /// A search that passes more pieces than this merges them, so that the next does not repeat it.
 const MAX_PIECES_SEARCHED: usize = 256;
 
-/// How many sets are kept whole. A graph that is replayed in a loop brings the same set each time.
-const MAX_SETS: usize = 4;
+/// How many unfinished sets are told apart. The oldest two become one to make room.
+const MAX_SETS: usize = 8;
+
+/// A set of up to so many ranges is noted as pieces. A larger one is kept as it is, since cutting in
+/// the blocks of a swap would take longer than copying them.
+const MAX_SET_AS_PIECES: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Piece {
@@ -52,18 +56,24 @@ impl History {
 
     /// Like [`add`](Self::add), for any number of ranges.
     pub(super) fn add_set(&mut self, set: &ByteSet, sequence: u64, completed: u64) {
-        match &**set {
-            [] => return,
-            [only] => return self.add(only.clone(), sequence, completed),
-            ranges => (self.latest, self.hull) = (sequence, hull(&self.hull, &span(ranges))),
+        if set.len() <= MAX_SET_AS_PIECES {
+            return set.iter().for_each(|bytes| self.add(bytes.clone(), sequence, completed));
         }
-        self.sets.retain(|(other, used)| !other.is(set) && *used > completed);
+        (self.latest, self.hull) = (sequence, hull(&self.hull, &span(set)));
+        self.sets.retain(|(other, used)| *used > completed && !other.equals(set));
         self.sets.push((set.clone(), sequence));
         if self.sets.len() > MAX_SETS {
-            let (oldest, used) = self.sets.remove(0);
-            oldest.iter().for_each(|range| self.underwrite(range.clone(), used));
-            self.sweep_if_grown(completed);
+            let ((oldest, used), next) = (self.sets.remove(0), &mut self.sets[0].0);
+            match oldest.len() + next.len() <= EXACT_PIECES {
+                true => *next = oldest.union(next),
+                false => self.blur(span(&oldest), used, completed),
+            }
         }
+    }
+
+    fn blur(&mut self, bytes: Range<usize>, sequence: u64, completed: u64) {
+        let (known, last) = self.blurred.take().filter(|it| it.1 > completed).unwrap_or_default();
+        self.blurred = Some((hull(&known, &bytes), last.max(sequence)));
     }
 
     #[inline]
@@ -103,14 +113,6 @@ impl History {
         self.pieces.insert(bytes.start, Piece { end: bytes.end, sequence });
     }
 
-    /// Notes a use of any age.
-    fn underwrite(&mut self, bytes: Range<usize>, sequence: u64) {
-        let is_newer = |(_, piece): &(usize, Piece)| piece.sequence > sequence;
-        let newer: SmallVec<[_; 4]> = self.overlapping(&bytes).filter(is_newer).collect();
-        self.overwrite(bytes, sequence);
-        newer.into_iter().for_each(|(at, piece)| self.overwrite(at..piece.end, piece.sequence));
-    }
-
     #[cold]
     fn sweep(&mut self, completed: u64) {
         self.pieces.retain(|_, piece| piece.sequence > completed);
@@ -118,16 +120,20 @@ impl History {
         if let Some(surplus) = self.pieces.len().checked_sub(EXACT_PIECES + 1) {
             let mut ages: Vec<_> = self.pieces.values().map(|piece| piece.sequence).collect();
             let newest = *ages.select_nth_unstable(surplus).1;
-            let (bytes, sequence) = self.blurred.take().unwrap_or_default();
             let old = self.pieces.extract_if(.., |_, piece| piece.sequence <= newest);
-            let bytes = old.fold(bytes, |all, (start, piece)| hull(&all, &(start..piece.end)));
-            self.blurred = Some((bytes, sequence.max(newest)));
+            let bytes = old.fold(0..0, |all, (start, piece)| hull(&all, &(start..piece.end)));
+            self.blur(bytes, newest, completed);
         }
         self.swept_len = self.pieces.len();
     }
 
-    /// The latest use of any of `ranges`, which are sorted and disjoint.
-    pub(super) fn last_use(&mut self, ranges: &[Range<usize>]) -> u64 {
+    /// The latest use of any of `ranges`, which are sorted and disjoint. It may overlook a use
+    /// that does not `matter`, and then all earlier ones.
+    pub(super) fn last_use(
+        &mut self,
+        ranges: &[Range<usize>],
+        matters: impl Fn(u64) -> bool,
+    ) -> u64 {
         match ranges {
             _ if !touches(ranges, &self.hull) => return 0,
             [all] if all.start <= self.hull.start && self.hull.end <= all.end => {
@@ -135,9 +141,15 @@ impl History {
             }
             _ => {}
         }
-        let in_sets = self.sets.iter().rev().find(|(set, _)| intersect(set, ranges));
+        let mut sets = self.sets.iter().rev().take_while(|(_, sequence)| matters(*sequence));
+        let in_sets = sets.find(|(set, _)| intersect(set, ranges));
         let blurred = self.blurred.as_ref().filter(|(bytes, _)| touches(ranges, bytes));
         let known = in_sets.map_or(0, |it| it.1).max(blurred.map_or(0, |it| it.1));
+        if self.pieces.len() < ranges.len() {
+            let found =
+                self.pieces.iter().filter(|&(&at, piece)| touches(ranges, &(at..piece.end)));
+            return found.fold(known, |last, (_, piece)| last.max(piece.sequence));
+        }
         ranges.iter().fold(known, |last, bytes| last.max(self.last_piece(bytes)))
     }
 
@@ -178,8 +190,39 @@ mod tests {
                 history.add_set(used, sequence, 0);
                 used.iter().for_each(|bytes| model[bytes.clone()].fill(sequence));
                 let expected = asked.iter().flat_map(|bytes| &model[bytes.clone()]).max();
-                assert_eq!(Some(&history.last_use(&asked)), expected, "{asked:?}");
+                assert_eq!(Some(&history.last_use(&asked, |_| true)), expected, "{asked:?}");
             }
+        }
+    }
+
+    #[test]
+    fn unfinished_sets_are_bounded_and_never_lost() {
+        const BLOCKS: usize = 1000;
+        let (mut history, swaps) = (History::default(), 3 * EXACT_PIECES / BLOCKS);
+        let block = |swap: usize, index| 2 * (index * swaps + swap)..2 * (index * swaps + swap) + 1;
+        for newest in 0..swaps {
+            let set = (0..BLOCKS).map(|index| block(newest, index)).collect();
+            history.add_set(&set, newest as u64 + 1, 0);
+            assert!(history.sets.len() <= MAX_SETS && history.pieces.is_empty());
+            assert!(history.sets.iter().all(|(set, _)| set.len() <= EXACT_PIECES));
+            for swap in 0..=newest {
+                let seen = history.last_use(from_ref(&block(swap, 7)), |_| true) as usize;
+                let latest = (swap + 1).max((newest + 2).saturating_sub(MAX_SETS));
+                assert!((swap + 1..=latest).contains(&seen), "swap {swap} of {newest}: {seen}");
+            }
+            if newest * BLOCKS <= EXACT_PIECES {
+                assert_eq!(history.last_use(from_ref(&(1..2)), |_| true), 0);
+            }
+        }
+    }
+
+    #[test]
+    fn millions_of_views_leave_a_bounded_record() {
+        let (mut history, mut random) = (History::default(), fastrand::Rng::with_seed(0));
+        for sequence in 1..=2_000_000_u64 {
+            let start = random.usize(..1 << 30);
+            history.add(start..start + 64, sequence, sequence.saturating_sub(16));
+            assert!(history.pieces.len() <= MIN_SWEEP);
         }
     }
 
@@ -201,7 +244,7 @@ mod tests {
         }
         for block in (0..blocks).step_by(97) {
             let [used, gap] = [0, 1].map(|it| 2 * block + it).map(|it| it..it + 1);
-            let seen = [used, gap].map(|bytes| history.last_use(from_ref(&bytes)));
+            let seen = [used, gap].map(|bytes| history.last_use(from_ref(&bytes), |_| true));
             assert!(seen[0] > block as u64, "block {block} was lost");
             if block >= blocks - EXACT_PIECES {
                 assert_eq!(seen, [block as u64 + 1, 0]);
@@ -216,7 +259,7 @@ mod tests {
             history.add(row..row + 1, row as u64, 0);
             let prefix = 0..row;
             assert!(history.overlapping(&prefix).count() <= MAX_PIECES_SEARCHED + 1);
-            assert_eq!(history.last_use(from_ref(&prefix)), row as u64 - 1);
+            assert_eq!(history.last_use(from_ref(&prefix), |_| true), row as u64 - 1);
         }
     }
 }

@@ -23,7 +23,7 @@ pub use admission::WaitCheck;
 pub(crate) use admission::{Lease, Submission, Use};
 pub(crate) use clock::{StreamIndex, SyncPoint, VectorClock};
 pub(crate) use event::{Event, EventObject};
-pub(crate) use extent::{Extent, Footprint};
+pub(crate) use extent::{ByteSet, Extent, Footprint, first_shared};
 pub(crate) use rare::Rare;
 pub(crate) use release::{DeferReleases, Urgency};
 pub(crate) use streams::OpenStream;
@@ -31,7 +31,7 @@ pub(crate) use usage::{Audience, Holder, Usage, UsageLock};
 
 use crate::driver::Driver;
 use crate::sync::atomic::Ordering;
-use event::RecordedEvent;
+use event::{EventKind, RecordedEvent};
 use gangway_core::{EventStatus, EventWait, Result};
 use std::sync::Arc;
 use timeline::Timeline;
@@ -108,20 +108,33 @@ impl Tracker {
         Ok(point)
     }
 
+    /// Like [`record`](Self::record). The event keeps its time for as long as it is held.
+    pub(crate) fn record_timed(&self, stream: StreamIndex) -> Result<(SyncPoint, Arc<Event>)> {
+        let recorded = self.lock(stream).record_as(EventKind::Timed, Timeline::advance)?;
+        self.poll_if_crowded(self.timeline(stream));
+        Ok((recorded.point, recorded.event.clone()))
+    }
+
     /// An event that is never recorded, for a graph's event node to name until it first runs.
     pub(crate) fn unlisted_event(&self) -> Result<EventObject> {
-        event::create(&self.driver, EventWait::Fast)
+        event::create(&self.driver, EventKind::Plain(EventWait::Fast))
     }
 
     /// An event that is not recorded, for a graph that is about to run on `stream`.
     pub(crate) fn spare_event(&self, stream: StreamIndex) -> Result<Arc<Event>> {
-        self.timeline(stream).spare_events.take(&self.driver, EventWait::Fast)
+        self.timeline(stream).spare_events.take(&self.driver, EventKind::Plain(EventWait::Fast))
     }
 
     /// Puts an event right behind `point` if none covers it, so that a later wait for it does not
     /// wait for what is queued meanwhile. If that fails, the wait tries again and reports it.
     pub(crate) fn expect_wait(&self, point: SyncPoint) {
         _ = self.event_for(point);
+    }
+
+    /// Like [`expect_wait`](Self::expect_wait), for all that `stream` has been given.
+    pub(crate) fn expect_wait_for_end(&self, stream: StreamIndex) {
+        self.expect_wait(self.end(stream));
+        self.poll_if_crowded(self.timeline(stream));
     }
 
     /// The earliest event that covers `point`, recorded now if need be. `None` if it is complete.

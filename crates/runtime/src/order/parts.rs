@@ -49,7 +49,8 @@ impl PartialWork {
             for (bytes, is_written) in extent.parts(access) {
                 let earlier = [Some(&mut *writes), is_written.then_some(&mut *reads)];
                 let open = earlier.into_iter().flatten().filter(|it| is_open(it.latest));
-                let last = open.map(|it| it.last_use(&bytes)).filter(|&last| is_open(last));
+                let last =
+                    open.map(|it| it.last_use(&bytes, is_open)).filter(|&last| is_open(last));
                 last.for_each(|last| found(stream.at(last)));
             }
         }

@@ -8,12 +8,12 @@ use super::timeline::Timeline;
 use super::{StreamIndex, SyncPoint, Tracker, Urgency, VectorClock};
 use crate::driver::Owned;
 use crate::sync::{Mutex, rank};
-use gangway_core::{EventStatus, RawHandle, Result, StreamHandle};
-use std::collections::{BTreeSet, VecDeque};
+use gangway_core::{EventStatus, RawHandle, Result, StreamHandle, StreamPriority};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-/// How many dropped streams are kept for reuse. When so many are all busy, a new stream queues
-/// behind the oldest, which bounds the number of streams in a loop that outruns the device.
+/// How many dropped streams of each priority are kept for reuse. When so many are all busy, a new
+/// stream queues behind the oldest, which bounds the number of streams in a loop that outruns the device.
 const MAX_SPARE: usize = 64;
 
 /// A backend stream, with its owner if it is another library's.
@@ -21,7 +21,7 @@ type BackendStream = Owned<StreamHandle, Option<Box<dyn Send>>>;
 
 #[derive(Default)]
 pub(super) struct Streams {
-    spare: Mutex<rank::SpareStreams, VecDeque<OpenStream>>,
+    spare: Mutex<rank::SpareStreams, BTreeMap<StreamPriority, VecDeque<OpenStream>>>,
     table: Arc<Mutex<rank::Leaf, Table>>,
 }
 
@@ -35,6 +35,7 @@ struct Table {
 /// A backend stream and its timeline. It goes back through [`Tracker::close_stream`].
 pub(crate) struct OpenStream {
     pub(crate) index: StreamIndex,
+    pub(crate) priority: StreamPriority,
     is_adopted: bool,
     table: Arc<Mutex<rank::Leaf, Table>>,
     spare_events: Arc<SpareEvents>,
@@ -53,28 +54,47 @@ impl Drop for OpenStream {
 impl Tracker {
     /// A stream that no one else has.
     pub(crate) fn open_stream(&self) -> Result<OpenStream> {
+        self.open_stream_with(StreamPriority::Normal)
+    }
+
+    /// The backend has priorities, unless `priority` is the normal one.
+    pub(crate) fn open_stream_with(&self, priority: StreamPriority) -> Result<OpenStream> {
         self.driver.check()?;
-        let oldest = self.cold.streams.spare.lock().front().map(|spare| spare.index);
+        let oldest = self
+            .cold
+            .streams
+            .spare
+            .lock()
+            .entry(priority)
+            .or_default()
+            .front()
+            .map(|spare| spare.index);
         if let Some(oldest) = oldest {
             self.poll(self.end(oldest))?;
         }
-        let mut spares = self.cold.streams.spare.lock();
+        let mut all = self.cold.streams.spare.lock();
+        let spares = all.entry(priority).or_default();
         let idle = spares.iter().rposition(|spare| self.is_complete(self.end(spare.index)));
         let chosen = idle.or((spares.len() == MAX_SPARE).then_some(0));
         if let Some(spare) = chosen.and_then(|position| spares.remove(position)) {
             return Ok(spare);
         }
-        drop(spares);
+        drop(all);
         // SAFETY: `close_stream` and `close` wait for a stream's work before they drop it.
-        Ok(self.serve(unsafe { Owned::stream(&self.driver) }?, false))
+        Ok(self.serve(unsafe { Owned::stream_with(&self.driver, priority) }?, priority, false))
     }
 
     /// Puts another library's stream on a timeline.
     pub(crate) fn adopt_stream(&self, stream: BackendStream) -> OpenStream {
-        self.serve(stream, true)
+        self.serve(stream, StreamPriority::Normal, true)
     }
 
-    fn serve(&self, stream: BackendStream, is_adopted: bool) -> OpenStream {
+    fn serve(
+        &self,
+        stream: BackendStream,
+        priority: StreamPriority,
+        is_adopted: bool,
+    ) -> OpenStream {
         let add = || self.timelines.push_with(|index| Timeline::new(StreamIndex(index as u32)));
         let table = self.cold.streams.table.clone();
         let vacant = table.lock().vacant.pop();
@@ -84,7 +104,7 @@ impl Tracker {
         timeline.events.lock().is_shared = is_adopted;
         table.lock().serving.insert(index);
         let spare_events = timeline.spare_events.clone();
-        OpenStream { index, is_adopted, table, spare_events, _stream: stream }
+        OpenStream { index, priority, is_adopted, table, spare_events, _stream: stream }
     }
 
     /// Keeps `stream` for reuse, or releases it once the runtime's work on it has finished.
@@ -93,11 +113,12 @@ impl Tracker {
         if std::mem::take(&mut timeline.events.lock().is_shared) && !stream.is_adopted {
             timeline.advance();
         }
-        let mut spares = self.cold.streams.spare.lock();
+        let mut all = self.cold.streams.spare.lock();
+        let spares = all.entry(stream.priority).or_default();
         if !stream.is_adopted && spares.len() < MAX_SPARE {
             return spares.push_back(stream);
         }
-        drop(spares);
+        drop(all);
         self.release(self.end(index).into(), stream, Urgency::WhenFound);
     }
 

@@ -1,6 +1,6 @@
 //! One backend stream, with what has been submitted to it and what is known to be complete.
 
-use super::event::{Event, RecordedEvent, SpareEvents};
+use super::event::{Event, EventKind, RecordedEvent, SpareEvents};
 use super::{StreamIndex, SyncPoint, Tracker, VectorClock};
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use crate::sync::{Mutex, MutexGuard, SpinLock, rank};
@@ -128,17 +128,17 @@ impl LockedStream<'_> {
     }
 
     pub(super) fn record(&mut self, wait: EventWait) -> Result<Arc<RecordedEvent>> {
-        self.record_as(wait, Timeline::advance)
+        self.record_as(EventKind::Plain(wait), Timeline::advance)
     }
 
     /// Records an event that stands for `point`, which is later than that of any other event.
     pub(super) fn record_as(
         &mut self,
-        wait: EventWait,
+        kind: EventKind,
         point: impl FnOnce(&Timeline) -> SyncPoint,
     ) -> Result<Arc<RecordedEvent>> {
         let (driver, stream) = (&self.tracker.driver, self.handle());
-        let event = self.timeline.spare_events.take(driver, wait)?;
+        let event = self.timeline.spare_events.take(driver, kind)?;
         // The point is taken first, so that the event follows all work with an earlier number.
         let point = point(self.timeline);
         // SAFETY: this thread has the stream, and the event is fresh or complete, and ours alone.

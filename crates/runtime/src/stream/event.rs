@@ -2,14 +2,16 @@
 
 use super::Stream;
 use crate::context::{Context, Effect};
-use crate::order::SyncPoint;
+use crate::driver::ForkSafe;
+use crate::order::{self, SyncPoint};
 use crate::refuse;
 use crate::work::Recorder;
-use gangway_core::{EventStatus, Result};
+use gangway_core::{Capability, EventStatus, Result};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{self, Poll};
+use std::time::Duration;
 
 /// The work that a stream had been given when [`Stream::record_event`] was called.
 ///
@@ -27,6 +29,8 @@ use std::task::{self, Poll};
 /// ```
 #[derive(Clone)]
 pub struct Event {
+    /// The backend's event, if it is timed. It is dropped before the context.
+    timer: Option<Arc<ForkSafe<Arc<order::Event>>>>,
     context: Context,
     position: Position,
 }
@@ -46,7 +50,23 @@ impl Stream {
             Some(recorder) => Position::Captured(Arc::downgrade(&recorder)),
             None => Position::Queued(context.tracker().record(self.0.index)?),
         };
-        Ok(Event { context: context.for_this_thread().clone(), position })
+        Ok(Event { timer: None, context: context.for_this_thread().clone(), position })
+    }
+
+    /// Like [`record_event`](Self::record_event), and the device notes when it gets here. It needs
+    /// [`TimedEvents`](Capability::TimedEvents), and cannot be captured.
+    pub fn record_timed_event(&self) -> Result<Event> {
+        let context = self.context();
+        context.check("record_timed_event", Effect::Other)?;
+        self.check_not_capturing("record_timed_event", "record one before and after the replay")?;
+        context.require(Capability::TimedEvents, "timed events")?;
+        let (point, event) = context.tracker().record_timed(self.0.index)?;
+        let timer = Some(Arc::new(ForkSafe::new(&**context.driver(), event)));
+        Ok(Event {
+            timer,
+            context: context.for_this_thread().clone(),
+            position: Position::Queued(point),
+        })
     }
 
     /// Makes later work on this stream wait for `event`. Tensors need no such call.
@@ -78,6 +98,31 @@ impl Event {
     /// Whether the work has finished.
     pub fn query(&self) -> Result<EventStatus> {
         self.context.tracker().poll(self.point("query")?)
+    }
+
+    /// The device's time from `start` to this event, after waiting for both. It is zero if this one
+    /// came first. Both are [timed](Stream::record_timed_event), and of any streams of one context.
+    ///
+    /// ```
+    /// # let ctx = gangway::open("sim")?;
+    /// # let stream = ctx.stream()?;
+    /// let start = stream.record_timed_event()?;
+    /// stream.zeros([1 << 20], gangway::DType::U8)?;
+    /// println!("the fill took {:?}", stream.record_timed_event()?.elapsed_since(&start)?);
+    /// # Ok::<(), gangway::Error>(())
+    /// ```
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        if self.context != start.context {
+            refuse!(WrongPlace, "the events are of two contexts, which share no clock");
+        }
+        let (Some(first), Some(last)) = (&start.timer, &self.timer) else {
+            refuse!(InvalidArgument, "an event keeps no time unless `record_timed_event` made it");
+        };
+        [start, self]
+            .iter()
+            .try_for_each(|it| self.context.tracker().wait(it.point("elapsed_since")?))?;
+        // SAFETY: both are timed and complete, and are not recorded again while they are held.
+        self.context.driver().call(|b| unsafe { b.device().elapsed(first.handle, last.handle) })
     }
 
     fn point(&self, call: &str) -> Result<SyncPoint> {

@@ -4,7 +4,9 @@ use super::arguments::{Binder, bind};
 use super::{Operand, Stream};
 use crate::refuse;
 use crate::tensor::Tensor;
-use crate::work::{Argument, Arguments, ConfigSlots, Extras, Kernel, Op, ResizableConfig};
+use crate::work::{
+    Argument, Arguments, ConfigSlots, Extras, Kernel, Op, ResizableConfig, Untouched,
+};
 use gangway_core::kernel::{LaunchConfig, Param};
 use gangway_core::{Access, Error, Origin, Result};
 use std::borrow::Cow;
@@ -53,7 +55,7 @@ impl Stream {
         if !kernel.spec().signature().is_plain() || !kernel.variables().is_empty() {
             // SAFETY: the contracts are the same.
             return unsafe {
-                self.launch_any(kernel, config, ConfigSlots::default(), args, origin)
+                self.launch_any(kernel, config, ConfigSlots::default(), args, None, origin)
             };
         }
         self.check_kernel(kernel, args)?;
@@ -103,20 +105,45 @@ impl Stream {
     ) -> Result<()> {
         let (config, slots) = config.resolve()?;
         // SAFETY: the contracts are the same.
-        unsafe { self.launch_any(kernel, config, slots, args, Origin::caller()) }
+        unsafe { self.launch_any(kernel, config, slots, args, None, Origin::caller()) }
+    }
+
+    /// Like [`launch`](Self::launch), with the promise that the kernel leaves some parts of its
+    /// tensors alone. Other streams and the host can use those while it runs, so that blocks are
+    /// swapped beside a kernel that takes the whole cache. The simulator checks the promise.
+    ///
+    /// Without [`UntouchedRanges`](gangway_core::Capability::UntouchedRanges) the launch takes its
+    /// tensors whole. It cannot be captured: give the promise to [`replay_sparing`](crate::Graph::replay_sparing).
+    ///
+    /// # Safety
+    ///
+    /// That of [`launch`](Self::launch), and the kernel neither reads nor writes what is `untouched`.
+    #[track_caller]
+    pub unsafe fn launch_sparing(
+        &self,
+        kernel: &Kernel,
+        config: LaunchConfig,
+        args: &[Operand<'_>],
+        untouched: &Untouched,
+    ) -> Result<()> {
+        untouched.check_reachable(self.context())?;
+        let (slots, untouched) = (ConfigSlots::default(), Some(untouched.clone()));
+        // SAFETY: the contracts are the same.
+        unsafe { self.launch_any(kernel, config, slots, args, untouched, Origin::caller()) }
     }
 
     /// Makes a launch of any sort. It allocates, which [`launch`](Self::launch) spares most launches.
     ///
     /// # Safety
     ///
-    /// That of [`launch_resizable`](Self::launch_resizable).
+    /// That of [`launch_resizable`](Self::launch_resizable), and any promise is kept.
     unsafe fn launch_any(
         &self,
         kernel: &Kernel,
         config: LaunchConfig,
         slots: ConfigSlots,
         args: &[Operand<'_>],
+        untouched: Option<Untouched>,
         origin: Origin,
     ) -> Result<()> {
         self.check_kernel(kernel, args)?;
@@ -136,7 +163,7 @@ impl Stream {
         bound
             .extend(kernel.variables().iter().map(|it| Argument::tensor(&it.tensor, it.access, 1)));
         let args = (!kernel.spec().signature().is_plain()).then_some(extras);
-        let extras = Some(Arc::new(Extras { args, slots }));
+        let extras = Some(Arc::new(Extras { args, slots, untouched }));
         // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
         unsafe { self.submit_launch(kernel, config, &bound, extras, origin) }
     }

@@ -18,7 +18,7 @@ use crate::refuse;
 use crate::storage::{Backing, Deferred, Storage};
 use crate::tensor::{Shape, Tensor};
 use crate::work::{Op, Pair, Queue};
-use gangway_core::{DType, Origin, Result, StreamHandle};
+use gangway_core::{Capability, DType, EventStatus, Origin, Result, StreamHandle, StreamPriority};
 use std::fmt;
 use std::sync::Arc;
 
@@ -45,6 +45,16 @@ impl Context {
     pub fn stream(&self) -> Result<Stream> {
         Ok(Stream(Queue::new(self, self.tracker().open_stream()?)))
     }
+
+    /// A new stream whose work the device starts before, or after, that of other streams. This is a
+    /// hint that changes no result, so without [`StreamPriorities`](Capability::StreamPriorities)
+    /// the stream is an ordinary one, as its [`priority`](Stream::priority) says.
+    pub fn stream_with_priority(&self, priority: StreamPriority) -> Result<Stream> {
+        if !self.supports(Capability::StreamPriorities) {
+            return self.stream();
+        }
+        Ok(Stream(Queue::new(self, self.tracker().open_stream_with(priority)?)))
+    }
 }
 
 impl Stream {
@@ -59,6 +69,11 @@ impl Stream {
         self.context().tracker().handle(self.0.index)
     }
 
+    /// The priority that the backend was asked for. An adopted stream counts as normal.
+    pub fn priority(&self) -> StreamPriority {
+        self.0.priority()
+    }
+
     /// Whether this thread's work on the stream is being recorded.
     pub fn is_capturing(&self) -> bool {
         self.0.recorder().is_some()
@@ -71,6 +86,16 @@ impl Stream {
         context.tracker().wait(context.tracker().end_with_unseen(self.0.index))?;
         context.tracker().collect();
         Ok(())
+    }
+
+    /// Whether all the work that this stream was given has finished. It does not block.
+    ///
+    /// To cover what another library has queued on a shared stream too, query an
+    /// [event](Self::record_event).
+    pub fn query(&self) -> Result<EventStatus> {
+        let context = self.context();
+        context.check("query", Effect::Blocks)?;
+        context.tracker().poll(context.tracker().end(self.0.index))
     }
 
     /// A device tensor with unspecified contents. It can take memory that this stream's queued work

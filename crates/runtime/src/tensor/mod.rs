@@ -33,7 +33,7 @@ use gangway_core::{
     Result, ZeroCopy,
 };
 use std::fmt;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 /// Contiguous elements in shared storage. A clone is another handle on the same bytes.
@@ -201,21 +201,17 @@ impl Tensor {
         let Some(&rows) = self.shape.dims().first() else {
             refuse!(WrongShape, "a scalar tensor has no rows");
         };
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start as u128,
-            Bound::Excluded(&before) => before as u128 + 1,
-            Bound::Unbounded => 0,
+        let Range { start, end } = self.shape.resolve(range, rows, "rows")?;
+        let offset = self.shape.with_rows(start).size(self.dtype)?;
+        self.view_bytes(offset, self.shape.with_rows(end - start), self.dtype)
+    }
+
+    /// How many rows it has, and the bytes in each.
+    pub(crate) fn row_layout(&self) -> Result<(usize, usize)> {
+        let Some(&rows) = self.shape.dims().first() else {
+            refuse!(WrongShape, "a scalar tensor has no rows");
         };
-        let end = match range.end_bound() {
-            Bound::Included(&last) => last as u128 + 1,
-            Bound::Excluded(&end) => end as u128,
-            Bound::Unbounded => rows as u128,
-        };
-        if start > end || end > rows as u128 {
-            refuse!(OutOfRange, "rows {start}..{end} are not within shape {}", self.shape);
-        }
-        let offset = self.shape.with_rows(start as usize).size(self.dtype)?;
-        self.view_bytes(offset, self.shape.with_rows((end - start) as usize), self.dtype)
+        Ok((rows, self.shape.with_rows(1).byte_len(self.dtype)?))
     }
 
     /// A view that starts `offset` into this tensor, and takes the bytes there as any type.

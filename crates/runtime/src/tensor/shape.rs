@@ -3,6 +3,7 @@
 use crate::refuse;
 use gangway_core::{ByteSize, DType, Result};
 use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
 
 /// A tensor's extent along each dimension, outermost first. `[]` is a scalar, with one element.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,6 +64,30 @@ impl Shape {
             Some(own) => refuse!(WrongShape, "shape {self} has {own} elements, not {count}"),
             None => refuse!(SizeOverflow, "the size of shape {self} overflows"),
         }
+    }
+
+    /// `range` of one of its dimensions, which has `extent` of `what`.
+    #[inline]
+    pub(crate) fn resolve(
+        &self,
+        range: impl RangeBounds<usize>,
+        extent: usize,
+        what: &str,
+    ) -> Result<Range<usize>> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&before) => before as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => extent as u128,
+        };
+        if start > end || end > extent as u128 {
+            refuse!(OutOfRange, "{what} {start}..{end} are not within shape {self}");
+        }
+        Ok(start as usize..end as usize)
     }
 
     /// The same, with `rows` as the first extent.

@@ -20,6 +20,12 @@ pub struct Value {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SlotId(NonZeroU64);
 
+impl SlotId {
+    pub(crate) fn fresh() -> Self {
+        Self(NonZeroU64::MIN.saturating_add(unique_id()))
+    }
+}
+
 /// A number that a graph can [change](crate::Graph::set) between replays. Pass it wherever a number goes.
 ///
 /// Any other number is a constant of the graph. Eager work, and a fresh capture, use the initial value.
@@ -46,10 +52,7 @@ pub struct ScalarSlot {
 impl ScalarSlot {
     /// A slot that differs from every other.
     pub fn new(initial: impl Into<Value>) -> Self {
-        Self {
-            id: SlotId(NonZeroU64::MIN.saturating_add(unique_id())),
-            initial: initial.into().number,
-        }
+        Self { id: SlotId::fresh(), initial: initial.into().number }
     }
 }
 

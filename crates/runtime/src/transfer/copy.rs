@@ -5,6 +5,7 @@ use crate::refuse;
 use crate::storage::Place;
 use crate::stream::Stream;
 use crate::tensor::{Tensor, zeroed_vec};
+use crate::work::Pair;
 use gangway_core::{Access, Origin, Result};
 use std::fmt;
 
@@ -25,15 +26,26 @@ impl Stream {
         }
         to.check_apart(from)?;
         let _span = tracing::trace_span!("copy", bytes = to.byte_len).entered();
-        if [to, from].iter().all(|tensor| tensor.context() == Some(self.context())) {
+        if self.reaches(Pair { to, from }) {
             return self.copy_direct(to, from, origin);
         }
         self.check_not_capturing("copy", fmt::from_fn(|f| self.explain_staging(to, from, f)))?;
         self.copy_staged(to, from, origin)
     }
 
+    /// Whether the device reaches both ends, so that a copy needs no staging.
+    #[inline]
+    pub(super) fn reaches(&self, Pair { to, from }: Pair<&Tensor>) -> bool {
+        [to, from].iter().all(|tensor| tensor.context() == Some(self.context()))
+    }
+
     /// Says why a copy needs the host, and what a capture can have in its place.
-    fn explain_staging(&self, to: &Tensor, from: &Tensor, f: &mut fmt::Formatter) -> fmt::Result {
+    pub(super) fn explain_staging(
+        &self,
+        to: &Tensor,
+        from: &Tensor,
+        f: &mut fmt::Formatter,
+    ) -> fmt::Result {
         let is_foreign = |it: &Tensor| it.context().is_some_and(|own| own != self.context());
         if is_foreign(from) {
             write!(
@@ -110,7 +122,7 @@ impl Stream {
 
     /// Copies between tensors of one shape and type, apart and not empty, that are not both this
     /// context's.
-    fn copy_staged(&self, to: &Tensor, from: &Tensor, origin: Origin) -> Result<()> {
+    pub(super) fn copy_staged(&self, to: &Tensor, from: &Tensor, origin: Origin) -> Result<()> {
         self.context().check("copy", Effect::RunsEagerly)?;
         self.0.check_not_from_a_body("copy", &[(to, Access::Write), (from, Access::Read)])?;
         if let Some(context) = to.context().filter(|&context| from.context() == Some(context)) {

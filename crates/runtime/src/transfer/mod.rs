@@ -3,8 +3,11 @@
 mod chunks;
 mod copy;
 mod download;
+mod many;
 mod ring;
+mod rows;
 mod slices;
+mod staged_rows;
 mod upload;
 
 pub use ring::Staging;

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 
 /// Up to this size an upload takes one pinned buffer, and waits only if its stream's backlog is full.
-const SMALL_UPLOAD: usize = 2 << 20;
+pub(super) const SMALL_UPLOAD: usize = 2 << 20;
 
 impl Stream {
     /// A new device tensor that holds `values`. They can be reused as soon as the call returns.

@@ -3,9 +3,9 @@
 //! Nodes name *views*, and views name memory, so replacing a tensor moves a few views and touches
 //! only the nodes that use them.
 
+use super::footprint::{Footprints, Touch};
 use super::view_index::ViewIndex;
-use crate::order::{Extent, Footprint, Use};
-use crate::storage::{SharedStorage, Storage, StorageId};
+use crate::storage::{SharedStorage, StorageId};
 use gangway_core::{Access, Region};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -43,10 +43,16 @@ pub(crate) struct View {
     /// Whether it is read before the graph has written its storage.
     pub(crate) reads_input: bool,
     pub(crate) written: bool,
+    /// What kernels and foreign work do to it.
+    pub(crate) by_kernels: Touch,
+    /// What plain copies and fills do to it.
+    pub(crate) by_copies: Touch,
+    /// The nodes that copy some of its rows, each with what it does to them.
+    pub(crate) row_copies: Vec<(u32, Access)>,
     pub(crate) alignment: usize,
     /// The [name](crate::Tensor::name) of the tensor that it was recorded or last bound through.
     pub(crate) name: StorageId,
-    /// Whether it is a table's array of pointers.
+    /// Whether it is a table: an array of pointers, or the list of a block copy.
     pub(crate) is_table: bool,
     /// The nodes with a table that points to it, in order.
     pub(crate) in_tables_of: Vec<u32>,
@@ -62,6 +68,12 @@ impl View {
     pub(crate) fn bytes(&self) -> Range<usize> {
         self.at.offset..self.at.offset + self.len
     }
+
+    /// What is done to all of its `storage`, as an index into [`Bound::whole_views`].
+    fn whole_touch(&self, storage: &SharedStorage) -> usize {
+        (if self.len == storage.len { self.by_kernels.max(self.by_copies) } else { Touch::None })
+            as usize
+    }
 }
 
 /// A storage that the graph holds.
@@ -70,10 +82,10 @@ pub(crate) struct Bound {
     views: ViewIndex,
     input_views: usize,
     written_views: usize,
-    /// How many views are all of the storage: those that are only read, and those that are written.
-    whole_views: [usize; 2],
-    /// The bytes of its views. A replay works them out, and a move of a view drops them.
-    footprint: OnceLock<Footprint>,
+    /// For each [`Touch`], how many views do that to all of the storage.
+    whole_views: [usize; 3],
+    /// A replay works them out, and a move of a view or a new list of blocks drops them.
+    pub(super) footprints: OnceLock<Box<Footprints>>,
 }
 
 impl Bound {
@@ -101,6 +113,26 @@ impl Bound {
 
     pub(crate) fn is_written(&self) -> bool {
         self.written_views > 0
+    }
+
+    #[inline]
+    pub(super) fn access(&self) -> Access {
+        match (self.input_views > 0, self.is_written()) {
+            (true, true) => Access::ReadWrite,
+            (false, true) => Access::Write,
+            (_, false) => Access::Read,
+        }
+    }
+
+    /// Whether its [`access`](Self::access) is done to all of the storage.
+    #[inline]
+    pub(super) fn is_used_whole(&self) -> bool {
+        self.whole_views[if self.is_written() { Touch::Write } else { Touch::Read } as usize] > 0
+    }
+
+    #[inline]
+    pub(super) fn only_view(&self) -> Option<ViewId> {
+        (self.views.len() == 1).then(|| self.views().next())?
     }
 }
 
@@ -138,35 +170,11 @@ impl Bindings {
         self.bound.values()
     }
 
-    /// What one replay does to each storage, scratch aside.
-    pub(super) fn uses(&self) -> impl Iterator<Item = (&Storage, Use<'_>)> {
-        let copies = self.copied.iter().filter_map(|&id| self[id].copy.as_ref());
-        let bound = self.all_bound().map(|bound| {
-            let access = match (bound.input_views > 0, bound.is_written()) {
-                (true, true) => Access::ReadWrite,
-                (false, true) => Access::Write,
-                (_, false) => Access::Read,
-            };
-            (&**bound.storage, Use { extent: self.extent(bound), ..bound.storage.used(access) })
-        });
-        bound.chain(copies.map(|copy| (&**copy.0, copy.0.used(Access::Write))))
-    }
-
-    /// The bytes of a storage that a replay touches.
-    #[inline]
-    fn extent<'a>(&self, bound: &'a Bound) -> Extent<'a> {
-        if bound.whole_views[usize::from(bound.is_written())] > 0 {
-            return Extent::Whole;
+    /// Notes that a node now copies other rows of this view.
+    pub(crate) fn outdate_footprints(&mut self, id: ViewId) {
+        if let Home::Storage(key) = self[id].at.home {
+            self.bound.entry(key).and_modify(|bound| _ = bound.footprints.take());
         }
-        if let (1, Some(only)) = (bound.views.len(), bound.views().next()) {
-            return Extent::of(self[only].bytes(), bound.storage.len);
-        }
-        let bytes = |written| {
-            let views = bound.views().map(|id| &self[id]);
-            views.filter(|view| view.written == written).map(View::bytes).collect()
-        };
-        let footprint = || Footprint { read: bytes(false), written: bytes(true) };
-        Extent::Scattered(bound.footprint.get_or_init(footprint))
     }
 
     /// Puts a view that is nowhere, or was just [detached](Self::detach), into `storage`.
@@ -178,11 +186,11 @@ impl Bindings {
             views: ViewIndex::default(),
             input_views: 0,
             written_views: 0,
-            whole_views: [0; 2],
-            footprint: OnceLock::new(),
+            whole_views: [0; 3],
+            footprints: OnceLock::new(),
         });
-        bound.footprint.take();
-        bound.whole_views[usize::from(view.written)] += usize::from(view.len == storage.len);
+        bound.footprints.take();
+        bound.whole_views[view.whole_touch(storage)] += 1;
         bound.views.insert(id, view.bytes());
         bound.input_views += usize::from(view.reads_input);
         bound.written_views += usize::from(view.written);
@@ -193,8 +201,8 @@ impl Bindings {
         let view = &self.views[id.0 as usize];
         let Home::Storage(key) = view.at.home else { return None };
         let bound = self.bound.get_mut(&key)?;
-        bound.footprint.take();
-        bound.whole_views[usize::from(view.written)] -= usize::from(view.len == bound.storage.len);
+        bound.footprints.take();
+        bound.whole_views[view.whole_touch(&bound.storage)] -= 1;
         bound.views.remove(id, view.bytes());
         bound.input_views -= usize::from(view.reads_input);
         bound.written_views -= usize::from(view.written);

@@ -1,11 +1,13 @@
 //! The one form that all work takes.
 
-use super::{ConfigSlots, Foreign, Kernel, Replay};
+use super::{ConfigSlots, Foreign, Kernel, Replay, RowCopy, Untouched};
 use crate::context::CopyStats;
 use crate::refuse;
 use crate::tensor::{SlotId, Tensor};
 use gangway_core::kernel::{ArgExtras, ArgGroup, LaunchConfig, ParamKind};
-use gangway_core::{Access, Arg, Command, Launch, Pattern, Region, Result, Scalar};
+use gangway_core::{
+    Access, Arg, BlockMove, ByteSize, Command, Launch, Pattern, Region, Result, Scalar,
+};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -18,6 +20,8 @@ pub(crate) enum Op<'a, B, A: Clone = Argument<B>> {
     /// Copies in any order. Nothing that one writes is touched by another. With `is_alone` the
     /// context has no other work, so even large copies may use the compute units.
     CopyMany { pairs: Vec<Pair<B>>, is_alone: bool },
+    /// Listed blocks, or rows at a pitch. Its buffers are the whole tensors that the rows are in.
+    CopyRows(Box<RowCopy<B>>),
     /// The buffer is aligned for the value's type, and holds whole values.
     Fill { to: B, value: Constant },
     /// The arguments suit the kernel's signature, and the device allows the configuration. The
@@ -39,12 +43,21 @@ pub(crate) struct Extras {
     /// `None` if the kernel's signature is plain.
     pub(crate) args: Option<ArgExtras>,
     pub(crate) slots: ConfigSlots,
+    /// A graph's node has none.
+    pub(crate) untouched: Option<Untouched>,
+}
+
+/// What a command borrows from its operation, besides the arguments.
+#[derive(Clone, Copy)]
+pub(crate) struct Lists<'a> {
+    extras: Option<&'a ArgExtras>,
+    moves: &'a [BlockMove],
 }
 
 /// Work as the backend takes it.
 pub(crate) type Lowered<'a> = Op<'a, Region, Arg>;
 
-/// The two ends of a copy, which are equally long and do not overlap.
+/// The two ends of a copy. Those of a plain one are equally long and do not overlap.
 #[derive(Clone, Copy)]
 pub(crate) struct Pair<B> {
     pub(crate) to: B,
@@ -93,6 +106,8 @@ impl<B, A: Clone> Op<'_, B, A> {
     pub(crate) fn name(&self) -> &str {
         match self {
             Self::Copy(_) | Self::CopyMany { .. } => "copy",
+            Self::CopyRows(copy) if copy.rows.list().is_some() => "copy_blocks",
+            Self::CopyRows(_) => "copy_columns",
             Self::Fill { .. } => "fill",
             Self::Launch { kernel, .. } => kernel.spec().name(),
             Self::Foreign { work, .. } => &work.name,
@@ -109,6 +124,12 @@ impl<B, A: Clone> Op<'_, B, A> {
     #[inline]
     pub(crate) fn arg_extras(&self) -> Option<&ArgExtras> {
         if let Self::Launch { extras, .. } = self { extras.as_ref()?.args.as_ref() } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn lists(&self) -> Lists<'_> {
+        let list = if let Self::CopyRows(copy) = self { copy.rows.list() } else { None };
+        Lists { extras: self.arg_extras(), moves: list.map_or(&[], |list| &list.moves) }
     }
 
     pub(crate) fn config_slots(&self) -> ConfigSlots {
@@ -164,6 +185,12 @@ impl<B: Copy> Op<'_, B> {
                 pairs.iter().try_for_each(|pair| map_pair(pair).map(|pair| mapped.push(pair)))?;
                 Op::CopyMany { pairs: mapped, is_alone }
             }
+            Self::CopyRows(ref copy) => {
+                let ends = map_pair(&copy.ends)?;
+                let table = copy.table.map(|it| map(it, Access::Read, size_of::<BlockMove>()));
+                let (rows, table) = (copy.rows.clone(), table.transpose()?);
+                Op::CopyRows(Box::new(RowCopy { ends, rows, table }))
+            }
             Self::Fill { to, value } => {
                 let alignment = value.scalar.dtype().alignment().get();
                 Op::Fill { to: map(to, Access::Write, alignment)?, value }
@@ -204,6 +231,7 @@ impl<B: Copy> Op<'_, B> {
     pub(super) fn into_node(self) -> Result<Op<'static, B>> {
         Ok(match self {
             Self::Copy(pair) => Op::Copy(pair),
+            Self::CopyRows(copy) => Op::CopyRows(copy),
             Self::Fill { to, value } => Op::Fill { to, value },
             Self::Launch { kernel, config, args, extras } => {
                 let (kernel, args) = (Cow::Owned(kernel.into_owned()), args.into_owned().into());
@@ -240,6 +268,14 @@ impl Op<'_, &Tensor> {
         match self {
             Self::Copy(pair) => Some(bytes(pair)),
             Self::CopyMany { pairs, .. } => pairs.iter().map(bytes).reduce(CopyStats::plus),
+            Self::CopyRows(copy) => {
+                let (Pair { to, from }, size) = (copy.ends, copy.rows.count() * copy.rows.len);
+                Some(CopyStats::of(
+                    from.storage().is_host(),
+                    to.storage().is_host(),
+                    ByteSize::new(size),
+                ))
+            }
             Self::Replay(replay) => Some(replay.tape.copied()),
             _ => None,
         }
@@ -247,15 +283,16 @@ impl Op<'_, &Tensor> {
 }
 
 impl Lowered<'_> {
-    /// The backend's command, for work that is exactly one. `args` and `extras` equal its own.
+    /// The backend's command, for work that is exactly one. `args` and `lists` equal its own.
     #[inline]
     pub(crate) fn command<'a>(
         &self,
         args: &'a [Arg],
-        extras: Option<&'a ArgExtras>,
+        Lists { extras, moves }: Lists<'a>,
     ) -> Result<Command<'a>> {
         Ok(match *self {
             Self::Copy(Pair { to, from }) => Command::Copy { to, from },
+            Self::CopyRows(ref copy) => copy.command(moves)?,
             Self::Fill { to, value } => Command::Fill { to, pattern: pattern(value.scalar) },
             Self::Launch { ref kernel, config, .. } => {
                 Command::Launch(Launch::new(kernel.code().get(), config, args).with_extras(extras))

@@ -8,7 +8,7 @@ use crate::order::{Audience, OpenStream, StreamIndex};
 use crate::refuse;
 use crate::sync::{SpinLock, rank};
 use crate::tensor::Tensor;
-use gangway_core::{Access, Result};
+use gangway_core::{Access, Result, StreamPriority};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -39,9 +39,13 @@ impl Queue {
         Arc::new(ForkSafe::new(&**context.driver(), queue))
     }
 
+    pub(crate) fn priority(&self) -> StreamPriority {
+        self.stream.as_ref().map(|stream| stream.priority).unwrap_or_default()
+    }
+
     /// Whether any thread's work on this stream is recorded.
     #[inline]
-    pub(super) fn is_captured(&self) -> bool {
+    pub(crate) fn is_captured(&self) -> bool {
         self.is_captured.load(Ordering::Acquire) && self.context.driver().check_process().is_ok()
     }
 

@@ -1,7 +1,8 @@
 //! Collecting the work of a capture in progress.
 
 use super::bindings::View;
-use super::{Argument, Arguments, MAX_NODES, Node, Op, Queue, Tape, ViewId};
+use super::footprint::Touch;
+use super::{Argument, Arguments, MAX_NODES, Node, Op, Queue, RowCopy, Tape, ViewId};
 use crate::driver::ForkSafe;
 use crate::order::{Audience, Holder};
 use crate::storage::{SharedStorage, Storage, StorageId};
@@ -26,7 +27,19 @@ struct Open {
     views: FxHashMap<(StorageId, StorageId, usize, usize), ViewId>,
     /// The storages that the capture holds, and for which access.
     held: FxHashMap<StorageId, (SharedStorage, Access)>,
+    /// The table of each list of blocks, by the list's address. Its copies share that.
+    block_tables: FxHashMap<usize, Tensor>,
     streams: Vec<Arc<ForkSafe<Queue>>>,
+}
+
+/// How a node uses a buffer.
+#[derive(Clone, Copy)]
+enum Role {
+    /// As a kernel or foreign work does, so that a promise can spare some of it.
+    Argument,
+    Whole,
+    /// Just the rows that it copies.
+    Rows,
 }
 
 impl Recorder {
@@ -52,6 +65,12 @@ impl Recorder {
 
     /// Adds `op`'s nodes. Its tensors are of the capture's context, and allow their accesses.
     pub(super) fn record(&self, op: &Op<'_, &Tensor>, origin: Origin) -> Result<()> {
+        if op.promise().is_some() {
+            refuse!(
+                Capturing,
+                "a promise cannot be captured: give it to `replay_sparing` at each replay"
+            );
+        }
         let is_serial = matches!(op, Op::Foreign { .. });
         let add =
             |open: &mut Open, op: &Op<'_, &Tensor>| open.add_node(op, self, origin, is_serial);
@@ -122,9 +141,31 @@ impl Open {
         origin: Origin,
         is_serial: bool,
     ) -> Result<()> {
+        let Op::CopyRows(copy) = op else { return self.push_node(op, recorder, origin, is_serial) };
+        let (ends, rows, table) = (copy.ends, copy.rows.clone(), self.shared_table(copy));
+        let sharing = Op::CopyRows(Box::new(RowCopy { ends, rows, table: table.as_ref() }));
+        self.push_node(&sharing, recorder, origin, is_serial)
+    }
+
+    fn push_node(
+        &mut self,
+        op: &Op<'_, &Tensor>,
+        recorder: &Recorder,
+        origin: Origin,
+        is_serial: bool,
+    ) -> Result<()> {
         let index = self.tape.nodes.len() as u32;
-        let use_view =
-            |tensor, access, alignment| Ok(self.use_view(index, tensor, access, alignment));
+        let mut position = 0;
+        let use_view = |tensor, access, alignment| {
+            position += 1;
+            let role = match op {
+                Op::Launch { .. } | Op::Foreign { .. } => Role::Argument,
+                // The ends come before the table.
+                Op::CopyRows(_) if position <= 2 => Role::Rows,
+                _ => Role::Whole,
+            };
+            Ok(self.use_view(index, tensor, access, alignment, role))
+        };
         let mut node = op.map(&mut Arguments::new(), use_view)?.into_node()?;
         // This comes second, so that a node which updates a tensor in place counts as reading it.
         for (tensor, access) in op.buffers() {
@@ -136,16 +177,38 @@ impl Open {
             let nodes = self.tape.scalar_slots.entry(slot).or_default();
             nodes.extend((nodes.last() != Some(&index)).then_some(index));
         }
-        self.tape.node_copies = self.tape.node_copies.plus(op.copied().unwrap_or_default());
+        match if let Op::CopyRows(copy) = op { copy.rows.slot() } else { None } {
+            Some(slot) => self.tape.block_slots.entry(slot).or_default().push(index),
+            None => {
+                self.tape.node_copies = self.tape.node_copies.plus(op.copied().unwrap_or_default())
+            }
+        }
         self.tape.has_foreign_work |= matches!(op, Op::Foreign { .. });
         self.tape.nodes.push(Node { op: node, origin, is_serial });
         Ok(())
+    }
+
+    /// The table of the first copy with this list, so that a replay fills one for all of them.
+    fn shared_table(&mut self, copy: &RowCopy<&Tensor>) -> Option<Tensor> {
+        let (list, own) = copy.rows.list().zip(copy.table)?;
+        Some(
+            self.block_tables
+                .entry(Arc::as_ptr(list).addr())
+                .or_insert_with(|| own.clone())
+                .clone(),
+        )
     }
 
     /// Marks the views that a node finds other than through its arguments' own addresses.
     fn note_indirect_buffers(&mut self, index: u32, node: &Op<'_, ViewId>) {
         let Tape { bindings, table_nodes, stale_tables, .. } = &mut self.tape;
         node.fixed_buffers().for_each(|(_, id)| bindings[id].fixed_by = Some(index));
+        if let Op::CopyRows(copy) = node
+            && let Some(array) = copy.table
+            && !std::mem::replace(&mut bindings[array].is_table, true)
+        {
+            stale_tables.insert(index);
+        }
         for (array, entries) in node.tables() {
             bindings[array].is_table = true;
             for entry in entries {
@@ -158,7 +221,14 @@ impl Open {
         }
     }
 
-    fn use_view(&mut self, node: u32, tensor: &Tensor, access: Access, alignment: usize) -> ViewId {
+    fn use_view(
+        &mut self,
+        node: u32,
+        tensor: &Tensor,
+        access: Access,
+        alignment: usize,
+        role: Role,
+    ) -> ViewId {
         let (storage, bindings) = (tensor.storage(), &mut self.tape.bindings);
         let key = (storage.id(), tensor.name(), tensor.offset, tensor.byte_len);
         let id = *self.views.entry(key).or_insert_with(|| {
@@ -173,10 +243,19 @@ impl Open {
         view.nodes.push(node);
         let reads_input = view.reads_input || (access.reads() && !written_earlier);
         let written = view.written || access.writes();
-        // Its storage counts these two, so it must be attached anew when they change.
-        if is_new || (reads_input, written) != (view.reads_input, view.written) {
+        let touch = if access.writes() { Touch::Write } else { Touch::Read };
+        let (mut by_kernels, mut by_copies) = (view.by_kernels, view.by_copies);
+        match role {
+            Role::Argument => by_kernels = by_kernels.max(touch),
+            Role::Whole => by_copies = by_copies.max(touch),
+            Role::Rows => view.row_copies.push((node, access)),
+        }
+        // Its storage counts these, so it must be attached anew when they change.
+        let counted = (reads_input, written, by_kernels, by_copies);
+        if is_new || counted != (view.reads_input, view.written, view.by_kernels, view.by_copies) {
             bindings.detach(id);
-            (bindings[id].reads_input, bindings[id].written) = (reads_input, written);
+            let view = &mut bindings[id];
+            (view.reads_input, view.written, view.by_kernels, view.by_copies) = counted;
             bindings.attach(id, storage, tensor.offset);
         }
         id

@@ -1,11 +1,12 @@
 //! The one way to the device.
 
+use super::narrowing::Narrowing;
 use super::{Arguments, Lowered, Op, Pair, Queue};
 use crate::context::{Context, Effect};
 use crate::order::{DeferReleases, Lease, Use};
 use crate::storage::Storage;
 use crate::tensor::Tensor;
-use gangway_core::{Access, Capability, Command, Origin, Result, StreamHandle};
+use gangway_core::{Access, Capability, Command, Origin, Region, Result, StreamHandle};
 use smallvec::SmallVec;
 
 impl Queue {
@@ -16,7 +17,7 @@ impl Queue {
     /// # Safety
     ///
     /// `op` is as its variant states. A kernel or foreign work touches just its buffers, as they
-    /// declare. Work that is submitted under one lease writes no byte that other such work touches.
+    /// declare, and keeps any promise. Work that is submitted under one lease writes no byte that other such work touches.
     #[inline]
     pub(crate) unsafe fn submit<'a>(
         &self,
@@ -61,10 +62,11 @@ impl Queue {
     ) -> Result<()> {
         let context = &self.context;
         context.check(op.name(), Effect::RunsEagerly)?;
-        if op.arg_extras().is_some() {
+        if op.arg_extras().is_some() || matches!(op, Op::CopyRows(_)) {
             self.fill_tables(op, origin)?;
         }
 
+        let narrowing = if op.may_narrow() { Some(Narrowing::of(op, context)?) } else { None };
         let (mut uses, mut ends_on_host) = (SmallVec::<[_; 8]>::new(), false);
         let mut declare = |storage: &'a Storage, used: Use<'a>| {
             uses.push(used);
@@ -80,7 +82,16 @@ impl Queue {
         if let Op::Replay(replay) = op {
             replay.uses(declare);
             milestones = replay.tape.milestones.len() as u32;
-            calls_user = replay.tape.has_foreign_work && replay.native.is_none();
+            calls_user = replay.calls_user();
+        }
+        let mut untouched = &[][..];
+        if let Some(narrowing) = &narrowing {
+            narrowing.apply(&mut uses);
+            untouched = &narrowing.untouched;
+            if !untouched.is_empty() {
+                // A swap of the spared bytes follows the work before this, and must not wait for this.
+                context.tracker().expect_wait_for_end(self.index);
+            }
         }
         let _deferred = calls_user.then(DeferReleases::new);
         let mut submission = context.tracker().admit(self.index, &uses, lease, milestones)?;
@@ -90,8 +101,8 @@ impl Queue {
         // SAFETY: the submission has the stream, and has ordered all the memory that `op` names.
         unsafe {
             match op {
-                Op::Replay(replay) => replay.queue(context, &mut submission, origin),
-                _ => queue(context, submission.stream.handle(), &lowered, origin),
+                Op::Replay(replay) => replay.queue(context, &mut submission, untouched, origin),
+                _ => queue(context, submission.stream.handle(), &lowered, untouched, origin),
             }
         }?;
         submission.finish(ends_on_host);
@@ -109,12 +120,14 @@ impl Queue {
 ///
 /// # Safety
 ///
-/// That of [`Queue::submit`]. This thread has `stream`, and all of `op`'s memory is alive and ordered.
+/// That of [`Queue::submit`]. This thread has `stream`, and all of `op`'s memory is alive and ordered,
+/// except what a launch leaves `untouched`.
 #[inline]
 pub(super) unsafe fn queue(
     context: &Context,
     stream: StreamHandle,
     op: &Lowered<'_>,
+    untouched: &[Region],
     origin: Origin,
 ) -> Result<()> {
     let driver = context.driver();
@@ -125,29 +138,44 @@ pub(super) unsafe fn queue(
     };
     match op {
         Op::Foreign { work, args } => work.call(context, stream, args),
-        Op::CopyMany { pairs, is_alone } => {
-            let limits = &driver.info.limits;
-            let is_many = pairs.len() >= limits.min_batched_copies as usize;
-            let largest_batched = match context.supports(Capability::BatchedCopies) {
-                true if *is_alone => usize::MAX,
-                true if is_many => limits.max_batched_copy.get(),
-                _ => 0,
-            };
-            let mut batch = Vec::with_capacity(pairs.len());
-            for &Pair { to, from } in pairs {
-                match to.len <= largest_batched {
-                    true => batch.push((to, from)),
-                    false => run(Command::Copy { to, from })?,
-                }
-            }
-            if batch.is_empty() { Ok(()) } else { run(Command::CopyMany(&batch)) }
+        Op::CopyMany { pairs, is_alone } => copy_many(context, pairs, *is_alone, run),
+        Op::CopyRows(copy) if copy.rows.count() == 0 => Ok(()),
+        Op::CopyRows(copy) if !context.supports(copy.rows.capability()) => {
+            copy_many(context, &copy.pairs(), false, run)
         }
         _ if op.has_empty_grid() => Ok(()),
-        _ => match (op.command(op.arguments(), op.arg_extras())?, context.byte_table()) {
+        _ => match (op.command(op.arguments(), op.lists())?, context.byte_table()) {
             (Command::Fill { to, pattern }, Some(table)) => {
                 table.fill(to, pattern.as_bytes()).try_for_each(run)
+            }
+            (Command::Launch(launch), _) if !untouched.is_empty() => {
+                run(Command::Launch(launch.with_untouched(untouched)))
             }
             (command, _) => run(command),
         },
     }
+}
+
+/// Has `run` make the copies of an [`Op::CopyMany`]: one batch, and the others one by one.
+fn copy_many(
+    context: &Context,
+    pairs: &[Pair<Region>],
+    is_alone: bool,
+    run: impl Fn(Command<'_>) -> Result<()>,
+) -> Result<()> {
+    let limits = &context.info().limits;
+    let is_many = pairs.len() >= limits.min_batched_copies as usize;
+    let largest_batched = match context.supports(Capability::BatchedCopies) {
+        true if is_alone => usize::MAX,
+        true if is_many => limits.max_batched_copy.get(),
+        _ => 0,
+    };
+    let mut batch = Vec::with_capacity(pairs.len());
+    for &Pair { to, from } in pairs {
+        match to.len <= largest_batched {
+            true => batch.push((to, from)),
+            false => run(Command::Copy { to, from })?,
+        }
+    }
+    if batch.is_empty() { Ok(()) } else { run(Command::CopyMany(&batch)) }
 }

@@ -1,9 +1,9 @@
-//! Filling the arrays of pointers that kernels take as tables.
+//! Filling tables: the arrays of pointers that kernels take, and the lists of block copies.
 //!
-//! A table's array is a device tensor of the launch's own. It is filled by a copy that is ordered
-//! like any other, so work that is already queued keeps the pointers that it was queued with.
+//! A table's array is a device tensor of the work's own. It is filled by a copy that is ordered
+//! like any other, so work that is already queued keeps the entries that it was queued with.
 
-use super::{Argument, Op, Pair, Queue, Tape, ViewId};
+use super::{Argument, Op, Pair, Queue, RowCopy, Tape, ViewId};
 use crate::context::Effect;
 use crate::order::VectorClock;
 use crate::pool::{PoolKind, Reuse};
@@ -23,19 +23,22 @@ impl<B: Copy> Op<'_, B> {
 }
 
 impl Queue {
-    /// The array for a table of `len` pointers.
+    /// The array for a table of `len` pointers or blocks.
     pub(crate) fn allocate_table(&self, len: usize, origin: Origin) -> Result<Tensor> {
         let reuse = Reuse::Behind(self.index);
         self.context.allocate(PoolKind::Device, [len].into(), DType::U64, reuse, origin)
     }
 
-    /// Fills the tables of a launch that is about to be queued.
+    /// Fills the tables of work that is about to be queued.
     pub(super) fn fill_tables(&self, op: &Op<'_, &Tensor>, origin: Origin) -> Result<()> {
+        if let Op::CopyRows(copy) = op {
+            return copy.table.map_or(Ok(()), |array| self.fill_with_moves(array, copy, origin));
+        }
         let locate = |tensor: &Tensor| Ok((tensor.region()?, tensor.storage().is_host()));
         op.tables().try_for_each(|(array, entries)| self.fill(array, entries, locate, origin))
     }
 
-    /// Fills the tables of a graph whose buffers have moved since they were last filled.
+    /// Fills the tables of a graph whose buffers have moved, or whose lists were set, since they were last filled.
     pub(crate) fn refill_tables(&self, tape: &mut Tape) -> Result<()> {
         while let Some(&index) = tape.stale_tables.first() {
             let (node, bindings) = (&tape.nodes[index as usize], &tape.bindings);
@@ -45,6 +48,11 @@ impl Queue {
                 // The array has memory of its own, so it is never scratch.
                 let arrays = storage(array).map(|it| Tensor::flat(it.clone()));
                 arrays.iter().try_for_each(|it| self.fill(it, entries, locate, node.origin))?;
+            }
+            if let Op::CopyRows(copy) = &node.op
+                && let Some(array) = copy.table.and_then(storage)
+            {
+                self.fill_with_moves(&Tensor::flat(array.clone()), copy, node.origin)?;
             }
             tape.stale_tables.remove(&index);
         }
@@ -81,10 +89,26 @@ impl Queue {
             Ok(unsafe { context.driver().kernel_address(region, is_host) }?.get())
         };
         let addresses = entries.iter().map(address).collect::<Result<Vec<u64>>>()?;
-        let (kind, shape) = (PoolKind::Pinned(HostCaching::Cached), [addresses.len()].into());
-        let staged = context.allocate(kind, shape, DType::U64, Reuse::Idle, origin)?;
-        staged.overwrite(bytemuck::cast_slice(&addresses), origin)?;
-        // SAFETY: the two are different storages with a word for each entry, and there is an entry.
-        unsafe { self.run(&Op::Copy(Pair { to: array, from: &staged }), None, origin) }
+        self.write_table(array, bytemuck::cast_slice(&addresses), origin)
+    }
+
+    fn fill_with_moves<B>(&self, array: &Tensor, copy: &RowCopy<B>, origin: Origin) -> Result<()> {
+        let bytes = copy.rows.list().map_or(&[][..], |list| bytemuck::cast_slice(&list.moves));
+        if !bytes.is_empty() {
+            self.wait_for_backlog(bytes.len())?;
+            self.write_table(array, bytes, origin)?;
+            self.add_to_backlog(bytes.len());
+        }
+        Ok(())
+    }
+
+    /// Writes the start of `array`, which has room. There is at least one entry.
+    fn write_table(&self, array: &Tensor, bytes: &[u8], origin: Origin) -> Result<()> {
+        let (kind, shape) = (PoolKind::Pinned(HostCaching::Cached), [bytes.len()].into());
+        let staged = self.context.allocate(kind, shape, DType::U8, Reuse::Idle, origin)?;
+        staged.overwrite(bytes, origin)?;
+        let copy = Pair { to: &array.byte_view(0..bytes.len()), from: &staged };
+        // SAFETY: the two are equally long, not empty, and in different storages.
+        unsafe { self.run(&Op::Copy(copy), None, origin) }
     }
 }

@@ -25,14 +25,16 @@ pub(crate) struct Tape {
     pub(crate) bindings: Bindings,
     /// For each scalar slot, the nodes that use it, in order.
     pub(crate) scalar_slots: FxHashMap<SlotId, Vec<u32>>,
+    /// The same for each block slot.
+    pub(crate) block_slots: FxHashMap<SlotId, Vec<u32>>,
     /// The nodes after which a run has finished with some host memory, in order.
     pub(crate) milestones: Vec<u32>,
     pub(crate) has_foreign_work: bool,
-    /// The nodes that take tables, in order.
+    /// The nodes that take tables of pointers, in order.
     pub(crate) table_nodes: Vec<u32>,
-    /// Those of them whose tables must be filled before the next run.
+    /// The nodes whose tables must be filled before the next run.
     pub(crate) stale_tables: BTreeSet<u32>,
-    /// The bytes that the nodes copy.
+    /// The bytes that the nodes copy, those of block slots aside.
     pub(super) node_copies: CopyStats,
 }
 
@@ -85,6 +87,17 @@ impl Tape {
     /// The bytes that one run copies.
     pub(super) fn copied(&self) -> CopyStats {
         let inputs = self.input_copies().map(|pair| ByteSize::new(pair.to.len)).sum();
-        self.node_copies.plus(CopyStats::of(false, false, inputs))
+        let is_host = |id: ViewId| {
+            self.bindings.bound(self.bindings[id].at.home).is_some_and(|it| it.storage.is_host())
+        };
+        let mut copied = self.node_copies.plus(CopyStats::of(false, false, inputs));
+        for &node in self.block_slots.values().flatten() {
+            if let Op::CopyRows(copy) = &self.nodes[node as usize].op {
+                let (Pair { to, from }, size) = (copy.ends, copy.rows.count() * copy.rows.len);
+                copied =
+                    copied.plus(CopyStats::of(is_host(from), is_host(to), ByteSize::new(size)));
+            }
+        }
+        copied
     }
 }

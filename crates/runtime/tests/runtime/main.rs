@@ -14,6 +14,7 @@ mod held_streams;
 mod spans;
 mod staging;
 mod stress;
+mod swaps;
 mod warnings;
 
 use gangway_core::{Origin, Result};
@@ -53,5 +54,6 @@ const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
     send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph)>();
     send_and_sync::<(Registration<Vec<u8>>, Download<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
+    send_and_sync::<(BlockSlot, Untouched)>();
     send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<'_, Tensor, Tensor>)>();
 };

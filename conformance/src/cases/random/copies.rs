@@ -1,0 +1,67 @@
+//! The steps that copy lists of pairs, blocks and columns.
+
+use super::model::{Effect, Formula};
+use super::program::{Lists, Scatter};
+use super::run::{Handle, Run, agree, trace};
+use gangway_core::{ErrorKind, Result};
+
+impl Lists {
+    /// Its pairs, wrapped into so many rows, without those that repeat a target.
+    pub(super) fn within(self, rows: usize) -> Vec<(usize, usize)> {
+        let mut moves = Vec::<(usize, usize)>::new();
+        for &(to, from) in &self.pairs[..self.count] {
+            if moves.iter().all(|earlier| earlier.0 != to % rows) {
+                moves.push((to % rows, from % rows));
+            }
+        }
+        moves
+    }
+}
+
+impl Run<'_> {
+    /// Writes some of `a` from `b`.
+    pub(super) fn scatter(&mut self, s: usize, how: Scatter, a: &Handle, b: &Handle) -> Result<()> {
+        let (stream, len) = (self.streams[s].clone(), a.view.len);
+        let (moves, seen) = match how {
+            Scatter::Many => return self.copy_many(s, a, b),
+            Scatter::Blocks(lists) if lists.count > 0 => {
+                let moves = lists.within(len);
+                trace!(self, "s{s}.copy_blocks({a}, {b}, {moves:?})");
+                let (to, from): (Vec<_>, Vec<_>) = moves.iter().copied().unzip();
+                (moves, stream.copy_blocks(&a.tensor, &to, &b.tensor, &from))
+            }
+            Scatter::Slot => {
+                trace!(self, "s{s}.copy_blocks_by({a}, {b})");
+                (vec![(0, 0)], stream.copy_blocks_by(&a.tensor, &b.tensor, &self.block_slot))
+            }
+            Scatter::Columns { to, from } if len % 2 == 0 => {
+                trace!(self, "s{s}.copy_columns({a}, {to}, {b}, {from})");
+                let [target, source] = [a, b].map(|it| it.tensor.reshape([len / 2, 2]));
+                let moves = (0..len).step_by(2).map(|row| (row + to, row + from)).collect();
+                (moves, stream.copy_columns(&target?, to..=to, &source?, from..=from))
+            }
+            _ => return Ok(()),
+        };
+        let formula = Formula::Scatter { moves, has_slot: matches!(how, Scatter::Slot) };
+        self.unless_refused(seen, formula, &[a.view, b.view])
+    }
+
+    fn copy_many(&mut self, s: usize, a: &Handle, b: &Handle) -> Result<()> {
+        // An eager list is long enough to become a block copy.
+        let count = a.view.len.min(if self.recorded.is_some() { 3 } else { 16 });
+        let pair = |index| Ok([a.part(index, 1)?, b.part(count - 1 - index, 1)?]);
+        let pairs = (0..count).map(pair).collect::<Result<Vec<_>>>()?;
+        if pairs.iter().any(|[to, from]| to.view == from.view) {
+            return Ok(());
+        }
+        trace!(self, "s{s}.copy_many(the first {count} of {a}, those of {b} in reverse)");
+        let tensors = Vec::from_iter(pairs.iter().map(|[to, from]| (&to.tensor, &from.tensor)));
+        let seen = self.streams[s].copy_many(&tensors);
+        let all = vec![a.part(0, count)?.view, b.part(0, count)?.view];
+        if Effect::new(Formula::Copy, all).races_with_itself() {
+            return agree(seen, Err(ErrorKind::Overlap));
+        }
+        pairs.iter().for_each(|[to, from]| self.effect(Formula::Copy, &[to.view, from.view]));
+        seen
+    }
+}
