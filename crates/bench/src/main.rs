@@ -12,6 +12,7 @@ mod python;
 mod report;
 mod restricted;
 mod scaling;
+mod swaps;
 mod threads;
 mod workers;
 
@@ -23,6 +24,7 @@ use restricted::Restriction;
 use scaling::Scaling;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use swaps::Swap;
 
 /// Runs Gangway beside its peers, and prints the ratios of their medians.
 ///
@@ -37,6 +39,9 @@ struct Options {
     /// Run the scaling rows instead: costs as sizes and threads grow, and a restricted host
     #[arg(long)]
     scaling: bool,
+    /// Run the rows that swap a paged cache's blocks instead
+    #[arg(long, conflicts_with = "scaling")]
+    swaps: bool,
     /// The device
     #[arg(long, default_value = "auto")]
     device: DeviceName,
@@ -91,6 +96,12 @@ impl Options {
         let mut report = Report::new(setup.ctx.info(), self);
         if self.scaling {
             let rows = self.chosen(&Scaling::ALL)?;
+            report.begin();
+            for (id, row) in rows {
+                report.add(id, || row.run(&setup, self))?;
+            }
+        } else if self.swaps {
+            let rows = self.chosen(&Swap::ALL)?;
             report.begin();
             for (id, row) in rows {
                 report.add(id, || row.run(&setup, self))?;

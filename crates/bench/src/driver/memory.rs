@@ -11,7 +11,7 @@ use std::ffi::c_void;
 
 /// `cuMemcpyBatchAsync` of CUDA 13: targets, sources, sizes and their count, then attributes, the
 /// first copy that each applies to and their count, then the stream.
-type BatchCopy = unsafe extern "C" fn(
+pub(super) type BatchCopy = unsafe extern "C" fn(
     *const sys::CUdeviceptr,
     *const sys::CUdeviceptr,
     *const usize,
@@ -23,11 +23,22 @@ type BatchCopy = unsafe extern "C" fn(
 ) -> sys::CUresult;
 
 /// A `CUmemcpyAttributes` that reads its source in stream order, and has no hints or flags.
-const IN_STREAM_ORDER: [u32; 6] = [1, 0, 0, 0, 0, 0];
+pub(super) const IN_STREAM_ORDER: [u32; 6] = [1, 0, 0, 0, 0, 0];
+
+/// A [`Driver`] is open.
+pub(super) fn batch_copy_function() -> Result<BatchCopy> {
+    // SAFETY: the driver is loaded, and this is the function's type.
+    let batch = unsafe { sys::culib().get::<BatchCopy>(b"cuMemcpyBatchAsync_v2\0") };
+    Ok(*batch.map_err(|_| Error::new(ErrorKind::Unsupported, "it needs CUDA 13"))?)
+}
 
 impl Driver {
     /// Cached memory, as Gangway's is: cudarc's default is write-combined.
-    fn pinned(&self, len: usize, contents: Option<&[u8]>) -> Result<PinnedHostSlice<u8>> {
+    pub(super) fn pinned(
+        &self,
+        len: usize,
+        contents: Option<&[u8]>,
+    ) -> Result<PinnedHostSlice<u8>> {
         // SAFETY: all of it is written before it is read.
         unsafe {
             let mut host = self.0.context().alloc_pinned_with_flags::<u8>(len, 0).checked()?;
@@ -92,9 +103,7 @@ impl Driver {
     }
 
     pub(crate) fn batch_copy(&self, each: ByteSize) -> Result<Workload<'static>> {
-        // SAFETY: the driver is loaded, and this is the function's type.
-        let batch = unsafe { sys::culib().get::<BatchCopy>(b"cuMemcpyBatchAsync_v2\0") };
-        let batch = *batch.map_err(|_| Error::new(ErrorKind::Unsupported, "it needs CUDA 13"))?;
+        let batch = batch_copy_function()?;
         let (each, len) = (each.get(), SMALL_TENSORS * each.get());
         let data: Vec<u8> = bytemuck::cast_slice(&random_words(len / 4, 2)).to_vec();
         let (host, device) = (self.pinned(len, Some(&data))?, self.upload(&vec![0_u8; len])?);

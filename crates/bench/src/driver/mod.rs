@@ -2,6 +2,7 @@
 
 mod graphs;
 mod memory;
+mod swaps;
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, sys};
 use gangway::{DeviceInfo, Error, ErrorKind, Result};
