@@ -179,6 +179,9 @@ pub(super) fn touches(ranges: &[Range<usize>], bytes: &Range<usize>) -> bool {
 /// Whether two lists of sorted, disjoint ranges share a byte.
 pub(super) fn intersect(a: &[Range<usize>], b: &[Range<usize>]) -> bool {
     let (fewer, more) = if a.len() < b.len() { (a, b) } else { (b, a) };
+    if !touches(more, &span(fewer)) {
+        return false;
+    }
     if fewer.len() < more.len() / 16 {
         return fewer.iter().any(|bytes| touches(more, bytes));
     }

@@ -17,8 +17,8 @@ const MIN_SWEEP: usize = 512;
 /// A search that passes more pieces than this merges them, so that the next does not repeat it.
 const MAX_PIECES_SEARCHED: usize = 256;
 
-/// How many unfinished sets are told apart. The oldest two become one to make room.
-const MAX_SETS: usize = 8;
+/// How many unfinished sets are told apart. That is a swap for each layer of a large model.
+const MAX_SETS: usize = 256;
 
 /// A set of up to so many ranges is noted as pieces. A larger one is kept as it is, since cutting in
 /// the blocks of a swap would take longer than copying them.
@@ -63,11 +63,8 @@ impl History {
         self.sets.retain(|(other, used)| *used > completed && !other.equals(set));
         self.sets.push((set.clone(), sequence));
         if self.sets.len() > MAX_SETS {
-            let ((oldest, used), next) = (self.sets.remove(0), &mut self.sets[0].0);
-            match oldest.len() + next.len() <= EXACT_PIECES {
-                true => *next = oldest.union(next),
-                false => self.blur(span(&oldest), used, completed),
-            }
+            let (oldest, used) = self.sets.remove(0);
+            self.blur(span(&oldest), used, completed);
         }
     }
 
@@ -178,9 +175,10 @@ mod tests {
             let (mut history, mut model, mut sets) = (History::default(), [0; 96], Vec::new());
             for sequence in 1..60 {
                 let [used, asked] = [(); 2].map(|()| {
-                    let count = random.usize(1..5);
+                    let count = random.usize(1..12);
                     let range = |_| {
-                        let (start, class) = (random.usize(..64), random.u32(..6));
+                        let (start, class) =
+                            (random.usize(..64), random.u32(..=5) / count.min(4) as u32);
                         start..start + random.usize(1..=1 << class)
                     };
                     ByteSet::from_iter((0..count).map(range))
@@ -197,23 +195,18 @@ mod tests {
 
     #[test]
     fn unfinished_sets_are_bounded_and_never_lost() {
-        const BLOCKS: usize = 1000;
-        let (mut history, swaps) = (History::default(), 3 * EXACT_PIECES / BLOCKS);
+        let (mut history, swaps) = (History::default(), 3 * MAX_SETS);
         let block = |swap: usize, index| 2 * (index * swaps + swap)..2 * (index * swaps + swap) + 1;
-        for newest in 0..swaps {
-            let set = (0..BLOCKS).map(|index| block(newest, index)).collect();
-            history.add_set(&set, newest as u64 + 1, 0);
+        for swap in 0..swaps {
+            history.add_set(&(0..10).map(|index| block(swap, index)).collect(), swap as u64 + 1, 0);
             assert!(history.sets.len() <= MAX_SETS && history.pieces.is_empty());
-            assert!(history.sets.iter().all(|(set, _)| set.len() <= EXACT_PIECES));
-            for swap in 0..=newest {
-                let seen = history.last_use(from_ref(&block(swap, 7)), |_| true) as usize;
-                let latest = (swap + 1).max((newest + 2).saturating_sub(MAX_SETS));
-                assert!((swap + 1..=latest).contains(&seen), "swap {swap} of {newest}: {seen}");
-            }
-            if newest * BLOCKS <= EXACT_PIECES {
-                assert_eq!(history.last_use(from_ref(&(1..2)), |_| true), 0);
-            }
         }
+        for swap in 0..swaps {
+            let seen = history.last_use(from_ref(&block(swap, 7)), |_| true);
+            assert_eq!(seen as usize, (swap + 1).max(swaps - MAX_SETS));
+        }
+        history.add_set(&(0..10).map(|index| block(0, index)).collect(), 1000, 999);
+        assert_eq!(history.sets.len(), 1);
     }
 
     #[test]

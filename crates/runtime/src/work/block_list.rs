@@ -60,9 +60,12 @@ pub(super) struct Runs {
 
 impl Runs {
     pub(super) fn of(rows: &[usize]) -> Result<Self> {
-        let last = rows.iter().copied().max().unwrap_or(0);
-        if last >= u32::MAX as usize {
-            refuse!(OutOfRange, "row {last} is out of range: a list numbers rows in 32 bits");
+        // No number is greater than this, which is quicker to find than the greatest.
+        let last = rows.iter().fold(0, |all, row| all | row);
+        if last >= u32::MAX as usize
+            && let Some(row) = rows.iter().find(|&&row| row >= u32::MAX as usize)
+        {
+            refuse!(OutOfRange, "row {row} is out of range: a list numbers rows in 32 bits");
         }
         let (mut edges, mut repeated) = (Vec::with_capacity(2 * rows.len()), None);
         if last / 64 > WORDS_PER_NUMBER * rows.len() {
@@ -77,7 +80,7 @@ impl Runs {
             }
             return Ok(Self { edges, repeated });
         }
-        let mut words = vec![0_u64; (last + 1) / 64 + 1];
+        let mut words = vec![0_u64; last / 64 + 2];
         for &row in rows {
             let (word, bit) = (&mut words[row / 64], 1 << (row % 64));
             if *word & bit != 0 {
@@ -88,10 +91,12 @@ impl Runs {
         let mut carry = 0;
         for (index, word) in words.into_iter().enumerate() {
             let mut changes = word ^ (word << 1 | carry);
-            while changes != 0 {
-                edges.push(64 * index + changes.trailing_zeros() as usize);
+            // Knowing the count spares each edge a check for room.
+            edges.extend((0..changes.count_ones()).map(|_| {
+                let edge = 64 * index + changes.trailing_zeros() as usize;
                 changes &= changes - 1;
-            }
+                edge
+            }));
             carry = word >> 63;
         }
         Ok(Self { edges, repeated })
