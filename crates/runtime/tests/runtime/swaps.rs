@@ -6,7 +6,7 @@ use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 use gangway_core::layer::Call;
 use gangway_core::{ByteSize, DType, EventStatus, Result};
 use gangway_runtime::{
-    BlockSlot, Context, Execution, Kernel, Place, Stream, Tensor, Untouched, args,
+    BlockSlot, Context, Execution, Graph, Kernel, Place, Stream, Tensor, Untouched, args,
 };
 use gangway_sim::{Options, Simulator};
 use rstest::rstest;
@@ -24,15 +24,24 @@ fn decode_kernel(ctx: &Context) -> Result<Kernel> {
 }
 
 /// Runs that kernel with a promise, eagerly or in a graph. The simulator stops a false one.
-fn decode(s: &Stream, cache: &Tensor, how: Option<Execution>, spared: &Untouched) -> Result<()> {
+/// It returns what ran, since dropping that records an event.
+fn decode(
+    s: &Stream,
+    cache: &Tensor,
+    how: Option<Execution>,
+    spared: &Untouched,
+) -> Result<(Kernel, Option<Graph>)> {
     let kernel = decode_kernel(s.context())?;
     // SAFETY: the kernel keeps to its buffer, and its host body is checked against the promise.
     unsafe {
         let Some(execution) = how else {
-            return s.launch_sparing(&kernel, CONFIG, args![cache], spared);
+            return s
+                .launch_sparing(&kernel, CONFIG, args![cache], spared)
+                .map(|()| (kernel, None));
         };
         let body = |s: &Stream| s.launch(&kernel, CONFIG, args![cache]);
-        s.graph().execution(execution).capture(body)?.0.replay_sparing(spared)
+        let (mut graph, ()) = s.graph().execution(execution).capture(body)?;
+        graph.replay_sparing(spared).map(|()| (kernel, Some(graph)))
     }
 }
 
@@ -46,10 +55,12 @@ fn a_swap_follows_the_step_before_and_not_the_one_that_spares_it(
     let (blocks, all) = (Vec::from_iter((1..64).step_by(4)), Vec::from_iter(0..16));
     let spared = Untouched::new().rows(&cache, &blocks)?;
     compute.fill(&cache, 7)?;
-    decode(&compute, &cache, how, &spared)?;
+    let _first = decode(&compute, &cache, how, &spared)?;
     let hold = sim.hold(compute.handle())?;
-    decode(&compute, &cache, how, &spared)?;
+    let _second = decode(&compute, &cache, how, &spared)?;
     swap.copy_blocks(&host, &all, &cache, &blocks)?;
+    let is_done = |_| swap.query().is_ok_and(|status| status == EventStatus::Complete);
+    assert!((0..10_000).any(is_done), "the swap waits for the kernel");
     assert_eq!(host.to_vec::<i32>()?, [7; 16]);
     assert_eq!(compute.query()?, EventStatus::Pending);
     drop(hold);
@@ -64,7 +75,7 @@ fn the_simulator_reports_a_false_promise(
     let (_sim, _, s) = simulated()?;
     let cache = s.zeros([4], DType::I32)?;
     let outcome = decode(&s, &cache, how, &Untouched::new().rows(&cache, &[0, 2])?);
-    let error = outcome.and_then(|()| s.synchronize()).unwrap_err().to_string();
+    let error = outcome.and_then(|_| s.synchronize()).unwrap_err().to_string();
     assert!(error.contains("untouched") && error.contains("decode"), "{error}");
     Ok(())
 }
@@ -155,7 +166,7 @@ fn threads_swap_their_own_blocks_beside_a_decoder() -> Result<()> {
     let spared = Untouched::new().tensor(&cache.rows(1..)?);
     std::thread::scope(|scope| {
         let threads = [0, 1].map(|first| scope.spawn(move || swapper(first)));
-        (0..STEPS).try_for_each(|_| decode(&compute, &cache, None, &spared))?;
+        (0..STEPS).try_for_each(|_| decode(&compute, &cache, None, &spared).map(drop))?;
         threads.into_iter().try_for_each(|thread| thread.join().unwrap())
     })?;
     assert_eq!(cache.to_vec::<i32>()?, [STEPS; 33]);
