@@ -1,7 +1,7 @@
 //! The steps that copy lists of pairs, blocks and columns.
 
-use super::model::{Effect, Formula};
-use super::program::{Lists, Scatter};
+use super::model::{Effect, Formula, Recording, View};
+use super::program::{Choice, Lists, Number, STREAMS, Scatter, Work};
 use super::run::{Handle, Run, agree, trace};
 use gangway_core::{ErrorKind, Result};
 
@@ -44,6 +44,23 @@ impl Run<'_> {
         };
         let formula = Formula::Scatter { moves, has_slot: matches!(how, Scatter::Slot) };
         self.unless_refused(seen, formula, &[a.view, b.view])
+    }
+
+    /// Fills, on another stream than `s`, one element that a graph's copies of rows have just used.
+    /// Other steps seldom hit one before some wait has ordered the streams anyway.
+    pub(super) fn disturb(&mut self, recording: &Recording, s: usize, which: Choice) -> Result<()> {
+        let mut used = Vec::new();
+        for Effect { formula, views, .. } in &recording.effects {
+            let Formula::Scatter { moves, .. } = formula else { continue };
+            for (view, at) in moves.iter().flat_map(|it| [(views[0], it.0), (views[1], it.1)]) {
+                let element = View { start: view.start + at, len: 1, ..view };
+                let holder = self.handles.iter().find(|it| it.view.contains(element));
+                used.extend(holder.map(|it| it.part(element.start - it.view.start, 1)));
+            }
+        }
+        let Some(element) = which.among(used).transpose()? else { return Ok(()) };
+        let value = Number::Constant(self.fresh_values(1)[0]);
+        self.queue_on((s + 1) % STREAMS, Work::Fill(value), &element, &element)
     }
 
     fn copy_many(&mut self, s: usize, a: &Handle, b: &Handle) -> Result<()> {

@@ -111,8 +111,9 @@ impl Run<'_> {
             OnGraph::ReplaySparing { stream } => {
                 let untouched = self.untouched_by(recording)?;
                 self.replay(&mut captured, stream, Some(untouched))?;
+                self.disturb(&captured.recording, stream, Choice(self.handles.len()))?;
             }
-            OnGraph::SetBlocks(lists) => {
+            OnGraph::SetBlocks { lists, stream } => {
                 let moves = lists.within(usize::MAX);
                 trace!(self, "g{name}.set_blocks({moves:?})");
                 let (to, from): (Vec<_>, Vec<_>) = moves.iter().copied().unzip();
@@ -120,6 +121,8 @@ impl Run<'_> {
                     graph.set_blocks(&self.block_slot, &to, &from),
                     recording.set_blocks(&moves),
                 )?;
+                self.replay(&mut captured, stream, None)?;
+                self.disturb(&captured.recording, stream, Choice(lists.pairs[0].1))?;
             }
             OnGraph::Feed { stream, replays } => {
                 for _ in 0..replays {

@@ -196,7 +196,11 @@ pub(super) enum OnGraph {
     ReplaySparing {
         stream: usize,
     },
-    SetBlocks(Lists),
+    /// Sets the block slot, and replays.
+    SetBlocks {
+        lists: Lists,
+        stream: usize,
+    },
     /// Replays so many times. Right after each, the host reads the graph's host outputs and
     /// rewrites its host inputs.
     Feed {
