@@ -1,5 +1,6 @@
 //! The caching pools.
 
+mod expandable;
 mod inspection;
 mod serving;
 
@@ -7,7 +8,7 @@ use super::support::{copy_of, delay, filled, holds_no_memory, holds_only, refuse
 use super::{Case, Fixture, Outcome, Stop};
 use gangway_core::fault::FaultInjector;
 use gangway_core::{ByteSize, Capability, DType, ErrorKind, HostCaching};
-use gangway_runtime::{Context, ContextOptions, MemoryKind, OutOfMemory, Place, Shape};
+use gangway_runtime::{Context, ContextOptions, DevicePool, MemoryKind, OutOfMemory, Place, Shape};
 
 pub(crate) const CASES: &[Case] = &[
     Case::new("reuse", "A stream reuses its freed blocks without waiting for the driver.", reuse),
@@ -38,7 +39,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new(
         "quantized_model",
         "A model's memory is given back once each weight has been replaced by a smaller one.",
-        |fx| serving::quantized_model(fx, ContextOptions::new()),
+        |fx| serving::quantized_model(fx, fixed()),
     ),
     Case::new(
         "weights_lend_their_space_last",
@@ -48,12 +49,12 @@ pub(crate) const CASES: &[Case] = &[
     Case::new(
         "regrown_tensor",
         "A tensor that is made ever larger reserves at most twice its peak.",
-        |fx| serving::regrown_tensor(fx, ContextOptions::new(), 200),
+        |fx| serving::regrown_tensor(fx, fixed(), 200),
     ),
     Case::new(
         "steady_loops",
         "A warm loop asks the driver for no memory, even if it needs far more than its peak.",
-        |fx| serving::steady_loops(fx, ContextOptions::new()),
+        |fx| serving::steady_loops(fx, fixed()),
     ),
     Case::new("peaks", "Peaks can be reset, and are exact afterwards.", inspection::peaks),
     Case::new(
@@ -68,14 +69,65 @@ pub(crate) const CASES: &[Case] = &[
     ),
     Case::new(
         "lost_to_fragmentation",
-        "Running out says how much is lost to fragmentation.",
+        "Running out says how much is lost to fragmentation, and names the pool that would avoid it.",
         inspection::lost_to_fragmentation,
     ),
+    Case::new(
+        "expandable_choice",
+        "The expandable pool takes pages and no allocations, and is refused without virtual memory.",
+        expandable::choice,
+    ),
+    Case::new(
+        "expandable_pages_go_back",
+        "A trim gives back free pages that lie between live tensors.",
+        expandable::pages_go_back,
+    )
+    .needs(PAGES),
+    Case::new(
+        "expandable_pages_in_flight",
+        "A trim leaves the pages that unfinished work uses.",
+        expandable::pages_in_flight,
+    )
+    .needs(PAGES),
+    Case::new(
+        "expandable_failed_commit",
+        "An allocation whose reservation or commit fails changes nothing.",
+        expandable::failed_commit,
+    )
+    .needs(PAGES),
+    Case::new(
+        "expandable_quantized_model",
+        "The expandable pool too gives back a model whose weights were replaced.",
+        |fx| serving::quantized_model(fx, expandable::options()),
+    )
+    .needs(PAGES),
+    Case::new(
+        "expandable_growing_in_turn",
+        "Sixteen tensors grow in turn to three quarters of the cap.",
+        expandable::growing_in_turn,
+    )
+    .needs(PAGES),
+    Case::new(
+        "expandable_regrown_tensor",
+        "A tensor that is made ever larger reserves at most 1.1 times its peak.",
+        |fx| serving::regrown_tensor(fx, expandable::options(), 110),
+    )
+    .needs(PAGES),
+    Case::new("expandable_steady_loops", "A warm loop commits and decommits nothing.", |fx| {
+        serving::steady_loops(fx, expandable::options())
+    })
+    .needs(PAGES),
 ];
 
+const PAGES: &[Capability] = &[Capability::VirtualMemory];
 const MIB: usize = 1 << 20;
 const POOLS: [(MemoryKind, Place); 2] =
     [(MemoryKind::Device, Place::Device), (MemoryKind::Pinned, Place::Pinned)];
+
+/// For the cases that count allocations, whatever the environment chooses.
+fn fixed() -> ContextOptions {
+    ContextOptions::new().device_pool(DevicePool::Fixed)
+}
 
 fn reuse(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
@@ -213,7 +265,7 @@ fn statistics(fx: &Fixture) -> Outcome {
 }
 
 fn many_at_once(fx: &Fixture) -> Outcome {
-    let (ctx, s) = fx.open()?;
+    let (ctx, s) = with_stream(Context::with_options(fx.backend()?, &fixed())?)?;
     let layouts = [3, 0, MIB, 1, MIB / 2].map(|len| (Shape::from([len]), DType::I32));
     let mut tensors = ctx.empty_many(&layouts)?;
     let stats = ctx.stats().device;

@@ -6,7 +6,7 @@ use crate::goal::{Goal, Outcome, Score, Side};
 use crate::python::Python;
 use crate::{Options, admits, host_memory};
 use gangway::{Checkpoint, DeviceClass, Result};
-use gangway_workloads::{Direction, Row, Schedule, Setup};
+use gangway_workloads::{Direction, Row, Setup};
 
 const LOADERS: &[&str] = &["InstantTensor", "fastsafetensors", "Run:ai", "safetensors"];
 const PLAIN_SAFETENSORS: &str = "safetensors load_file";
@@ -89,12 +89,7 @@ impl<'a> Peers<'a> {
             sides.extend(self.native_sides(row));
             sides.extend(self.python_sides(row));
         }
-        let (usual, patience) = (row.schedule(), self.options.patience);
-        let schedule = Schedule {
-            each_side: usual.each_side.saturating_mul(patience),
-            in_all: usual.in_all.saturating_mul(patience),
-            ..usual
-        };
+        let schedule = self.options.schedule(row);
         let mut outcome =
             Outcome::measure(row.title(setup), row.bytes(setup), sides, schedule, goals(row));
         if row == Row::LoadWarm && !outcome.failed {

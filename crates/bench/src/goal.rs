@@ -17,13 +17,15 @@ pub(crate) enum Target {
     Time(f64),
     /// Host memory grows by at most so many MiB.
     Growth(f64),
+    /// Gangway reserves at most so many times as much memory.
+    Memory(f64),
 }
 
 impl Target {
     pub(crate) fn is_met_by(self, value: f64) -> bool {
         match self {
             Self::Speed(least) => value >= least,
-            Self::Time(most) | Self::Growth(most) => value <= most,
+            Self::Time(most) | Self::Growth(most) | Self::Memory(most) => value <= most,
         }
     }
 
@@ -32,6 +34,7 @@ impl Target {
             Self::Speed(_) => format!("{value:.3}x speed"),
             Self::Time(_) => format!("{value:.3}x time"),
             Self::Growth(_) => format!("{value:.0} MiB"),
+            Self::Memory(_) => format!("{value:.3}x memory"),
         }
     }
 }
@@ -40,7 +43,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Speed(least) => write!(f, "≥ {least}x"),
-            Self::Time(most) => write!(f, "≤ {most}x"),
+            Self::Time(most) | Self::Memory(most) => write!(f, "≤ {most}x"),
             Self::Growth(most) => write!(f, "≤ {most} MiB"),
         }
     }

@@ -8,6 +8,7 @@ mod driver;
 mod goal;
 mod host_memory;
 mod names;
+mod pools;
 mod python;
 mod report;
 mod restricted;
@@ -18,7 +19,7 @@ mod workers;
 
 use clap::Parser;
 use gangway::{ByteSize, DeviceName, Error, ErrorKind, Result};
-use gangway_workloads::{Row, Setup};
+use gangway_workloads::{Row, Schedule, Setup};
 use report::Report;
 use restricted::Restriction;
 use scaling::Scaling;
@@ -82,6 +83,15 @@ impl Options {
         let is_chosen =
             |id| admits(&self.filters, id) && !self.skip.iter().any(|it| id.contains(it));
         Ok(all.iter().copied().filter(|row| is_chosen(row.0)).collect())
+    }
+
+    fn schedule(&self, row: Row) -> Schedule {
+        let usual = row.schedule();
+        Schedule {
+            each_side: usual.each_side.saturating_mul(self.patience),
+            in_all: usual.in_all.saturating_mul(self.patience),
+            ..usual
+        }
     }
 
     fn setup(&self) -> Result<Setup> {

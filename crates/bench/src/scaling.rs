@@ -2,10 +2,10 @@
 
 use crate::goal::{Outcome, Target};
 use crate::restricted::Restriction;
-use crate::{Options, names, threads};
-use gangway::{Context, DType, Graph, Place, Result, Stream, Tensor};
+use crate::{Options, names, pools, threads};
+use gangway::{Context, DType, DevicePool, Graph, Place, Result, Stream, Tensor};
 use gangway_workloads::{
-    Body, Chains, Direction, Feed, Model, Schedule, Setup, Step, Workload, expect_same, timed,
+    Body, Chains, Direction, Feed, Model, Row, Schedule, Setup, Step, Workload, expect_same, timed,
 };
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 pub(crate) enum Scaling {
     Allocation,
     Churn,
+    Regrow(DevicePool),
+    Expandable(Row),
     Capture,
     Replacement,
     RowsAndWhole,
@@ -30,12 +32,17 @@ const MANY: usize = 100_000;
 const NODE_LEN: usize = 16;
 
 impl Scaling {
-    pub(crate) const ALL: [(&str, Self); 18] = {
+    pub(crate) const ALL: [(&str, Self); 23] = {
         use crate::restricted::Limit::{LowMemlock, NoHugePages, TwoCores};
         use Direction::{Down, Up};
         [
             ("live-blocks", Self::Allocation),
             ("churn", Self::Churn),
+            ("pool-regrow-fixed", Self::Regrow(DevicePool::Fixed)),
+            ("pool-regrow-expandable", Self::Regrow(DevicePool::Expandable)),
+            ("pool-alloc", Self::Expandable(Row::Allocate(Place::Device))),
+            ("pool-launch", Self::Expandable(Row::Launch)),
+            ("pool-load", Self::Expandable(Row::LoadWarm)),
             ("capture", Self::Capture),
             ("replace", Self::Replacement),
             ("replace-rows-and-whole", Self::RowsAndWhole),
@@ -87,6 +94,8 @@ impl Scaling {
                 ("Sync parameters from 100,000 nested scopes", names::sync_nested, 10_000, 20.0)
             }
             Self::ThreadsAllocation(place) => return threads::allocate(setup, place),
+            Self::Regrow(pool) => return pools::regrow(pool, setup, options),
+            Self::Expandable(row) => return pools::compare(row, setup, options),
             Self::ThreadsLaunch => return threads::launch(setup),
             Self::Staging(restriction) => return restriction.run(setup, options),
         };

@@ -54,8 +54,8 @@ pub use interop::{Dlpack, DlpackAbi};
 /// The version whose mappings are [`HostMemory`].
 pub use memmap2;
 pub use pool::{
-    BlockSnapshot, BlockState, LiveBlock, MemoryKind, MemorySnapshot, MemoryStats, OutOfMemory,
-    PoolSnapshot, SegmentSnapshot,
+    BlockSnapshot, BlockState, DevicePool, LiveBlock, MemoryKind, MemorySnapshot, MemoryStats,
+    OutOfMemory, PoolSnapshot, SegmentSnapshot,
 };
 pub use storage::Place;
 pub use stream::{Event, EventFuture, Operand, Stream};

@@ -42,6 +42,12 @@ impl Setup {
         Ok(Self { ctx, transfer, folder, data: OnceCell::new(), checkpoint: OnceCell::new() })
     }
 
+    /// The same sizes and folder, for another context.
+    pub fn on(&self, ctx: Context) -> Self {
+        let (transfer, folder) = (self.transfer, self.folder.clone());
+        Self { ctx, transfer, folder, data: OnceCell::new(), checkpoint: OnceCell::new() }
+    }
+
     /// The size of a small tensor: 4 KiB at full size.
     pub fn small(&self) -> ByteSize {
         ByteSize::new(self.transfer.get() / 4096).min(ByteSize::kib(4))

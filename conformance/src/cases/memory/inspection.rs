@@ -1,9 +1,9 @@
 //! Peaks, caps, snapshots, and what running out tells.
 
 use super::serving::{has_mark, marked};
-use super::{Fixture, MIB, Outcome, POOLS, Stop, refused};
-use gangway_core::{ByteSize, DType, ErrorKind};
-use gangway_runtime::{BlockState, MemoryKind, OutOfMemory, Place};
+use super::{Fixture, MIB, Outcome, POOLS, Stop, refused, with_stream};
+use gangway_core::{ByteSize, Capability, DType, ErrorKind};
+use gangway_runtime::{BlockState, Context, ContextOptions, MemoryKind, OutOfMemory, Place};
 use serde_json::{Value, json};
 
 pub(super) fn peaks(fx: &Fixture) -> Outcome {
@@ -83,14 +83,28 @@ pub(super) fn snapshot(fx: &Fixture) -> Outcome {
 }
 
 pub(super) fn lost_to_fragmentation(fx: &Fixture) -> Outcome {
-    let (ctx, s) = fx.open_capped(MemoryKind::Device, ByteSize::mib(24))?;
-    drop(ctx.empty([24 * MIB], DType::U8)?);
-    let tensor = |mib: usize| marked(&s, mib * MIB, 3);
-    let (first, survivor, last) = (tensor(10)?, tensor(4)?, tensor(10)?);
-    drop((first, last));
-    let error = refused(tensor(16), ErrorKind::OutOfMemory)?;
-    let detail = error.detail::<OutOfMemory>().ok_or(Stop::failed("no `OutOfMemory` detail"))?;
-    assert_eq!((detail.fragmented, detail.largest_free), (ByteSize::mib(20), ByteSize::mib(10)));
-    assert!(error.to_string().contains("20.0 MiB is lost to fragmentation"), "{error}");
+    // Leaves 10 MiB free on either side of a tensor.
+    let fragmented = |options: ContextOptions| {
+        let options = options.cap(MemoryKind::Device, ByteSize::mib(24));
+        let (ctx, s) = with_stream(Context::with_options(fx.backend()?, &options)?)?;
+        drop(ctx.empty([24 * MIB], DType::U8)?);
+        let [_, survivor, _] = [10, 4, 10].map(|mib| marked(&s, mib * MIB, 3));
+        survivor.map(|survivor| (s, survivor))
+    };
+    let (s, survivor) = fragmented(super::fixed())?;
+    let can_expand = fx.info().supports(Capability::VirtualMemory);
+    for (mib, would_fit) in [(16, can_expand), (21, false)] {
+        let error = refused(marked(&s, mib * MIB, 1), ErrorKind::OutOfMemory)?;
+        let detail =
+            error.detail::<OutOfMemory>().ok_or(Stop::failed("no `OutOfMemory` detail"))?;
+        assert_eq!([detail.fragmented, detail.largest_free], [20, 10].map(ByteSize::mib));
+        let says = |text| error.to_string().contains(text);
+        assert!(says("20.0 MiB is lost to fragmentation"), "{error}");
+        assert_eq!([detail.expandable_would_help, says("GANGWAY_EXPANDABLE=1")], [would_fit; 2]);
+    }
+    if can_expand {
+        let (s, survivor) = fragmented(super::expandable::options())?;
+        has_mark(&marked(&s, 16 * MIB, 1)?, 1).and(has_mark(&survivor, 3))?;
+    }
     has_mark(&survivor, 3)
 }

@@ -7,7 +7,7 @@ use gangway_core::{ByteSize, DType, Result};
 use gangway_runtime::{Context, ContextOptions, MemoryKind, Shape, Stream, Tensor};
 
 /// Skips the case on a device that could not hold `mib`, or allocate them at once.
-fn needs_mib(fx: &Fixture, mib: usize) -> Outcome {
+pub(super) fn needs_mib(fx: &Fixture, mib: usize) -> Outcome {
     let most = fx.info().limits.max_allocation.min(fx.info().total_memory);
     if most < ByteSize::mib(mib) {
         return Err(Stop::Limit(format!("it needs {mib} MiB, and the device gives {most}")));
@@ -35,7 +35,7 @@ pub(super) fn has_mark(tensor: &Tensor, value: i32) -> Outcome {
 }
 
 /// A tensor of `bytes` that takes over the marks of `old`, with nothing waited for.
-fn regrown(stream: &Stream, old: &Tensor, bytes: usize) -> Result<Tensor> {
+pub(super) fn regrown(stream: &Stream, old: &Tensor, bytes: usize) -> Result<Tensor> {
     let new = stream.empty([bytes / 4], DType::I32)?;
     stream.copy(&new.rows(..1)?, &old.rows(..1)?)?;
     stream.copy(&new.rows(new.len() - 1..)?, &old.rows(old.len() - 1..)?).map(|()| new)
@@ -100,7 +100,10 @@ pub(super) fn steady_loops(fx: &Fixture, options: ContextOptions) -> Outcome {
         let ctx = Context::with_options(backend, &options)?;
         let streams = [ctx.stream()?, ctx.stream()?];
         let passes = |count| (0..count).try_for_each(|_| body(&streams).and(ctx.synchronize()));
-        let calls = || [Call::Allocate, Call::Free].map(|call| faults.calls(call));
+        let calls = || {
+            [Call::Allocate, Call::Free, Call::Reserve, Call::Commit, Call::Decommit]
+                .map(|call| faults.calls(call))
+        };
         passes(4)?;
         let warm = calls();
         passes(4)?;

@@ -70,7 +70,8 @@ pub(super) fn work_is_linear_in_tensors(fx: &Fixture) -> Outcome {
     let calls_to_load = |count| -> Result<_> {
         let (Watched { ctx, faults, .. }, weights) = (Watched::open(fx)?, layers(count, 5));
         let loaded = checkpoint_of(&weights)?.load(&ctx)?;
-        assert_eq!(faults.calls(Call::Allocate), 1, "the allocations for {count} tensors");
+        let allocations = faults.calls(Call::Allocate) + faults.calls(Call::Reserve);
+        assert_eq!(allocations, 1, "the allocations for {count} tensors");
         let calls = faults.calls(Calls::ExceptReleases);
         for weight in weights.iter().step_by(37) {
             assert_eq!(loaded.get(&weight.name)?.to_bytes()?, weight.bytes, "{}", weight.name);

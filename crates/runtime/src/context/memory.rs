@@ -1,10 +1,18 @@
 //! Looking at a context's pools, and limiting them.
 
 use super::{Context, Effect};
-use crate::pool::{LiveBlock, MemoryKind, MemorySnapshot};
+use crate::pool::{DevicePool, LiveBlock, MemoryKind, MemorySnapshot};
 use gangway_core::{ByteSize, Result};
 
 impl Context {
+    /// The device pool that it was [opened with](super::ContextOptions::device_pool).
+    pub fn device_pool(&self) -> DevicePool {
+        match self.pool(MemoryKind::Device).is_expandable {
+            true => DevicePool::Expandable,
+            false => DevicePool::Fixed,
+        }
+    }
+
     /// The cap on memory of `kind`, if one was set.
     pub fn cap(&self, kind: MemoryKind) -> Option<ByteSize> {
         self.pool(kind).cap()

@@ -1,9 +1,11 @@
 //! One open device: the parts that its streams, tensors and graphs share.
 
 mod memory;
+mod options;
 mod restrictions;
 mod stats;
 
+pub use options::ContextOptions;
 pub use restrictions::CaptureMode;
 pub use stats::{CopyStats, GraphStats, Stats};
 
@@ -11,7 +13,7 @@ pub(crate) use restrictions::{Effect, Reason, Restriction};
 
 use crate::driver::{ByteTable, Driver, ForkSafe};
 use crate::order::Tracker;
-use crate::pool::{MemoryKind, Pool};
+use crate::pool::{DevicePool, MemoryKind, Pool};
 use crate::sync::{PerThread, SpinGuard, SpinLock, ThreadSlot, rank};
 use gangway_core::{
     Backend, ByteSize, Capabilities, Capability, DeviceInfo, Error, MemoryInfo, Result,
@@ -71,29 +73,6 @@ impl Drop for Parts {
     }
 }
 
-/// Settings for a [`Context`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ContextOptions {
-    device_cap: Option<ByteSize>,
-    pinned_cap: Option<ByteSize>,
-}
-
-impl ContextOptions {
-    /// No caps.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Limits how much memory of `kind` the context holds, cached memory included.
-    #[must_use]
-    pub fn cap(self, kind: MemoryKind, cap: ByteSize) -> Self {
-        match kind {
-            MemoryKind::Device => Self { device_cap: Some(cap), ..self },
-            MemoryKind::Pinned => Self { pinned_cap: Some(cap), ..self },
-        }
-    }
-}
-
 impl Context {
     /// A context on any backend, such as one from another crate.
     pub fn new(backend: Backend) -> Result<Self> {
@@ -103,14 +82,26 @@ impl Context {
     /// Like [`new`](Self::new), with settings.
     pub fn with_options(backend: Backend, options: &ContextOptions) -> Result<Self> {
         let driver = Driver::new(backend)?;
+        let pool = options.pool_for(&driver.info)?;
         let (tracker, can_fill) =
             (Tracker::new(driver.clone()), driver.info.supports(Capability::Fill));
         // SAFETY: the parts close the tracker, which waits for all work, before they drop these.
+        // The options choose the expandable pool only where there is virtual memory.
         let parts = unsafe {
             Parts {
                 byte_table: (!can_fill).then(|| ByteTable::new(&driver)).transpose()?,
-                device_pool: Pool::new(tracker.clone(), MemoryKind::Device, options.device_cap),
-                pinned_pool: Pool::new(tracker.clone(), MemoryKind::Pinned, options.pinned_cap),
+                device_pool: Pool::new(
+                    tracker.clone(),
+                    MemoryKind::Device,
+                    options.device_cap,
+                    pool,
+                ),
+                pinned_pool: Pool::new(
+                    tracker.clone(),
+                    MemoryKind::Pinned,
+                    options.pinned_cap,
+                    DevicePool::Fixed,
+                ),
                 global_captures: AtomicUsize::new(0),
                 counts: PerThread::default(),
                 on_trim: Default::default(),

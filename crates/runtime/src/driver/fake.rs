@@ -4,6 +4,7 @@
 
 use super::Driver;
 use gangway_core::*;
+use rangemap::RangeSet;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -21,7 +22,12 @@ pub(crate) struct State {
     pub(crate) streams: usize,
     pub(crate) waits: usize,
     pub(crate) records: usize,
+    /// The size of each allocation and reservation.
     pub(crate) allocated: HashMap<MemoryHandle, usize>,
+    /// The committed bytes of each reservation.
+    committed: HashMap<MemoryHandle, RangeSet<usize>>,
+    /// So many commits succeed, and then one fails.
+    pub(crate) commits_before_failure: Option<usize>,
 }
 
 pub(crate) struct Fake(DeviceInfo, Mutex<State>);
@@ -45,6 +51,16 @@ impl State {
         }
     }
 
+    pub(crate) fn committed_bytes(&self) -> usize {
+        self.committed.values().flat_map(RangeSet::iter).map(|run| run.len()).sum()
+    }
+
+    /// Panics if some of `region` has no memory behind it.
+    fn check_committed(&self, region: Region) {
+        let lacks = |it: &RangeSet<usize>| it.gaps(&(region.offset..region.end())).next().is_some();
+        assert!(!self.committed.get(&region.memory).is_some_and(lacks), "uncommitted pages");
+    }
+
     /// Panics if unfinished work conflicts with the host's use of `region`.
     pub(crate) fn check_idle(&self, region: Region, access: Access) {
         self.check(region, access, &History::new());
@@ -53,9 +69,12 @@ impl State {
 
 impl Fake {
     pub(crate) fn open() -> (Arc<Self>, Arc<Driver>) {
-        let info = DeviceInfo::new("fake", "Fake", DeviceClass::Simulator, ByteSize::gib(1));
+        let mut info = DeviceInfo::new("fake", "Fake", DeviceClass::Simulator, ByteSize::gib(1));
+        info.capabilities = info.capabilities.with(Capability::VirtualMemory);
         let fake = Arc::new(Self(info, Mutex::default()));
-        (fake.clone(), Driver::new(Backend::new(fake)).unwrap())
+        // SAFETY: it has the four methods of virtual memory.
+        let backend = unsafe { Backend::new(fake.clone()).confirm(Capability::VirtualMemory) };
+        (fake, Driver::new(backend).unwrap())
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -67,6 +86,7 @@ impl Fake {
         let mut state = self.state();
         let (number, before) = (state.commands.len(), &state.histories[&stream.word()]);
         uses.iter().for_each(|&(region, access)| state.check(region, access, before));
+        uses.iter().for_each(|&(region, _)| state.check_committed(region));
         state.commands.push(uses.to_vec());
         state.histories.get_mut(&stream.word()).unwrap().insert(number);
     }
@@ -156,6 +176,39 @@ unsafe impl Allocator for Fake {
 
     fn memory_info(&self) -> Result<MemoryInfo> {
         Ok(MemoryInfo::new(self.0.total_memory, None))
+    }
+
+    unsafe fn reserve(&self, request: &AllocationRequest, _: ByteSize) -> Result<MemoryHandle> {
+        let memory = self.allocate(request)?;
+        self.state().committed.insert(memory, RangeSet::new());
+        Ok(memory)
+    }
+
+    unsafe fn commit(&self, pages: Region, _: Origin) -> Result<()> {
+        let (mut state, bytes) = (self.state(), pages.offset..pages.end());
+        let left = state.commits_before_failure;
+        state.commits_before_failure = left.and_then(|left| left.checked_sub(1));
+        if left == Some(0) {
+            return Err(Error::new(ErrorKind::Driver, "a commit failed"));
+        }
+        let committed = state.committed.get_mut(&pages.memory).unwrap();
+        assert!(!committed.overlaps(&bytes), "a page was committed twice");
+        committed.insert(bytes);
+        Ok(())
+    }
+
+    unsafe fn decommit(&self, pages: Region) -> Result<()> {
+        let mut state = self.state();
+        state.check_committed(pages);
+        state.check_idle(pages, Access::Write);
+        state.committed.get_mut(&pages.memory).unwrap().remove(pages.offset..pages.end());
+        Ok(())
+    }
+
+    unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
+        self.state().committed.remove(&memory).unwrap();
+        // SAFETY: a reservation is an allocation here.
+        unsafe { self.free(memory) }
     }
 }
 

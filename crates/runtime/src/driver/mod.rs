@@ -37,6 +37,15 @@ impl Driver {
         if alignment < 8 || !alignment.is_power_of_two() {
             refuse!(InvalidArgument, "{info} has an alignment of {alignment}, not 8, 16, 32...");
         }
+        let page_size = info.limits.page_size.get();
+        if info.supports(Capability::VirtualMemory)
+            && (page_size < alignment || !page_size.is_power_of_two())
+        {
+            refuse!(
+                InvalidArgument,
+                "{info} has pages of {page_size} bytes, not a power of two from {alignment} up"
+            );
+        }
         let (fault, abandoned) = Default::default();
         Ok(Arc::new(Self { backend, info, born: Generation::watch(), fault, abandoned }))
     }

@@ -7,6 +7,7 @@
 use crate::order::{StreamIndex, SyncPoint, VectorClock};
 use slab::Slab;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 /// An index into [`Blocks::entries`].
 pub(super) type BlockId = usize;
@@ -36,6 +37,15 @@ pub(super) struct Entry<S> {
     /// The work that may still use it. `None` while a tensor or a thread's cache has the block.
     pub(super) pending: Option<VectorClock>,
 }
+
+impl<S> Entry<S> {
+    pub(super) fn bytes(&self) -> Range<usize> {
+        self.offset..self.offset + self.size
+    }
+}
+
+/// How many blocks of a list a search looks at, so that its cost does not grow with the list.
+const CANDIDATES: usize = 8;
 
 /// The stream that still uses the blocks of a list. `None` is the list of idle blocks.
 type FreeList = Option<StreamIndex>;
@@ -68,16 +78,18 @@ impl<S: Clone> Blocks<S> {
         id
     }
 
-    /// The smallest free block of `size..=largest` bytes that `reuse` allows.
+    /// The smallest free block of `size..=largest` bytes that `reuse` allows, and that `suits`.
     pub(super) fn best_fit(
         &self,
         class: Class,
         (size, largest): (usize, usize),
         reuse: Reuse,
+        suits: impl Fn(&Entry<S>) -> bool,
     ) -> Option<BlockId> {
         let fit = |list: FreeList| {
-            let found = self.free.range((class, list, size, 0)..).next()?;
-            (*found <= (class, list, largest, BlockId::MAX)).then_some((found.2, found.3))
+            let larger = self.free.range((class, list, size, 0)..).take(CANDIDATES);
+            let mut fits = larger.take_while(|&&key| key <= (class, list, largest, BlockId::MAX));
+            fits.find(|key| suits(&self.entries[key.3])).map(|key| (key.2, key.3))
         };
         let best = match reuse {
             Reuse::Idle => fit(None),
@@ -91,14 +103,70 @@ impl<S: Clone> Blocks<S> {
         best.map(|(_, id)| id)
     }
 
+    /// Like [`best_fit`](Self::best_fit), among runs of neighbours that are each idle or behind the
+    /// requesting stream. So where a block goes does not depend on how far that stream has got.
+    ///
+    /// It joins the start of the run into one block, which the caller takes. `suits` is given the
+    /// run's first block.
+    pub(super) fn best_run(
+        &mut self,
+        class: Class,
+        size: usize,
+        reuse: Reuse,
+        suits: impl Fn(&Entry<S>) -> bool,
+    ) -> Option<BlockId> {
+        let Reuse::Behind(stream) = reuse else {
+            return self.best_fit(class, (size, usize::MAX), reuse, suits);
+        };
+        let from = |list, size| {
+            let keys = (class, list, size, 0)..=(class, list, usize::MAX, BlockId::MAX);
+            self.free.range(keys).map(|key| key.3)
+        };
+        let fitting = [None, Some(stream)].map(|list| from(list, size).take(CANDIDATES));
+        let busy = from(Some(stream), 0).rev().take(CANDIDATES);
+        let is_usable =
+            |&id: &BlockId| self.free_list(id).is_some_and(|it| it.is_none_or(|it| it == stream));
+        let run = |id| {
+            let earlier = std::iter::successors(Some(id), |&id| self.entries[id].previous);
+            let first = earlier.take_while(is_usable).take(CANDIDATES).last()?;
+            let blocks = self.onwards(first).take_while(is_usable).take(2 * CANDIDATES);
+            let len: usize = blocks.map(|id| self.entries[id].size).sum();
+            (len >= size && suits(&self.entries[first])).then_some((
+                len,
+                self.entries[first].offset,
+                first,
+            ))
+        };
+        let (.., first) = fitting.into_iter().flatten().chain(busy).filter_map(run).min()?;
+        self.join(first, size);
+        Some(first)
+    }
+
+    /// Makes a free block at least `size` bytes long, at the cost of the free blocks after it.
+    fn join(&mut self, id: BlockId, size: usize) {
+        self.unlist(id);
+        while let Entry { next: Some(next), size: own, .. } = self.entries[id]
+            && own < size
+        {
+            self.unlist(next);
+            if let Some(rest) = self.split(next, size - own) {
+                self.entries[rest].pending = self.entries[next].pending.clone();
+                self.list(rest);
+            }
+            self.absorb(id, next);
+        }
+        self.list(id);
+    }
+
     /// The smallest idle block of `size..=largest` bytes that is a whole segment.
     pub(super) fn whole_segment(
         &self,
         class: Class,
         (size, largest): (usize, usize),
     ) -> Option<BlockId> {
-        let fits = self.free.range((class, None, size, 0)..=(class, None, largest, BlockId::MAX));
-        fits.map(|key| key.3).find(|&id| self.is_whole(id))
+        let mut fits =
+            self.idle_from(class, size).take_while(|&id| self.entries[id].size <= largest);
+        fits.find(|&id| self.is_whole(id))
     }
 
     /// Moves a free block that is a whole segment to `class`.
@@ -184,7 +252,8 @@ impl<S: Clone> Blocks<S> {
 
     /// Removes the segments that are wholly idle, and returns them with their sizes.
     pub(super) fn remove_idle_segments(&mut self) -> Vec<(S, usize)> {
-        let whole: Vec<_> = self.idle().filter(|&id| self.is_whole(id)).collect();
+        let idle = self.free.iter().filter(|key| key.1.is_none()).map(|key| key.3);
+        let whole: Vec<_> = idle.filter(|&id| self.is_whole(id)).collect();
         let remove = |id| {
             self.unlist(id);
             let Entry { segment, size, .. } = self.entries.remove(id);
@@ -193,9 +262,14 @@ impl<S: Clone> Blocks<S> {
         whole.into_iter().map(remove).collect()
     }
 
-    /// The free blocks that no work uses.
-    pub(super) fn idle(&self) -> impl Iterator<Item = BlockId> {
-        self.free.iter().filter(|key| key.1.is_none()).map(|key| key.3)
+    /// The idle blocks of `class` that have at least `size` bytes, smallest first.
+    pub(super) fn idle_from(
+        &self,
+        class: Class,
+        size: usize,
+    ) -> impl DoubleEndedIterator<Item = BlockId> {
+        let keys = (class, None, size, 0)..=(class, None, usize::MAX, BlockId::MAX);
+        self.free.range(keys).map(|key| key.3)
     }
 
     /// The blocks in flight that a request passed over for their size or place, and not because
@@ -234,8 +308,9 @@ impl<S: Clone> Blocks<S> {
         self.entries[id].previous.or(self.entries[id].next).is_none()
     }
 
-    pub(super) fn largest_free(&self) -> usize {
-        self.free.iter().map(|key| key.2).max().unwrap_or(0)
+    /// The blocks that are in a free list.
+    pub(super) fn listed(&self) -> impl Iterator<Item = &Entry<S>> {
+        self.free.iter().map(|key| &self.entries[key.3])
     }
 
     /// The streams that blocks wait for.

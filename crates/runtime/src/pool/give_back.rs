@@ -47,7 +47,7 @@ impl Pool {
 
     /// Gives back what `ask` cannot use, before the pool grows by `growth` bytes for it.
     pub(super) fn shed(&self, ask: Ask, growth: usize) -> Result<()> {
-        self.release_idle();
+        self.release_excess(growth, ask.size);
         let state = self.shared.state.lock();
         // Uploads promise not to wait for their pinned buffers.
         if self.kind != MemoryKind::Device
@@ -58,15 +58,32 @@ impl Pool {
         }
         // The host can be far ahead of the device, and then all that it has outgrown is in flight.
         let outgrown = state.blocks.outgrown(ask.size, ask.request.reuse);
-        let frees_memory = outgrown.filter(|&(id, _)| state.blocks.is_segment_free(id));
+        let frees_memory = outgrown.filter(|&(id, _)| {
+            let block = &state.blocks.entries[id];
+            match &block.segment.table {
+                Some(table) => !table.committed(table.within(block.bytes())).is_empty(),
+                None => state.blocks.is_segment_free(id),
+            }
+        });
         let work: VectorClock = frees_memory.flat_map(|(_, work)| work.iter()).collect();
         drop(state);
         if !self.wait_briefly(&work)? {
             self.shared.state.lock().retention.overdue = work;
         }
         self.settle([], |point| self.poll(point))?;
-        self.release_idle();
+        self.release_excess(growth, ask.size);
         Ok(())
+    }
+
+    /// Gives back what is idle if `growth` bytes more reserved, with `size` more live, would be over
+    /// the pool's limit. Pages can go a few at a time, so only the excess does.
+    pub(super) fn release_excess(&self, growth: usize, size: usize) {
+        let excess = self.shared.state.lock().excess(growth, size);
+        match excess {
+            0 => {}
+            _ if self.is_expandable => _ = self.release_pages(Some(excess)),
+            _ => _ = self.release_idle(),
+        }
     }
 
     /// Returns whether `work` finished.
@@ -124,13 +141,16 @@ impl Pool {
         }
     }
 
+    /// Gives back every idle segment and page.
     pub(super) fn release_idle(&self) -> ByteSize {
         let mut state = self.shared.state.lock();
-        let segments = state.blocks.remove_idle_segments();
-        let size = segments.iter().map(|&(_, size)| size).sum();
-        state.count_released(size, segments.len());
+        let (segments, mut released) = (state.blocks.remove_idle_segments(), 0);
+        for (size, frees) in segments.iter().map(|(segment, _)| segment.held()) {
+            state.count_released(size, frees);
+            released += size;
+        }
         drop(state);
         drop(segments);
-        ByteSize::new(size)
+        ByteSize::new(released + if self.is_expandable { self.release_pages(None) } else { 0 })
     }
 }

@@ -1,16 +1,21 @@
 //! Meeting a request that its thread's cache could not: from the free blocks, or from the driver.
 
-use super::blocks::{BlockId, Class};
+use super::blocks::{BlockId, Class, Entry};
 use super::request::{Ask, LARGE, SMALL, WEIGHTS};
 use super::retention::Verdict;
 use super::segment::Segment;
-use super::{Allocated, MemoryKind, Pool, State};
+use super::{Allocated, Block, MemoryKind, Pool, State};
 use gangway_core::{AllocationRequest, BlockEvent, ByteSize, Error, ErrorKind, Region, Result};
 use std::sync::Arc;
 
 /// The inner error says that memory ran out, with the driver's error if it was the driver that
 /// refused.
 pub(super) type Attempt<T> = Result<Result<T, Option<Error>>>;
+
+/// Whether the first `size` bytes of a block can be used with no call to the driver.
+fn is_backed(block: &Entry<Arc<Segment>>, size: usize) -> bool {
+    block.segment.table.as_ref().is_none_or(|it| it.covers(block.offset..block.offset + size))
+}
 
 impl Pool {
     #[inline(never)]
@@ -33,7 +38,10 @@ impl Pool {
         if let Some(found) = found {
             return Ok(found);
         }
-        let grown = self.grow_within_limit(ask)?;
+        let grown = match self.is_expandable {
+            true => self.expand_within_limit(ask)?,
+            false => self.grow_within_limit(ask)?,
+        };
         drop(shared);
         grown.or_else(|_| self.reclaim(ask))
     }
@@ -45,7 +53,7 @@ impl Pool {
     /// Grows as the pool's [retention](super::retention) allows.
     fn grow_within_limit(&self, ask: Ask) -> Attempt<Allocated> {
         let growth = self.sizes.segment(ask.request.kind, ask.size, self.cap.bytes());
-        let verdict = self.shared.state.lock().judge(ask, growth);
+        let verdict = self.shared.state.lock().judge_segment(ask, growth);
         match verdict {
             Verdict::Grow => self.grow(ask, growth),
             Verdict::Shed => {
@@ -53,7 +61,9 @@ impl Pool {
                 self.grow(ask, growth)
             }
             Verdict::Keep => {
-                if let Some(found) = self.take_any(ask, ask.class) {
+                if ask.class != WEIGHTS
+                    && let Some(found) = self.take_any(ask, ask.class)
+                {
                     return Ok(Ok(found));
                 }
                 self.grow(ask, growth).inspect(|_| self.shared.state.lock().keep_all())
@@ -76,8 +86,16 @@ impl Pool {
             if let Some(found) = self.take_best_fit(ask).or_else(|| take_from(&classes)) {
                 return Ok(Ok(found));
             }
-            self.release_idle();
-            Ok(self.grow(ask, ask.size)?.or_else(|refusal| take_from(&last_resort).ok_or(refusal)))
+            let grown = match self.is_expandable.then(|| self.expand_when_short(ask)).transpose()? {
+                Some(Ok(expanded)) => Ok(expanded),
+                Some(Err(refusal @ Some(_))) if ask.size >= self.page_size().get() => Err(refusal),
+                // What is left may be less than whole pages, and still enough.
+                _ => {
+                    self.release_idle();
+                    self.grow(ask, ask.size)?
+                }
+            };
+            Ok(grown.or_else(|refusal| take_from(&last_resort).ok_or(refusal)))
         })
     }
 
@@ -115,13 +133,23 @@ impl Pool {
             state.flush(&mut self.caches.local().lock(), |taken| taken.region.len > SMALL);
         }
         let blocks = &mut state.blocks;
-        let fit = || blocks.best_fit(class, (size, self.sizes.largest_fit(size)), request.reuse);
+        let fit =
+            |most| blocks.best_fit(class, (size, most), request.reuse, |it| is_backed(it, size));
         // An idle segment can pass between weights and other tensors, if they fill half of it.
         let whole = |class| blocks.whole_segment(class, (size, 2 * size));
         let id = match class {
+            WEIGHTS if self.is_expandable => {
+                whole(WEIGHTS).filter(|&id| is_backed(&blocks.entries[id], size))
+            }
+            LARGE if self.is_expandable => {
+                blocks.best_run(class, size, request.reuse, |it| is_backed(it, size))
+            }
+            _ if self.is_expandable => fit(usize::MAX),
             WEIGHTS => whole(WEIGHTS).or_else(|| whole(LARGE)),
-            LARGE if self.kind == MemoryKind::Device => fit().or_else(|| whole(WEIGHTS)),
-            _ => fit(),
+            LARGE if self.kind == MemoryKind::Device => {
+                fit(self.sizes.largest_fit(size)).or_else(|| whole(WEIGHTS))
+            }
+            _ => fit(self.sizes.largest_fit(size)),
         }?;
         if blocks.entries[id].class != class {
             blocks.reclassify(id, class);
@@ -133,19 +161,25 @@ impl Pool {
     fn take_any(&self, ask: Ask, class: Class) -> Option<Allocated> {
         let most = if self.sizes.divisible { usize::MAX } else { self.sizes.largest_fit(ask.size) };
         let mut state = self.shared.state.lock();
-        let id = state.blocks.best_fit(class, (ask.size, most), ask.request.reuse)?;
+        let suits = |entry: &_| is_backed(entry, ask.size);
+        let id = state.blocks.best_fit(class, (ask.size, most), ask.request.reuse, suits)?;
         Some(self.assign(&mut state, id, ask))
     }
 
     fn assign(&self, state: &mut State, id: BlockId, ask: Ask) -> Allocated {
         let size = if self.sizes.divisible { ask.size } else { usize::MAX };
         let behind = state.blocks.take(id, size);
+        (self.issue(state, id, ask), behind)
+    }
+
+    /// Makes a block that was just taken live.
+    pub(super) fn issue(&self, state: &mut State, id: BlockId, ask: Ask) -> Block {
         let block = state.issue(id, &mut self.caches.local().lock(), ask.request);
         state.taken += state.blocks.entries[id].size;
         if state.taken > state.stats.peak_live.get() {
             self.update_peak(state);
         }
-        (block, behind)
+        block
     }
 
     /// Meets `ask` from a new segment of `size` bytes.

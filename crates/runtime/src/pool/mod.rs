@@ -5,12 +5,17 @@
 
 mod blocks;
 mod cap;
+mod expandable;
 mod give_back;
 mod grow;
+mod page_table;
 mod pages;
+mod paging;
 mod pinned_range;
 mod report;
 mod request;
+#[cfg_attr(not(test), expect(dead_code))]
+mod reservation;
 mod retention;
 mod segment;
 mod snapshot;
@@ -19,21 +24,25 @@ mod stats;
 mod tests;
 mod thread_cache;
 
+pub use request::DevicePool;
 pub use snapshot::{BlockSnapshot, BlockState, MemorySnapshot, PoolSnapshot, SegmentSnapshot};
 pub use stats::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory};
 
 pub(crate) use blocks::Reuse;
 pub(crate) use pinned_range::PinnedRange;
 pub(crate) use request::{PoolKind, Request, Run};
+#[cfg_attr(not(test), expect(unused_imports))]
+pub(crate) use reservation::Reservation;
 
 use crate::order::{SyncPoint, Tracker, VectorClock};
-use crate::sync::{PerThread, RwLock, SpinGuard, SpinLock, ThreadSlot, rank};
+use crate::sync::{Mutex, PerThread, RwLock, SpinGuard, SpinLock, ThreadSlot, rank};
 use blocks::{BlockId, Blocks};
 use cap::Cap;
 use gangway_core::{BlockEvent, ByteSize, Capability, ErrorKind, HostAddress, Region, Result};
 use request::{Ask, Sizes};
 use retention::Retention;
 use segment::Segment;
+use slab::Slab;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use thread_cache::{CAPACITY, Taken, ThreadCache};
@@ -62,21 +71,26 @@ pub(crate) struct Pool {
     sizes: Sizes,
     is_observed: bool,
     caches: PerThread<CacheLock>,
-    shared: Box<Shared>,
+    pub(crate) is_expandable: bool,
+    shared: Arc<Shared>,
 }
 
 /// What all threads write, on cache lines of its own.
 #[repr(align(128))]
 struct Shared {
     reclaim: RwLock<rank::Reclaim>,
+    paging: Mutex<rank::Paging, ()>,
     state: SpinLock<rank::Pool, State>,
 }
 
 struct State {
     tracker: Arc<Tracker>,
     blocks: Blocks<Arc<Segment>>,
-    /// The bytes of the blocks that are live or in a thread's cache.
+    /// The bytes of the blocks that are live or in a thread's cache, and of reservations' pages.
     taken: usize,
+    reservations: Slab<Arc<Segment>>,
+    /// Their committed bytes.
+    in_reservations: usize,
     /// Bytes that threads are asking the driver for, which count against the cap.
     promised: usize,
     retention: Retention,
@@ -134,28 +148,39 @@ impl State {
 impl Pool {
     /// # Safety
     ///
-    /// The pool is dropped only when no unfinished work uses its memory.
+    /// The pool is dropped only when no unfinished work uses its memory. It is expandable only if
+    /// it is for device memory, and the backend has virtual memory.
     pub(crate) unsafe fn new(
         tracker: Arc<Tracker>,
         kind: MemoryKind,
         cap: Option<ByteSize>,
+        pool: DevicePool,
     ) -> Self {
         let info = &tracker.driver.info;
         // The host would have to wait for a busy pinned block, so only idle ones are reused.
         let blocks = Blocks::new(kind == MemoryKind::Device);
-        let (taken, promised, stats) = Default::default();
-        let retention = Retention::default();
-        let state = State { tracker: tracker.clone(), blocks, taken, promised, retention, stats };
-        let shared = Box::new(Shared { reclaim: RwLock::new(), state: SpinLock::new(state) });
-        let (sizes, caches) = (Sizes::new(info, kind), PerThread::default());
+        let is_expandable = pool == DevicePool::Expandable;
+        let state = SpinLock::new(State {
+            tracker: tracker.clone(),
+            blocks,
+            taken: 0,
+            reservations: Slab::new(),
+            in_reservations: 0,
+            promised: 0,
+            retention: Retention::new(pool),
+            stats: MemoryStats::default(),
+        });
+        let shared = Arc::new(Shared { reclaim: RwLock::new(), paging: Mutex::default(), state });
+        let (cap, sizes, caches) = (Cap::new(cap), Sizes::new(info, kind), PerThread::default());
         let is_observed = info.supports(Capability::BlockObserver);
-        Self { tracker, kind, cap: Cap::new(cap), sizes, is_observed, caches, shared }
+        Self { tracker, kind, cap, sizes, is_observed, caches, is_expandable, shared }
     }
 
     /// Adds up what is live on all threads at one instant. Returns their caches, still locked.
     fn update_peak(&self, state: &mut State) -> SmallVec<[CacheGuard<'_>; 8]> {
         let mut caches: SmallVec<_> = self.caches.iter().map(SpinLock::lock).collect();
-        let live = ByteSize::new(caches.iter().map(|cache: &CacheGuard<'_>| cache.live).sum());
+        let in_blocks: usize = caches.iter().map(|cache: &CacheGuard<'_>| cache.live).sum();
+        let live = ByteSize::new(in_blocks + state.in_reservations);
         state.stats.peak_live = state.stats.peak_live.max(live);
         let spare = (state.stats.peak_live - live).get();
         caches.iter_mut().for_each(|cache| cache.headroom = cache.live + spare);

@@ -19,6 +19,27 @@ pub(super) const LARGE: Class = 1;
 /// The class of the segments that each hold one model's weights.
 pub(super) const WEIGHTS: Class = 4;
 
+/// How a context's device pool gets memory from the driver.
+///
+/// ```
+/// use gangway::{ContextOptions, DeviceName, DevicePool};
+///
+/// let options = ContextOptions::new().device_pool(DevicePool::Expandable);
+/// let ctx = "sim".parse::<DeviceName>()?.open_with(&options)?;
+/// assert_eq!(ctx.device_pool(), DevicePool::Expandable);
+/// # Ok::<(), gangway::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DevicePool {
+    /// In segments of a fixed size, each of which goes back only when all of it is free.
+    #[default]
+    Fixed,
+    /// In pages of virtual memory, each of which goes back when it is free, wherever it lies. It
+    /// needs [`Capability::VirtualMemory`].
+    Expandable,
+}
+
 /// The sort of memory that a request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PoolKind {

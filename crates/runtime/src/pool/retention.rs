@@ -1,23 +1,21 @@
 //! How much a pool keeps cached while memory is not short.
 //!
 //! A pool that would grow far past its peak use first gives back what is idle. That alone would
-//! make some loops free and allocate for ever, so a pool that grows for the same request again,
-//! with no new peak, keeps what that takes.
+//! make some loops free and allocate for ever, so a pool that needs again what it gave back,
+//! with no new peak, keeps it from then on.
 
-use super::State;
 use super::blocks::Class;
 use super::request::{Ask, SEGMENT_STEP};
+use super::{DevicePool, State};
 use crate::order::VectorClock;
 use std::collections::BTreeSet;
-
-/// A pool may always keep this much.
-const FLOOR: usize = 64 << 20;
 
 /// Requests that differ by less than a segment's step count as the same, which bounds their number.
 type Key = (Class, usize);
 
 #[derive(Default)]
 pub(super) struct Retention {
+    pool: DevicePool,
     /// What a loop has turned out to need.
     needed: usize,
     /// The requests that the pool grew for since it last gave memory back, and before that.
@@ -35,31 +33,52 @@ pub(super) enum Verdict {
     Grow,
     /// It gives back what is idle.
     Shed,
-    /// It is in a loop, so it takes any block that is large enough, or else grows for good.
+    /// It is in a loop, so it gives nothing back, and keeps what it grows by.
     Keep,
 }
 
 impl Retention {
+    pub(super) fn new(pool: DevicePool) -> Self {
+        Self { pool, ..Self::default() }
+    }
+
     pub(super) fn forget(&mut self) {
-        *self = Self::default();
+        *self = Self::new(self.pool);
+    }
+
+    /// The most that the pool reserves for a peak of `peak` live bytes.
+    fn limit(&self, peak: usize) -> usize {
+        let usual = match self.pool {
+            DevicePool::Fixed => peak.saturating_mul(2).max(64 << 20),
+            DevicePool::Expandable => peak.saturating_add(peak / 16).max(32 << 20),
+        };
+        usual.max(self.needed)
     }
 }
 
 impl State {
-    /// Decides about growing by `growth` bytes for `ask`. The threads' caches are empty.
-    pub(super) fn judge(&mut self, ask: Ask, growth: usize) -> Verdict {
-        let (key, peak) = ((ask.class, ask.size.div_ceil(SEGMENT_STEP)), self.peak_with(ask.size));
-        let is_within = self.excess(growth, ask.size) == 0;
-        let Retention { recent, earlier, shed_at, .. } = &mut self.retention;
-        let verdict = if is_within {
+    /// Decides about growing by `growth` bytes for `ask`, with the threads' caches empty. It
+    /// `is_repeat` if the pool gave that memory back to stay within its limit.
+    pub(super) fn judge(&mut self, ask: Ask, growth: usize, is_repeat: bool) -> Verdict {
+        let peak = self.peak_with(ask.size);
+        if growth == 0 || self.excess(growth, ask.size) == 0 {
             Verdict::Grow
-        } else if peak <= *shed_at && earlier.contains(&key) {
+        } else if is_repeat && peak <= self.retention.shed_at {
             Verdict::Keep
         } else {
-            earlier.extend(std::mem::take(recent));
-            *shed_at = peak.max(*shed_at);
+            self.retention.shed_at = peak.max(self.retention.shed_at);
             Verdict::Shed
-        };
+        }
+    }
+
+    /// Like [`judge`](Self::judge) for a new segment, which is known again by its request.
+    pub(super) fn judge_segment(&mut self, ask: Ask, growth: usize) -> Verdict {
+        let key = (ask.class, ask.size.div_ceil(SEGMENT_STEP));
+        let verdict = self.judge(ask, growth, self.retention.earlier.contains(&key));
+        let Retention { recent, earlier, .. } = &mut self.retention;
+        if verdict == Verdict::Shed {
+            earlier.extend(std::mem::take(recent));
+        }
         recent.insert(key);
         verdict
     }
@@ -71,7 +90,7 @@ impl State {
 
     /// How far over its limit the pool would be with `growth` bytes more reserved and `size` live.
     pub(super) fn excess(&self, growth: usize, size: usize) -> usize {
-        let limit = self.peak_with(size).saturating_mul(2).max(FLOOR).max(self.retention.needed);
+        let limit = self.retention.limit(self.peak_with(size));
         (self.stats.reserved.get() + self.promised + growth).saturating_sub(limit)
     }
 

@@ -1,10 +1,13 @@
-//! One allocation from the driver, which a pool divides into blocks.
+//! One allocation or range of addresses from the driver, which a pool divides into blocks.
 
+use super::page_table::{Bytes, PageTable, total};
 use super::pages::Pages;
 use super::{PinnedRange, PoolKind};
 use crate::driver::{Driver, Owned};
+use crate::refuse;
 use gangway_core::{
-    Access, AllocationRequest, Capability, ErrorKind, HostAddress, MemoryHandle, Origin, Result,
+    Access, AllocationRequest, ByteSize, Capability, ErrorKind, HostAddress, MemoryHandle, Origin,
+    Region, Result,
 };
 use std::sync::Arc;
 
@@ -20,6 +23,9 @@ pub(super) struct Segment {
     pub(super) host: Option<HostAddress>,
     /// The line whose request made it.
     pub(super) origin: Origin,
+    pub(super) size: usize,
+    /// `None` for an allocation, all of which has memory behind it.
+    pub(super) table: Option<PageTable>,
 }
 
 impl Segment {
@@ -49,7 +55,51 @@ impl Segment {
             }
         };
         let range = host.and_then(|address| PinnedRange::new(address, request.size.get()).ok());
-        Ok(Self { _range: range, memory, host, origin: request.origin })
+        let (origin, size) = (request.origin, request.size.get());
+        Ok(Self { _range: range, memory, host, origin, size, table: None })
+    }
+
+    /// At least `len` bytes of device addresses, on a backend that has virtual memory.
+    pub(super) fn reserve(
+        driver: &Arc<Driver>,
+        len: usize,
+        page_size: ByteSize,
+        origin: Origin,
+    ) -> Result<Self> {
+        let unit = driver.info.limits.page_size.get();
+        let whole_units = |len: usize| {
+            len.max(1).checked_next_multiple_of(unit).filter(|&it| it <= isize::MAX as usize)
+        };
+        let (Some(size), Some(page_size)) = (whole_units(len), whole_units(page_size.get())) else {
+            refuse!(SizeOverflow, "{} of addresses cannot be reserved", ByteSize::new(len));
+        };
+        let request = AllocationRequest::new(ByteSize::new(size), origin);
+        // SAFETY: both sizes are whole pages. The handle is fresh, and `unreserve` releases it.
+        let memory = unsafe {
+            let memory =
+                driver.call(|b| b.allocator().reserve(&request, ByteSize::new(page_size)))?;
+            Owned::new(driver, memory, None, |b, it| b.allocator().unreserve(it))
+        };
+        let table = Some(PageTable::new(size, page_size));
+        Ok(Self { _range: None, memory, host: None, origin, size, table })
+    }
+
+    pub(super) fn region(&self, bytes: &Bytes) -> Region {
+        Region::new(self.memory.get(), self.size).part(bytes.start, bytes.len())
+    }
+
+    /// The parts of `bytes` that have memory behind them.
+    pub(super) fn backed(&self, bytes: Bytes) -> Vec<Bytes> {
+        match &self.table {
+            Some(table) => table.committed(bytes),
+            None => vec![bytes],
+        }
+    }
+
+    /// The memory behind it, and how many of the driver's allocations that is.
+    pub(super) fn held(&self) -> (usize, usize) {
+        let runs = self.backed(0..self.size);
+        (total(&runs), self.table.as_ref().map_or(1, |table| table.count(&runs)))
     }
 }
 

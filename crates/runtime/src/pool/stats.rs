@@ -40,7 +40,7 @@ pub struct MemoryStats {
     pub peak_reserved: ByteSize,
     /// Blocks handed out.
     pub allocations: u64,
-    /// Allocations that the driver made.
+    /// Allocations that the driver made. Each page of virtual memory is one.
     pub driver_allocations: u64,
     /// Allocations given back to the driver.
     pub driver_frees: u64,
@@ -87,6 +87,8 @@ pub struct OutOfMemory {
     pub cached: ByteSize,
     /// The part of `cached` that the driver cannot have back, because it lies between live blocks.
     pub fragmented: ByteSize,
+    /// Whether the [expandable pool](crate::DevicePool::Expandable) would have had room.
+    pub expandable_would_help: bool,
     /// The largest free block in the pool.
     pub largest_free: ByteSize,
     /// The pool's cap, if it has one.
@@ -108,6 +110,9 @@ impl fmt::Display for OutOfMemory {
         }
         if self.fragmented > ByteSize::ZERO {
             write!(f, "; {} is lost to fragmentation", self.fragmented)?;
+        }
+        if self.expandable_would_help {
+            f.write_str(", which `DevicePool::Expandable` or GANGWAY_EXPANDABLE=1 would avoid")?;
         }
         if requested > largest_possible {
             write!(f, "; nothing above {largest_possible} can ever fit")?;

@@ -1,5 +1,7 @@
 //! The pool over a backend that panics on a race. Tests with threads try every interleaving.
 
+mod paging;
+
 use super::*;
 use crate::driver::fake::Fake;
 use crate::order::OpenStream;
@@ -17,11 +19,16 @@ struct Rig {
 
 impl Rig {
     fn new(cap: usize) -> Arc<Self> {
+        Self::with_pool(cap, DevicePool::Fixed)
+    }
+
+    fn with_pool(cap: usize, pool: DevicePool) -> Arc<Self> {
         let (fake, driver) = Fake::open();
         let tracker = Tracker::new(driver);
         let streams = (0..2).map(|_| tracker.open_stream().unwrap()).collect();
         // SAFETY: the rig closes the tracker before it drops the pool.
-        let pool = unsafe { Pool::new(tracker, MemoryKind::Device, Some(ByteSize::new(cap))) };
+        let pool =
+            unsafe { Pool::new(tracker, MemoryKind::Device, Some(ByteSize::new(cap)), pool) };
         pool.caches.prepare_model();
         Arc::new(Self { fake, pool, streams })
     }
@@ -42,12 +49,17 @@ impl Rig {
     /// Allocates a block, writes it on `stream`, and frees it with that write still queued.
     fn cycle(&self, stream: usize, len: usize) -> Region {
         let block = self.allocate(stream, len);
+        self.retire((stream, block));
+        block.region
+    }
+
+    /// Writes a block on the stream that allocated it, and frees it with that write still queued.
+    fn retire(&self, (stream, block): (usize, Block)) {
         let submission = self.pool.tracker.admit(self.streams[stream].index, &[], None, 0).unwrap();
         self.fake.run(submission.stream.handle(), &[(block.region, Access::Write)]);
         let pending = VectorClock::from_iter([submission.point]);
         drop(submission);
         self.pool.free(&block, pending);
-        block.region
     }
 
     /// Runs `theirs` on another thread while this one runs `ours`.

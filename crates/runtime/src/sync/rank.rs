@@ -56,6 +56,9 @@ ranks! {
     /// The right to take blocks from a pool. It is shared, except by a thread that is about to run
     /// out of memory, which keeps the others away while it waits for freed blocks and asks the driver.
     Reclaim: spans_calls,
+    /// The right to commit and decommit a pool's pages. Two blocks can share a page, and a page that
+    /// is going back to the driver must have gone before it is committed again.
+    Paging: spans_calls,
     /// A stream's `submit_lock`. The backend's contract allows one call on a stream at a time.
     Stream: spans_calls,
     /// What threads sleep on while a transfer has their tensor.

@@ -82,8 +82,9 @@ impl Context {
 
     /// Many device tensors for the price of one driver allocation, as a model's weights want.
     ///
-    /// Each is freed to the pool by itself, but the driver gets the memory back only when all are.
-    /// So that this can happen, other tensors stay out of their space until memory runs short.
+    /// Each is freed to the pool by itself, but the driver gets the memory back only when all are,
+    /// unless the pool is [expandable](crate::DevicePool). So that this can happen, other tensors
+    /// stay out of their space until memory runs short.
     #[track_caller]
     pub fn empty_many(&self, layouts: &[(Shape, DType)]) -> Result<Vec<Tensor>> {
         let lens = layouts.iter().map(|(shape, dtype)| shape.byte_len(*dtype));

@@ -8,7 +8,7 @@ fn take(
     size: usize,
     reuse: Reuse,
 ) -> Option<(BlockId, Option<SyncPoint>)> {
-    let id = blocks.best_fit(0, (size, usize::MAX), reuse)?;
+    let id = blocks.best_fit(0, (size, usize::MAX), reuse, |_| true)?;
     Some((id, blocks.take(id, size)))
 }
 
@@ -42,6 +42,19 @@ fn a_busy_block_goes_to_its_own_stream_with_the_work_to_follow() {
     assert_eq!(take(&mut blocks, 10, Reuse::Idle), None);
     assert_eq!(take(&mut blocks, 10, Reuse::Behind(B)), None);
     assert_eq!(take(&mut blocks, 10, Reuse::Behind(A)), Some((id, Some(A.at(7)))));
+}
+
+#[test]
+fn a_run_joins_idle_blocks_with_its_own_streams_and_leaves_the_rest_idle() {
+    let mut blocks = with_segments(&[40]);
+    let ids = [(); 2].map(|()| take(&mut blocks, 10, Reuse::Idle).unwrap().0);
+    blocks.release(ids[0], VectorClock::default());
+    blocks.release(ids[1], [A.at(7)].into_iter().collect());
+    assert_eq!(blocks.best_run(0, 25, Reuse::Behind(B), |_| true), None);
+    let id = blocks.best_run(0, 25, Reuse::Behind(A), |_| true).unwrap();
+    assert_eq!((blocks.take(id, 25), locate(&blocks, id)), (Some(A.at(7)), (0, 0, 25)));
+    let (rest, behind) = take(&mut blocks, 15, Reuse::Idle).unwrap();
+    assert_eq!((locate(&blocks, rest), behind), ((0, 25, 15), None));
 }
 
 #[test]

@@ -1,0 +1,132 @@
+//! Device addresses with one owner, who decides which of their pages are committed.
+
+use super::page_table::{Bytes, PageTable, total};
+use super::segment::Segment;
+use super::{Pool, Shared};
+use crate::refuse;
+use gangway_core::{BlockEvent, ByteSize, Capability, Error, Origin, Region, Result};
+use std::sync::Arc;
+
+/// A range of addresses beside a device pool of either sort. Its committed pages count as live and
+/// reserved there, and against the cap. Dropping it gives them back, with the addresses.
+pub(crate) struct Reservation {
+    shared: Arc<Shared>,
+    /// Its key in the pool's list of reservations.
+    key: usize,
+    segment: Arc<Segment>,
+    len: usize,
+}
+
+impl Pool {
+    /// Reserves `len` bytes of addresses, with no pages. `page_size` is [`page_size`] or a
+    /// multiple, such as [`coarse_page_size`].
+    ///
+    /// # Safety
+    ///
+    /// The result is dropped only when no unfinished work uses it, and never in a forked child.
+    ///
+    /// [`page_size`]: Self::page_size
+    /// [`coarse_page_size`]: Self::coarse_page_size
+    pub(crate) unsafe fn reserve(
+        &self,
+        len: usize,
+        page_size: ByteSize,
+        origin: Origin,
+    ) -> Result<Reservation> {
+        if !self.tracker.driver.info.supports(Capability::VirtualMemory) {
+            return Err(Error::unsupported("virtual memory"));
+        }
+        let segment = Arc::new(Segment::reserve(&self.tracker.driver, len, page_size, origin)?);
+        self.observe(segment.region(&(0..segment.size)), BlockEvent::Released);
+        self.observe(segment.region(&(0..len)), BlockEvent::Issued(origin));
+        let key = self.shared.state.lock().reservations.insert(segment.clone());
+        Ok(Reservation { shared: self.shared.clone(), key, segment, len })
+    }
+}
+
+impl Reservation {
+    /// All of it, as long as was asked. This never changes.
+    pub(crate) fn region(&self) -> Region {
+        self.segment.region(&(0..self.len))
+    }
+
+    /// The parts that have pages, in order.
+    pub(crate) fn committed(&self) -> Vec<Bytes> {
+        self.table().committed(0..self.len)
+    }
+
+    /// Commits the pages that `bytes` touch and that are not committed yet. The `pool` that it came
+    /// from gives up its cache for them if it must. After an error nothing more is committed.
+    pub(crate) fn commit(&self, pool: &Pool, bytes: Bytes, origin: Origin) -> Result<()> {
+        let size = total(&self.table().missing(self.checked(pool, &bytes)?));
+        if size == 0 {
+            return Ok(());
+        }
+        if size > pool.cap.bytes().min(pool.tracker.driver.info.total_memory.get()) {
+            return Err(pool.out_of_memory(size, None));
+        }
+        let attempt = || {
+            pool.commit((&self.segment, self.table()), bytes.clone(), origin, |state, size| {
+                state.taken += size;
+                state.in_reservations += size;
+                pool.update_peak(state);
+            })
+        };
+        let shared = self.shared.reclaim.read();
+        pool.settle(pool.caches.iter(), |point| pool.poll(point))?;
+        pool.release_excess(size, size);
+        let committed = attempt()?;
+        drop(shared);
+        committed.or_else(|_| {
+            pool.with_all_reclaimed(size, || {
+                pool.release_idle();
+                attempt()
+            })
+        })
+    }
+
+    /// Gives back the committed pages that lie wholly in `bytes`, and returns how much that was.
+    ///
+    /// # Safety
+    ///
+    /// No unfinished work uses those pages, and none touches them until they are committed again.
+    /// A launch uses all of its buffers that was committed when it was submitted.
+    pub(crate) unsafe fn decommit(&self, pool: &Pool, bytes: Bytes) -> Result<ByteSize> {
+        let (Bytes { start, end }, table) = (self.checked(pool, &bytes)?, self.table());
+        let _paging = self.shared.paging.lock();
+        // The padding after the last byte is nobody's, so it does not keep the last page.
+        let end = if end == self.len && start < end { table.size } else { end };
+        let (runs, mut state) =
+            (table.committed(table.within(start..end)), self.shared.state.lock());
+        state.taken -= total(&runs);
+        state.in_reservations -= total(&runs);
+        let pages = runs.into_iter().map(|run| state.unlist(&self.segment, run, false)).collect();
+        drop(state);
+        // SAFETY: the caller promises that.
+        Ok(ByteSize::new(unsafe { pool.decommit(pages) }))
+    }
+
+    fn checked(&self, pool: &Pool, bytes: &Bytes) -> Result<Bytes> {
+        debug_assert!(Arc::ptr_eq(&self.shared, &pool.shared), "another pool's reservation");
+        pool.tracker.driver.check_process()?;
+        if bytes.start > bytes.end || bytes.end > self.len {
+            refuse!(OutOfRange, "bytes {bytes:?} are not within a reservation of {}", self.len);
+        }
+        Ok(bytes.clone())
+    }
+
+    fn table(&self) -> &PageTable {
+        self.segment.table.as_ref().expect("a reserved segment has a page table")
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut state = self.shared.state.lock();
+        let (size, pages) = self.segment.held();
+        state.reservations.remove(self.key);
+        state.taken -= size;
+        state.in_reservations -= size;
+        state.count_released(size, pages);
+    }
+}
