@@ -137,7 +137,9 @@ impl Allocation {
     }
 
     pub(crate) fn observe(&mut self, bytes: Range<usize>, event: BlockEvent, host: &VectorClock) {
+        self.withhold(bytes.clone(), event == BlockEvent::Uncommitted);
         match event {
+            BlockEvent::Uncommitted => self.memory.mark_unwritten(bytes),
             BlockEvent::Issued(origin) => {
                 self.generations += 1;
                 let (generation, origin) = (self.generations, Some(origin));

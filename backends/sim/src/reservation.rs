@@ -2,6 +2,7 @@
 
 use crate::allocation::Allocation;
 use crate::error::{Checked, require};
+use crate::history::shared;
 use crate::machine::State;
 use crate::memory::{Memory, MemoryKind};
 use crate::{Finding, FindingKind};
@@ -16,15 +17,29 @@ use std::ops::Range;
 pub(crate) struct Pages {
     len: usize,
     committed: RangeSet<usize>,
+    /// The bytes that their owner has not committed, though their pages may be.
+    withheld: RangeSet<usize>,
 }
 
 impl Allocation {
-    /// The parts of `bytes` that have no memory behind them, in order.
+    /// The parts of `bytes` that have no memory behind them, and then those that are withheld.
     pub(crate) fn uncommitted<'a>(
         &'a self,
         bytes: &'a Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.pages.iter().flat_map(|pages| pages.committed.gaps(bytes))
+        self.pages.iter().flat_map(move |pages| {
+            let withheld = pages.withheld.overlapping(bytes).map(move |it| shared(it, bytes));
+            pages.committed.gaps(bytes).chain(withheld)
+        })
+    }
+
+    /// Notes whether the owner of `bytes` lets work touch them.
+    pub(crate) fn withhold(&mut self, bytes: Range<usize>, is_withheld: bool) {
+        match &mut self.pages {
+            Some(pages) if is_withheld => pages.withheld.insert(bytes),
+            Some(pages) => pages.withheld.remove(bytes),
+            None => {}
+        }
     }
 
     pub(crate) fn check_committed(&self, bytes: &Range<usize>) -> Checked {
@@ -75,7 +90,8 @@ impl State {
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
         let handle = self.place(memory, Some(origin));
-        let pages = Pages { len: page_size.get(), committed: RangeSet::new() };
+        let pages =
+            Pages { len: page_size.get(), committed: RangeSet::new(), withheld: RangeSet::new() };
         self.allocations.get_mut(handle.word())?.pages = Some(pages);
         Ok(handle)
     }

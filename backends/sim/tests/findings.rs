@@ -249,3 +249,33 @@ fn warnings_leave_the_device_working() {
     assert_eq!(unwritten.kind(), FindingKind::NeverWritten);
     assert_eq!(sim.fault(), None);
 }
+
+/// The second row shares its page with the first, and the last has a page of its own.
+#[rstest]
+fn a_kernel_that_touches_an_uncommitted_row(#[values(1, (1 << 20) - 1)] row: usize) {
+    let (sim, ctx, stream) = open(Profile::Discrete);
+    let cache = ctx.growable([1 << 20], DType::F32).unwrap();
+    cache.commit(..2).and(cache.decommit(1..)).unwrap();
+    let spec = KernelSpec::new("k", [Param::write("x", DType::F32)]).host(move |call| {
+        call.buffer::<f32>("x")?.set(row, 1.0);
+        Ok(())
+    });
+    let (kernel, config) = (ctx.load_kernel(&spec).unwrap(), LaunchConfig::linear(1, 1));
+    // SAFETY: the simulator checks what a Rust body touches.
+    unsafe { stream.launch(&kernel, config, args![cache.tensor()]) }.unwrap();
+    stream.synchronize().unwrap_err();
+    assert_eq!(sim.fault().map(|finding| finding.kind()), Some(FindingKind::Uncommitted));
+}
+
+/// In virtual memory, the page that the tensor shares with the other one stays through the sleep.
+#[rstest]
+fn discarded_contents_were_never_written(
+    #[values(Profile::Discrete, Profile::NoAddresses)] profile: Profile,
+) {
+    let (_sim, ctx, stream) = open(profile);
+    let group = ctx.memory_group("cache").unwrap();
+    let [x, neighbour] = [(); 2].map(|()| group.empty([4], DType::U8).unwrap());
+    group.remove([&neighbour]).and(stream.fill(&x, 1)).unwrap();
+    group.sleep(Contents::Discard).and(group.wake()).unwrap();
+    assert_eq!(x.to_vec::<u8>().unwrap(), [POISON; 4]);
+}

@@ -1,6 +1,6 @@
 //! Structs, tables of pointers and "also uses", eager and in graphs.
 
-mod kernels;
+pub(super) mod kernels;
 mod structs;
 mod tables;
 

@@ -17,6 +17,7 @@ mod graphed;
 mod graphed_results;
 mod graphed_threads;
 mod graphs;
+mod growable;
 mod host_pinned;
 mod images;
 mod interop;
@@ -36,6 +37,7 @@ mod sample_launches;
 mod scattered_copies;
 mod scheduling;
 mod shared_buffers;
+mod sleep;
 mod support;
 mod tensors;
 mod virtual_memory;
@@ -80,6 +82,8 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("graphed_results", graphed_results::CASES),
     ("graphed_threads", graphed_threads::CASES),
     ("parameter_sync", parameter_sync::CASES),
+    ("growable", growable::CASES),
+    ("sleep", sleep::CASES),
     ("failed_calls", failed_calls::CASES),
     ("random", random::CASES),
 ];

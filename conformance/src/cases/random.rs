@@ -8,6 +8,7 @@ mod interop;
 mod launches;
 mod model;
 mod program;
+mod residency;
 mod run;
 mod strategies;
 mod threads;
@@ -26,7 +27,7 @@ use std::cell::RefCell;
 pub(super) const CASES: &[Case] = &[
     Case::new(
         "programs_that_move_data",
-        "Random fills, copies, block and pitched copies, views, drops, captures, replacements, moving rows, replays, nested graphs, graphed functions, refreshes, loans and adoptions, on several streams and two threads, give what running them one by one would.",
+        "Random fills, copies, block and pitched copies, views, drops, captures, replacements, moving rows, replays, nested graphs, graphed functions, refreshes, loans, adoptions, decommits and sleeps, on several streams and two threads, give what running them one by one would.",
         |fx| check(fx, Arithmetic::Without, None),
     ),
     Case::new(

@@ -1,10 +1,11 @@
 //! What the cases that go through the runtime share.
 
 use super::{Fixture, Outcome, Stop};
+use gangway_core::fault::FaultInjector;
 use gangway_core::{
     Access, Backend, ByteSize, Capability, Command, DType, Error, ErrorKind, Origin, Result,
 };
-use gangway_runtime::{Context, ContextOptions, Graph, MemoryKind, Stream, Tensor};
+use gangway_runtime::{Context, ContextOptions, DevicePool, Graph, MemoryKind, Stream, Tensor};
 use std::fmt::Debug;
 
 pub(crate) const KERNELS: &[Capability] = &[Capability::Kernels];
@@ -19,6 +20,34 @@ impl Fixture {
     pub(crate) fn open_capped(&self, kind: MemoryKind, cap: ByteSize) -> Result<(Context, Stream)> {
         with_stream(Context::with_options(self.backend()?, &ContextOptions::new().cap(kind, cap))?)
     }
+}
+
+/// Runs `body` in the fixed pool and, where there is virtual memory, also in the expandable pool and
+/// with virtual memory hidden. It must leave nothing behind.
+pub(crate) fn in_each_pool(
+    fx: &Fixture,
+    body: impl Fn(&Context, &Stream, &FaultInjector) -> Outcome,
+) -> Outcome {
+    let ways =
+        [(DevicePool::Fixed, false), (DevicePool::Expandable, false), (DevicePool::Fixed, true)];
+    let count = if fx.info().supports(Capability::VirtualMemory) { ways.len() } else { 1 };
+    for &(pool, is_hidden) in &ways[..count] {
+        let hidden = is_hidden.then_some(Capability::VirtualMemory);
+        let (backend, faults) =
+            FaultInjector::wrap(hidden.into_iter().fold(fx.backend()?, Backend::without));
+        let options = ContextOptions::new().device_pool(pool);
+        let (context, stream) = with_stream(Context::with_options(backend, &options)?)?;
+        let when = format!("in the {pool:?} pool, with {hidden:?} hidden");
+        let outcome = body(&context, &stream, &faults).and_then(|()| holds_no_memory(&context));
+        outcome.map_err(|stop| match stop {
+            Stop::Failed(message) => Stop::Failed(format!("{when}: {message}")),
+            Stop::Error(error, origin) => Stop::Error(error.context(&when), origin),
+            other => other,
+        })?;
+        drop((context, stream));
+        assert!(faults.live().is_empty(), "{when}: {:?} is left", faults.live());
+    }
+    Ok(())
 }
 
 pub(crate) fn with_stream(context: Context) -> Result<(Context, Stream)> {

@@ -46,6 +46,11 @@ pub enum BlockEvent {
     Issued(Origin),
     /// The region belongs to no tensor. A pool reports each new allocation as released, whole.
     Released,
+    /// The region is part of a block in a reservation, and no work may touch it, even where its
+    /// pages are committed for a neighbour's sake. Its contents are lost.
+    Uncommitted,
+    /// The region may be touched again. So may all of a block that was just issued.
+    Committed,
 }
 
 /// Device memory, straight from the driver. The runtime does the caching.

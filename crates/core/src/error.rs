@@ -67,6 +67,10 @@ pub enum ErrorKind {
     Cancelled,
     /// The caller's own code failed or panicked.
     Callback,
+    /// The tensor, or its group, is asleep.
+    Asleep,
+    /// The call would touch rows of a growable tensor that are not committed.
+    Uncommitted,
 }
 
 /// A failure: a [kind](ErrorKind) to match on, a message that names the thing at fault, and

@@ -46,13 +46,14 @@ pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{Checkpoint, Loader, Parameters, StoredTensor};
 pub use gangway_runtime::{
     AsyncPrefetcher, BlockSlot, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
-    CaptureWarning, Context, ContextOptions, CopyStats, DevicePool, DotDetail, Download, Event,
-    EventFuture, Execution, ForeignBuffer, ForeignCall, ForeignResult, Graph, GraphBuilder,
-    GraphStats, Graphed, HostLoan, HostMemory, Kernel, LiveBlock, Loan, Matches, MemoryKind,
-    MemorySnapshot, MemoryStats, Module, Moved, Nested, Operand, OutOfMemory, Place, PoolId,
-    PoolSnapshot, Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected,
-    ResizableConfig, ScalarSlot, SegmentSnapshot, Shape, Stats, Stream, Tensor, TensorSlot,
-    Untouched, Value, Visitor, WriteGuard, args, memmap2, nested,
+    CaptureWarning, Commitment, Contents, Context, ContextOptions, CopyStats, DevicePool,
+    DotDetail, Download, Event, EventFuture, Execution, ForeignBuffer, ForeignCall, ForeignResult,
+    Graph, GraphBuilder, GraphStats, Graphed, GrowableTensor, HostLoan, HostMemory, Kernel,
+    LiveBlock, Loan, Matches, MemoryGroup, MemoryKind, MemorySnapshot, MemoryStats, Module, Moved,
+    Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot, Prefetcher, PrefetcherBuilder,
+    Progress, ReadGuard, Registration, Rejected, ResizableConfig, ScalarSlot, SegmentSnapshot,
+    Shape, Stats, Stream, Tensor, TensorSlot, Untouched, Value, Visitor, WriteGuard, args, memmap2,
+    nested,
 };
 #[cfg(feature = "dlpack")]
 pub use gangway_runtime::{Dlpack, DlpackAbi};

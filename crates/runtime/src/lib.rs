@@ -42,6 +42,8 @@ mod interop;
 
 mod graph;
 
+mod sleep;
+
 pub use context::{CaptureMode, Context, ContextOptions, CopyStats, GraphStats, Stats};
 pub use feed::{AsyncPrefetcher, Moved, Prefetcher, PrefetcherBuilder};
 pub use graph::{
@@ -57,11 +59,12 @@ pub use pool::{
     BlockSnapshot, BlockState, DevicePool, LiveBlock, MemoryKind, MemorySnapshot, MemoryStats,
     OutOfMemory, PoolSnapshot, SegmentSnapshot,
 };
+pub use sleep::{Contents, MemoryGroup};
 pub use storage::Place;
 pub use stream::{Event, EventFuture, Operand, Stream};
 pub use tensor::{
-    HostLoan, HostMemory, Nested, ReadGuard, Registration, Rejected, ScalarSlot, Shape, Tensor,
-    Value, Visitor, WriteGuard,
+    Commitment, GrowableTensor, HostLoan, HostMemory, Nested, ReadGuard, Registration, Rejected,
+    ScalarSlot, Shape, Tensor, Value, Visitor, WriteGuard,
 };
 pub use transfer::{Download, Progress};
 pub use work::{

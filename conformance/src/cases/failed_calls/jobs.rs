@@ -5,8 +5,8 @@ use super::trial::{Failure, Trial};
 use crate::case::Outcome;
 use crate::cases::parameter_sync::checkpoint_of_ints;
 use crate::cases::support::{copy_of, foreign_copy};
-use gangway_core::{Access, Capability, Result};
-use gangway_runtime::{Execution, Place, Stream, Tensor};
+use gangway_core::{Access, Capability, DType, Result};
+use gangway_runtime::{Contents, Execution, Place, Stream, Tensor};
 
 pub(super) fn unchanged(_: &mut Model) {}
 
@@ -161,10 +161,52 @@ pub(super) fn staged_transfers(trial: &mut Trial) -> Outcome {
     // Just over the size up to which an upload is one copy.
     const LARGE: usize = (1 << 19) + 1;
     let (large, values) = (trial.model.values.len(), vec![-9; LARGE]);
-    let zeros = keep(|it| it.side.zeros([LARGE], gangway_core::DType::I32));
+    let zeros = keep(|it| it.side.zeros([LARGE], DType::I32));
     trial.call("zeros", zeros, |m| m.values.push(vec![0; LARGE]))?;
     let upload = |it: &mut Scene| it.stream.upload_into(&it.tensors[large], &values);
     trial.call_that_leaves(Failure::Mixture, "a large upload", upload, |m| {
         m.values[large].clone_from(&values);
     })
+}
+
+pub(super) fn growing_and_sleeping(trial: &mut Trial) -> Outcome {
+    let (group, mut made) = (trial.scene.ctx.memory_group("all")?, Vec::new());
+    trial.call(
+        "growable",
+        |it| it.ctx.growable([1 << 20], DType::I32).map(|it| made.push(it)),
+        unchanged,
+    )?;
+    let (cache, rows) = (&made[0], [0..LEN, (1 << 20) - LEN..1 << 20]);
+    let unless_failed = |outcome: Result<()>, before: &[_]| {
+        outcome.inspect_err(|_| assert_eq!(cache.committed(), before, "the committed rows"))
+    };
+    for (count, more) in rows.iter().enumerate() {
+        trial.call(
+            "commit",
+            |_| unless_failed(cache.commit(more.clone()), &rows[..count]),
+            unchanged,
+        )?;
+    }
+    let filled = keep(|it| {
+        let first = cache.tensor().rows(..LEN)?;
+        it.side.copy(&first, &it.tensors[E]).map(|()| first)
+    });
+    trial.call("a copy", filled, |m| m.push_copy(E))?;
+    trial.call("decommit", |_| unless_failed(cache.decommit(LEN..), &rows), unchanged)?;
+    let add = |it: &mut Scene| {
+        let added = group.add(it.tensors[A..=E].iter().chain([cache.tensor()]));
+        assert_eq!(group.size()?.get(), if added.is_ok() { 6 * 4 * LEN } else { 0 });
+        added
+    };
+    trial.call("add", add, unchanged)?;
+    // The scene cannot be read while it sleeps, so a failed wake is tried again at once.
+    let cycle = |it: &mut Scene| {
+        group.sleep(Contents::Keep).inspect_err(|_| assert!(!group.is_asleep()))?;
+        group.wake().or_else(|_| {
+            assert!(group.is_asleep() && it.tensors[A].is_asleep(), "a failed wake woke it");
+            group.wake()
+        })
+    };
+    trial.call("a sleep and a wake", cycle, unchanged)?;
+    trial.replay()
 }

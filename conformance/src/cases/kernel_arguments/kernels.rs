@@ -7,7 +7,7 @@ use gangway_runtime::{Kernel, Operand, Stream, Tensor, args};
 pub(super) const ONE_THREAD: LaunchConfig = LaunchConfig::linear(1, 1);
 
 /// `p.out[i] = p.x[i] * p.k + bias`. The fields need padding between them.
-pub(super) fn scale() -> KernelSpec {
+pub(crate) fn scale() -> KernelSpec {
     let layout = StructLayout::new([
         Param::scalar("k", DType::I16),
         Param::write("out", DType::I32),
@@ -28,7 +28,7 @@ pub(super) fn scale() -> KernelSpec {
 
 /// Launches [`scale`] with a bias of 1. The tensors are equally long.
 #[track_caller]
-pub(super) fn launch_scale<'a>(
+pub(crate) fn launch_scale<'a>(
     s: &Stream,
     kernel: &Kernel,
     (out, x): (&'a Tensor, &'a Tensor),
@@ -52,7 +52,7 @@ fn gather_on_host(call: &HostCall<'_>, owner: &str) -> Result<()> {
 }
 
 /// `out[i]` is the first element of `parts[i]`, or -1 if that is empty.
-pub(super) fn gather() -> KernelSpec {
+pub(crate) fn gather() -> KernelSpec {
     KernelSpec::new("gw_test_gather", table_params())
         .portable("GW_FOR_EACH(i, n) out[i] = parts[i] ? parts[i][0] : -1;")
         .host(|call| gather_on_host(call, ""))
@@ -68,7 +68,7 @@ pub(super) fn gather_in_struct() -> KernelSpec {
 
 /// Launches either sort of [`gather`], and returns its result.
 #[track_caller]
-pub(super) fn gathered(s: &Stream, kernel: &Kernel, parts: &[Tensor]) -> Result<Tensor> {
+pub(crate) fn gathered(s: &Stream, kernel: &Kernel, parts: &[Tensor]) -> Result<Tensor> {
     let out = s.empty([parts.len()], DType::I32)?;
     let (flat, config) = (args![&out, parts, parts.len()], LaunchConfig::linear(2, 1));
     let nested = args![flat];
@@ -78,7 +78,7 @@ pub(super) fn gathered(s: &Stream, kernel: &Kernel, parts: &[Tensor]) -> Result<
 }
 
 /// `out[0] = *address`, where `address` is that of the first tensor in `hidden`.
-pub(super) fn peek() -> KernelSpec {
+pub(crate) fn peek() -> KernelSpec {
     let params = [
         Param::write("out", DType::I32),
         Param::also_uses("hidden", DType::I32, Access::Read),
@@ -92,7 +92,7 @@ pub(super) fn peek() -> KernelSpec {
 }
 
 #[track_caller]
-pub(super) fn launch_peek(s: &Stream, kernel: &Kernel, out: &Tensor, x: &Tensor) -> Result<()> {
+pub(crate) fn launch_peek(s: &Stream, kernel: &Kernel, out: &Tensor, x: &Tensor) -> Result<()> {
     // SAFETY: the address is `x`'s, which a graph cannot replace, and neither tensor is empty.
     unsafe { s.launch(kernel, ONE_THREAD, args![out, x, x.kernel_address()?.get()]) }
 }

@@ -92,6 +92,9 @@ impl Run<'_> {
                 trace!(self, "trim()");
                 self.context.trim()?;
             }
+            Eager::Growable { len } => self.growable(s, len)?,
+            Eager::Recommit(growable) => self.recommit(s, growable)?,
+            Eager::Sleep => self.sleep(s, operands)?,
             Eager::Stall => {
                 trace!(self, "keep s{s} busy");
                 self.stall(&stream)?;

@@ -153,6 +153,14 @@ pub(super) enum Eager {
     Synchronize,
     RenewStream,
     Trim,
+    /// Some committed rows of a new growable tensor.
+    Growable {
+        len: usize,
+    },
+    /// Decommits a growable tensor's rows, commits them again and gives them fresh values.
+    Recommit(Choice),
+    /// Adds two device tensors to the program's group, which then sleeps and wakes.
+    Sleep,
     /// Keeps the stream busy, so that a missing wait shows on real hardware.
     Stall,
 }

@@ -7,7 +7,9 @@ use super::launches::Kernels;
 use super::model::{Effect, Formula, INITIAL_SCALARS, Memory, View};
 use super::program::{Operands, SCALAR_SLOTS, STREAMS, Step};
 use gangway_core::{Backend, Error, ErrorKind, Result};
-use gangway_runtime::{BlockSlot, Context, Download, Event, Place, ScalarSlot, Stream, Tensor};
+use gangway_runtime::{
+    BlockSlot, Context, Download, Event, GrowableTensor, Place, ScalarSlot, Stream, Tensor,
+};
 use std::fmt;
 
 /// Adds a line to the program's text.
@@ -57,6 +59,8 @@ pub(super) struct Run<'a> {
     /// It starts by copying the first row to the first.
     pub(super) block_slot: BlockSlot,
     pub(super) handles: Vec<Handle>,
+    /// Each with a handle on its committed rows.
+    pub(super) growables: Vec<(GrowableTensor, Handle)>,
     pub(super) events: Vec<Event>,
     pub(super) graphs: Vec<Captured>,
     pub(super) captures: usize,
@@ -93,6 +97,7 @@ impl<'a> Run<'a> {
             scalars: INITIAL_SCALARS.map(ScalarSlot::new),
             block_slot: BlockSlot::new(&[0], &[0])?,
             handles: Vec::new(),
+            growables: Vec::new(),
             events: Vec::new(),
             graphs: Vec::new(),
             captures: 0,

@@ -116,6 +116,9 @@ fn eager() -> impl Strategy<Value = Eager> {
         1 => choice().prop_map(Eager::Await),
         3 => select(&[Eager::Synchronize, Eager::RenewStream, Eager::Trim][..]),
         3 => Just(Eager::Stall),
+        2 => len().prop_map(|len| Eager::Growable { len }),
+        2 => choice().prop_map(Eager::Recommit),
+        2 => Just(Eager::Sleep),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! One open device: the parts that its streams, tensors and graphs share.
 
+mod epoch;
 mod memory;
 mod options;
 mod restrictions;
@@ -9,6 +10,7 @@ pub use options::ContextOptions;
 pub use restrictions::CaptureMode;
 pub use stats::{CopyStats, GraphStats, Stats};
 
+pub(crate) use epoch::Epoch;
 pub(crate) use restrictions::{Effect, Reason, Restriction};
 
 use crate::driver::{ByteTable, Driver, ForkSafe};
@@ -60,6 +62,7 @@ struct Parts {
     /// Present when the backend cannot fill.
     byte_table: Option<ByteTable>,
     global_captures: AtomicUsize,
+    epochs: epoch::Epochs,
     /// Each thread's counts of copies and of graph work.
     counts: PerThread<SpinLock<rank::Leaf, Stats>>,
     on_trim: std::sync::OnceLock<fn(&Context) -> ByteSize>,
@@ -103,6 +106,7 @@ impl Context {
                     DevicePool::Fixed,
                 ),
                 global_captures: AtomicUsize::new(0),
+                epochs: epoch::Epochs::new(),
                 counts: PerThread::default(),
                 on_trim: Default::default(),
                 extensions: boxcar::Vec::new(),

@@ -39,6 +39,10 @@ impl<H: Copy, K> Owned<H, K> {
         self.handle
     }
 
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.driver
+    }
+
     /// Releases the handle now. Returns what it kept, if the device has let go of that.
     pub(crate) fn release(&mut self) -> Option<K> {
         let (release, kept) = (self.release.take()?, self.kept.get_mut().take());

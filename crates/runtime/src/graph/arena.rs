@@ -6,8 +6,8 @@ use crate::storage::{SharedStorage, Storage};
 use crate::sync::{Mutex, WeakMap, rank};
 use crate::unique_id;
 use gangway_core::{Access, ByteSize, ErrorKind, EventStatus, Origin, Result};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 /// Names a pool of scratch. Graphs of one pool and context take as much as the largest needs, and
 /// their replays are ordered by the runtime, so any order is right.
@@ -62,6 +62,13 @@ impl ScratchPools {
 struct ScratchPool(Mutex<rank::Arena, Shared>);
 
 impl ScratchPool {
+    /// Lets go of the arena unless raw handles name it, and returns whether there was one to free.
+    fn free_arena(&self) -> bool {
+        let Shared { arena, needs } = &mut *self.0.lock();
+        let is_fixed = needs.values().iter().any(|need| need.is_fixed.load(Ordering::Acquire));
+        arena.take_if(|_| !is_fixed).is_some()
+    }
+
     /// Cuts an idle arena down to what the graphs that are left need, and returns how much memory
     /// that gave back to the driver.
     fn shrink(&self, context: &Context) -> Option<ByteSize> {
@@ -78,6 +85,47 @@ impl ScratchPool {
         // If another thread has taken the room meanwhile, the next replay tries again.
         *arena = Arena::new(context, len, origin).ok();
         Some(ByteSize::new(reserved.get().saturating_sub(pool.stats().reserved.get())))
+    }
+}
+
+/// The pools whose arenas went back to the driver with a sleeping group.
+///
+/// Scratch holds nothing between replays, and a graph that runs meanwhile gets a new arena.
+#[derive(Default)]
+pub(crate) struct SleepingScratch(Vec<Weak<ScratchPool>>);
+
+impl SleepingScratch {
+    /// Waits for the replays that use any arena.
+    pub(crate) fn wait_for_replays(context: &Context) -> Result<()> {
+        let pools = context.extension::<ScratchPools>().0.lock().values();
+        let arenas = pools.iter().filter_map(|pool| pool.0.lock().arena.clone());
+        Vec::from_iter(arenas)
+            .iter()
+            .try_for_each(|arena| context.tracker().wait_all(&arena.storage.unfinished(context)))
+    }
+
+    /// Frees every arena that can move.
+    pub(crate) fn take(context: &Context) -> Self {
+        let pools = context.extension::<ScratchPools>().0.lock().values();
+        Self(pools.iter().filter(|pool| pool.free_arena()).map(Arc::downgrade).collect())
+    }
+
+    /// Allocates the arenas that are still missing, and adds their pools to `restored`.
+    pub(crate) fn restore(&self, context: &Context, restored: &mut Self) -> Result<()> {
+        for pool in self.0.iter().filter_map(Weak::upgrade) {
+            let Shared { arena, needs } = &mut *pool.0.lock();
+            let largest = needs.values().into_iter().max_by_key(|need| need.len);
+            if let Some(need) = largest.filter(|need| need.len > 0 && arena.is_none()) {
+                *arena = Some(Arena::new(context, need.len, need.origin)?);
+                restored.0.push(Arc::downgrade(&pool));
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees the arenas of its pools.
+    pub(crate) fn take_again(self) {
+        self.0.iter().filter_map(Weak::upgrade).for_each(|pool| _ = pool.free_arena());
     }
 }
 

@@ -9,7 +9,7 @@ use crate::storage::SharedStorage;
 use crate::stream::Stream;
 use crate::tensor::SlotId;
 use crate::work::{BlockList, BlockSlot, Layout, Node, Op, Pair, RowCopy, Rows, ViewId};
-use gangway_core::{BlockMove, Error, Region, Result};
+use gangway_core::{Access, BlockMove, Error, Region, Result};
 use std::sync::Arc;
 
 impl Graph {
@@ -51,6 +51,7 @@ impl Program {
         let Some(nodes) = self.tape.block_slots.get(&slot).cloned() else {
             refuse!(NotFound, "the graph does not use this block slot");
         };
+        self.catch_up();
         let layout = Layout::Blocks { list: list.clone(), slot: Some(slot) };
         // Each table is filled for the first node that uses it.
         let (mut tables, mut larger) = (Vec::new(), Vec::new());
@@ -58,8 +59,10 @@ impl Program {
             let (node, bindings) = (&self.tape.nodes[index as usize], &self.tape.bindings);
             let Op::CopyRows(copy) = &node.op else { continue };
             let RowCopy { ends, rows: Rows { len, .. }, table } = **copy;
+            let rows = Rows { len, layout: layout.clone() };
             list.check_within(bindings[ends.to].len / len, bindings[ends.from].len / len)
-                .and_then(|()| self.check_rows_apart(ends, &Rows { len, layout: layout.clone() }))
+                .and_then(|()| self.check_rows_apart(ends, &rows))
+                .and_then(|()| self.check_rows_committed(ends, &rows))
                 .map_err(|error| blame(error, node))?;
             let Some(table) = table.filter(|&it| bindings[it].nodes[0] == index) else { continue };
             tables.push(index);
@@ -84,6 +87,14 @@ impl Program {
         let (to, from) = (self.tape.bindings[ends.to].at, self.tape.bindings[ends.from].at);
         let offsets = Pair { to: to.offset, from: from.offset };
         if to.home == from.home { rows.check_apart(offsets) } else { Ok(()) }
+    }
+
+    fn check_rows_committed(&self, ends: Pair<ViewId>, rows: &Rows) -> Result<()> {
+        [Access::Write, Access::Read].into_iter().try_for_each(|access| {
+            let at = self.tape.bindings[ends.end(access)].at;
+            let bound = self.tape.bindings.bound(at.home);
+            bound.map_or(Ok(()), |bound| rows.check_committed(access, &bound.storage, at.offset))
+        })
     }
 
     /// A patch cannot change the length of a table, so the native graph is built again.

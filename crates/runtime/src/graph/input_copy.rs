@@ -12,6 +12,14 @@ use crate::work::ViewId;
 impl Program {
     /// Notes that `id` was replaced, and returns whether its nodes must be patched.
     pub(super) fn note_replacement(&mut self, id: ViewId) -> bool {
+        let bindings = &self.tape.bindings;
+        // A copy would read rows that the nodes leave alone, and that may not be committed.
+        if bindings.bound(bindings[id].at.home).is_some_and(|it| it.storage.is_growable()) {
+            if bindings[id].copy.is_some() {
+                self.drop_input_copies();
+            }
+            return true;
+        }
         let view = &mut self.tape.bindings[id];
         if view.copy.is_some() {
             return false;

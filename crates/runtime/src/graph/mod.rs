@@ -18,11 +18,13 @@ mod own_tensor;
 mod program;
 mod rebind;
 mod replace;
+mod residency;
 mod scalars;
 mod schedule;
 mod scratch;
 
 pub use arena::PoolId;
+pub(crate) use arena::SleepingScratch;
 pub use dot::DotDetail;
 pub use graphed::Graphed;
 pub use options::{CaptureOptions, CaptureWarning, Execution, GraphBuilder};

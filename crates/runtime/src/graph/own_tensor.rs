@@ -79,6 +79,7 @@ impl OwnTensor {
 
 fn pool_of(storage: &Storage) -> Option<PoolKind> {
     match storage.backing {
+        _ if storage.is_growable() => None,
         Backing::Pooled { kind, .. } => Some(kind),
         Backing::Deferred(_) => Some(PoolKind::Device),
         _ => None,

@@ -5,10 +5,10 @@ use super::executable::Executable;
 use super::options::{Execution, Settings};
 use super::schedule::{Step, schedule};
 use super::{PoolId, milestones, scratch};
-use crate::context::{Context, Effect};
+use crate::context::{Context, Effect, Epoch};
 use crate::stream::Stream;
 use crate::unique_id;
-use crate::work::{Home, Op, Replay, Tape, Untouched};
+use crate::work::{Home, Op, Outdated, Replay, Tape, Untouched};
 use gangway_core::{Capability, Error, ErrorKind, GraphHandle, Origin, Result};
 
 pub(super) struct Program {
@@ -25,6 +25,9 @@ pub(super) struct Program {
     pool: Member,
     /// The arena that the scratch views' regions are in.
     arena: Option<u64>,
+    /// When the other views' regions were last looked up: the epoch, and a [`unique_id`].
+    pub(super) located_in: Option<Epoch>,
+    pub(super) located_at: u64,
     /// The user may launch the native graph directly, so it must need nothing from the runtime.
     pub(super) raw_handles_given: bool,
     pub(super) context: Context,
@@ -57,9 +60,13 @@ impl Program {
         let width = if is_serial { 1 } else { limits.max_graph_width };
         let steps = schedule(&tape, width);
         let scratch_len = scratch::lay_out(&mut tape.bindings, &steps, limits.alignment.get())?;
+        let located_at = unique_id();
         for id in 0..tape.bindings.views.len() {
             let view = &tape.bindings.views[id];
             if let Some(bound) = tape.bindings.bound(view.at.home) {
+                if view.fixed_by.is_some() {
+                    bound.storage.fix_address();
+                }
                 let region = bound.storage.region()?.part(view.at.offset, view.len);
                 tape.bindings.views[id].region = Some(region);
             }
@@ -79,11 +86,16 @@ impl Program {
             scratch_len,
             pool: ScratchPools::join(context, pool, scratch_len, origin),
             arena: None,
+            located_in: None,
+            located_at,
             raw_handles_given: false,
             context: context.clone(),
         };
         let replaced = if scratch_len > 0 { program.pool.arena(context)?.1 } else { None };
-        if let Err(error) = program.prepare() {
+        // Rows need to be committed only by the time of a replay, which then builds the graph.
+        if let Err(error) = program.prepare()
+            && error.kind() != ErrorKind::Uncommitted
+        {
             program.pool.withdraw(context, replaced);
             return Err(error);
         }
@@ -92,9 +104,13 @@ impl Program {
 
     /// Makes the program ready to run for as long as the returned arena is held.
     pub(super) fn prepare(&mut self) -> Result<Option<Arena>> {
+        self.follow_memory()?;
         let arena = self.enter_arena()?;
         let is_native = self.execution == Execution::Native && !self.steps.is_empty();
         if is_native && self.executable.native().is_none() {
+            let context = self.context.clone();
+            let _held = context.hold_epoch();
+            self.follow_memory()?;
             // SAFETY: the tape and the arena hold every node's memory, and the steps are the tape's.
             unsafe { self.executable.instantiate(&self.tape, &self.steps) }?;
         }
@@ -122,9 +138,18 @@ impl Program {
     /// Tells the native graph that these nodes' operands have changed, though not in their lengths
     /// or places. The memory that they had is still alive.
     pub(super) fn patch(&mut self, nodes: &[u32]) -> Result<()> {
-        let _arena = self.enter_arena()?;
-        // SAFETY: the tape and the arena hold the new memory, and the caller holds the old.
-        unsafe { self.executable.patch(&self.tape, nodes) }
+        let context = self.context.for_this_thread().clone();
+        let _held = context.hold_epoch();
+        if !self.can_patch() {
+            self.executable.discard();
+            return Ok(());
+        }
+        let patched = self.enter_arena().and_then(|_arena| {
+            // SAFETY: the tape and the arena hold the new memory, and the caller holds the old.
+            unsafe { self.executable.patch(&self.tape, nodes) }
+        });
+        // The caller undoes its change, and what comes back may never have been checked.
+        patched.inspect_err(|_| self.tape.epoch = None)
     }
 
     /// Derives the edges again, after a replacement made ranges overlap that did not.
@@ -143,6 +168,8 @@ impl Program {
         }
         self.raw_handles_given = true;
         self.pool.fix();
+        self.follow_memory()?;
+        self.tape.bindings.all_bound().for_each(|bound| bound.storage.fix_address());
         self.drop_input_copies();
         self.drop_milestones();
         self.prepare()?;
@@ -194,7 +221,13 @@ impl Program {
         let queued = unsafe { stream.0.submit(&replay, None, origin) };
         // Even a replay that failed may have queued some of its nodes.
         self.executable.note_replay(self.context.tracker().end(stream.0.index));
-        queued
+        match queued {
+            // SAFETY: the contracts are the same.
+            Err(error) if error.detail::<Outdated>().is_some() => unsafe {
+                self.run_sparing(stream, untouched, origin)
+            },
+            queued => queued,
+        }
     }
 }
 

@@ -35,6 +35,7 @@ type Shift = (Home, usize);
 impl Program {
     /// Applies `moves` at once. Each new storage is of this context and of the old one's place.
     pub(super) fn rebind(&mut self, mut moves: Vec<Move>) -> Result<()> {
+        self.catch_up();
         moves.sort_unstable_by_key(|to| (to.view, to.span));
         // A row that moves within a tensor goes where its own pair says, though the tensor moves too.
         let gives_way =
@@ -124,6 +125,7 @@ impl Program {
             refuse!(Misaligned, "the new tensor is not aligned to {} bytes", view.alignment);
         }
         to.storage.check_writable(if view.written { Access::Write } else { Access::Read })?;
+        self.tape.check_committed(view, &to.storage, to.offset)?;
         to.region = Some(to.storage.region()?.part(to.offset, view.len));
         Ok(())
     }

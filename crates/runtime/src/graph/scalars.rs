@@ -13,6 +13,7 @@ impl Program {
         let Some(nodes) = self.tape.scalar_slots.get(&slot).cloned() else {
             refuse!(NotFound, "the graph does not use this scalar slot");
         };
+        self.catch_up();
         let mut configs = self.resized(slot, number, &nodes)?;
         let mut scalars = Vec::with_capacity(nodes.len());
         self.for_each_scalar(slot, &nodes, |scalar| scalars.push(number.encode(scalar.dtype())));

@@ -48,10 +48,6 @@ impl Stream {
         tensor.check_usable(context, access)?;
         let region = (!tensor.is_empty()).then(|| tensor.region()).transpose()?;
         if region.is_some() {
-            if context.supports(Capability::DeviceAddresses) {
-                // This lists the address, so that the memory is known if it is adopted back.
-                tensor.kernel_address()?;
-            }
             let (used, stream) = (tensor.storage().used(access), self.0.index);
             let mut usage = used.usage.lock();
             usage.check(access, used.extent, Some(stream), None)?;
@@ -62,7 +58,15 @@ impl Stream {
                 ordered.inspect_err(|_| used.usage.lock().unhold(Holder::Loan(stream), access));
             ordered?.finish(false);
         }
-        let terms = Terms { tensor: tensor.clone(), stream: self.clone(), access, region };
+        let mut terms = Terms { tensor: tensor.clone(), stream: self.clone(), access, region };
+        if region.is_some() {
+            // It may have moved before the loan had it, and cannot now.
+            terms.region = Some(tensor.region()?);
+            if context.supports(Capability::DeviceAddresses) {
+                // This lists the address, so that the memory is known if it is adopted back.
+                tensor.listed_address(|_| ())?;
+            }
+        }
         Ok(Loan(ForkSafe::new(&**context.driver(), terms)))
     }
 }

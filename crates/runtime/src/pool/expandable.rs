@@ -36,9 +36,14 @@ impl Pool {
     }
 
     /// The page size for `len` bytes that mostly come and go together.
-    pub(crate) fn coarse_page_size(&self, len: usize) -> ByteSize {
+    pub(super) fn coarse_page_size(&self, len: usize) -> ByteSize {
         let share = (len / COARSE_PAGES).clamp(1, LARGEST_COARSE_PAGE);
         self.page_size().max(ByteSize::new(1 << share.ilog2()))
+    }
+
+    /// The page size for `count` blocks of `len` bytes in all, each of which comes and goes whole.
+    pub(crate) fn page_size_for_blocks(&self, len: usize, count: usize) -> ByteSize {
+        self.coarse_page_size(len.max((len / count).saturating_mul(COARSE_PAGES)))
     }
 
     /// Meets `ask` with new pages, as the pool's [retention](super::retention) allows.
@@ -162,6 +167,6 @@ impl Pool {
         let pages = chosen.into_iter().map(unlist).collect();
         drop(state);
         // SAFETY: they lay in idle blocks, and whoever takes those now finds them missing.
-        unsafe { self.decommit(pages) }
+        unsafe { super::paging::decommit(pages) }
     }
 }

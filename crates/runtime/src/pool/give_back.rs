@@ -21,6 +21,11 @@ impl Pool {
         Ok(self.release_idle())
     }
 
+    /// Waits for the work on all the blocks that were freed, so that a trim can give them back.
+    pub(crate) fn wait_for_freed(&self) -> Result<()> {
+        self.settle(self.caches.iter(), |point| self.tracker.wait(point))
+    }
+
     /// Changes the cap, and gives back what is over the new one. After an error the cap is as it was.
     pub(crate) fn set_cap(&self, cap: Option<ByteSize>) -> Result<()> {
         let try_to_set = || {

@@ -14,7 +14,6 @@ mod paging;
 mod pinned_range;
 mod report;
 mod request;
-#[cfg_attr(not(test), expect(dead_code))]
 mod reservation;
 mod retention;
 mod segment;
@@ -23,6 +22,7 @@ mod stats;
 #[cfg(test)]
 mod tests;
 mod thread_cache;
+mod virtual_block;
 
 pub use request::DevicePool;
 pub use snapshot::{BlockSnapshot, BlockState, MemorySnapshot, PoolSnapshot, SegmentSnapshot};
@@ -31,8 +31,7 @@ pub use stats::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory};
 pub(crate) use blocks::Reuse;
 pub(crate) use pinned_range::PinnedRange;
 pub(crate) use request::{PoolKind, Request, Run};
-#[cfg_attr(not(test), expect(unused_imports))]
-pub(crate) use reservation::Reservation;
+pub(crate) use virtual_block::{SharedReservation, VirtualBlock};
 
 use crate::order::{SyncPoint, Tracker, VectorClock};
 use crate::sync::{Mutex, PerThread, RwLock, SpinGuard, SpinLock, ThreadSlot, rank};
@@ -40,6 +39,7 @@ use blocks::{BlockId, Blocks};
 use cap::Cap;
 use gangway_core::{BlockEvent, ByteSize, Capability, ErrorKind, HostAddress, Region, Result};
 use request::{Ask, Sizes};
+use reservation::Reservation;
 use retention::Retention;
 use segment::Segment;
 use slab::Slab;

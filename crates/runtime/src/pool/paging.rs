@@ -13,7 +13,7 @@ pub(super) struct Unlisted(Arc<Segment>, Bytes);
 
 impl State {
     /// Stops counting committed pages. The caller holds the `Paging` lock until it has
-    /// [decommitted](Pool::decommit) them, so nobody commits them again before that.
+    /// [decommitted](decommit) them, so nobody commits them again before that.
     pub(super) fn unlist(&mut self, segment: &Arc<Segment>, run: Bytes, is_shed: bool) -> Unlisted {
         if let Some(table) = &segment.table {
             table.remove(run.clone(), is_shed);
@@ -47,7 +47,7 @@ impl Pool {
             };
             self.tracker.driver.call(call).inspect_err(|_| {
                 // SAFETY: these were committed just now, and nobody has been told.
-                runs[..done].iter().for_each(|run| unsafe { self.decommit_run(segment, run) });
+                runs[..done].iter().for_each(|run| unsafe { decommit_run(segment, run) });
             })
         });
 
@@ -61,23 +61,23 @@ impl Pool {
         runs.into_iter().for_each(|run| table.add(run));
         Ok(Ok(then(&mut state, size)))
     }
+}
 
-    /// Gives pages back to the driver, and returns how many bytes they are.
-    ///
-    /// # Safety
-    ///
-    /// No unfinished work uses them, and none is submitted until they are committed again.
-    pub(super) unsafe fn decommit(&self, pages: Vec<Unlisted>) -> usize {
-        // SAFETY: their table listed them as committed, and the caller promises the rest.
-        pages.iter().for_each(|Unlisted(segment, run)| unsafe { self.decommit_run(segment, run) });
-        pages.iter().map(|Unlisted(_, run)| run.len()).sum()
-    }
+/// Gives pages back to the driver, and returns how many bytes they are.
+///
+/// # Safety
+///
+/// No unfinished work uses them, and none is submitted until they are committed again.
+pub(super) unsafe fn decommit(pages: Vec<Unlisted>) -> usize {
+    // SAFETY: their table listed them as committed, and the caller promises the rest.
+    pages.iter().for_each(|Unlisted(segment, run)| unsafe { decommit_run(segment, run) });
+    pages.iter().map(|Unlisted(_, run)| run.len()).sum()
+}
 
-    /// # Safety
-    ///
-    /// `run` is whole committed pages that no unfinished work uses.
-    unsafe fn decommit_run(&self, segment: &Segment, run: &Bytes) {
-        // SAFETY: the two methods have one contract.
-        self.tracker.driver.release(|it| unsafe { it.allocator().decommit(segment.region(run)) });
-    }
+/// # Safety
+///
+/// `run` is whole committed pages that no unfinished work uses.
+unsafe fn decommit_run(segment: &Segment, run: &Bytes) {
+    // SAFETY: the two functions have one contract.
+    segment.memory.driver().release(|it| unsafe { it.allocator().decommit(segment.region(run)) });
 }

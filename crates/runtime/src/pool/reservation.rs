@@ -3,13 +3,12 @@
 use super::page_table::{Bytes, PageTable, total};
 use super::segment::Segment;
 use super::{Pool, Shared};
-use crate::refuse;
 use gangway_core::{BlockEvent, ByteSize, Capability, Error, Origin, Region, Result};
 use std::sync::Arc;
 
 /// A range of addresses beside a device pool of either sort. Its committed pages count as live and
 /// reserved there, and against the cap. Dropping it gives them back, with the addresses.
-pub(crate) struct Reservation {
+pub(super) struct Reservation {
     shared: Arc<Shared>,
     /// Its key in the pool's list of reservations.
     key: usize,
@@ -27,7 +26,7 @@ impl Pool {
     ///
     /// [`page_size`]: Self::page_size
     /// [`coarse_page_size`]: Self::coarse_page_size
-    pub(crate) unsafe fn reserve(
+    pub(super) unsafe fn reserve(
         &self,
         len: usize,
         page_size: ByteSize,
@@ -38,7 +37,6 @@ impl Pool {
         }
         let segment = Arc::new(Segment::reserve(&self.tracker.driver, len, page_size, origin)?);
         self.observe(segment.region(&(0..segment.size)), BlockEvent::Released);
-        self.observe(segment.region(&(0..len)), BlockEvent::Issued(origin));
         let key = self.shared.state.lock().reservations.insert(segment.clone());
         Ok(Reservation { shared: self.shared.clone(), key, segment, len })
     }
@@ -46,19 +44,32 @@ impl Pool {
 
 impl Reservation {
     /// All of it, as long as was asked. This never changes.
-    pub(crate) fn region(&self) -> Region {
+    pub(super) fn region(&self) -> Region {
         self.segment.region(&(0..self.len))
     }
 
-    /// The parts that have pages, in order.
-    pub(crate) fn committed(&self) -> Vec<Bytes> {
-        self.table().committed(0..self.len)
+    /// Its share of the pages that `bytes` touch.
+    pub(super) fn pages_around(&self, bytes: Bytes) -> Bytes {
+        let pages = self.table().around(bytes);
+        pages.start..pages.end.min(self.len)
+    }
+
+    /// Tells a backend that wants to know what has become of `bytes`.
+    pub(super) fn observe(&self, bytes: &Bytes, event: BlockEvent) {
+        let (driver, region) = (self.segment.memory.driver(), self.segment.region(bytes));
+        if driver.info.supports(Capability::BlockObserver) {
+            driver.release(|backend| {
+                // SAFETY: the region lies in this reservation.
+                unsafe { backend.allocator().observe_block(region, event) };
+                Ok(())
+            });
+        }
     }
 
     /// Commits the pages that `bytes` touch and that are not committed yet. The `pool` that it came
     /// from gives up its cache for them if it must. After an error nothing more is committed.
-    pub(crate) fn commit(&self, pool: &Pool, bytes: Bytes, origin: Origin) -> Result<()> {
-        let size = total(&self.table().missing(self.checked(pool, &bytes)?));
+    pub(super) fn commit(&self, pool: &Pool, bytes: Bytes, origin: Origin) -> Result<()> {
+        let size = total(&self.table().missing(bytes.clone()));
         if size == 0 {
             return Ok(());
         }
@@ -91,9 +102,8 @@ impl Reservation {
     ///
     /// No unfinished work uses those pages, and none touches them until they are committed again.
     /// A launch uses all of its buffers that was committed when it was submitted.
-    pub(crate) unsafe fn decommit(&self, pool: &Pool, bytes: Bytes) -> Result<ByteSize> {
-        let (Bytes { start, end }, table) = (self.checked(pool, &bytes)?, self.table());
-        let _paging = self.shared.paging.lock();
+    pub(super) unsafe fn decommit(&self, Bytes { start, end }: Bytes) -> ByteSize {
+        let (table, _paging) = (self.table(), self.shared.paging.lock());
         // The padding after the last byte is nobody's, so it does not keep the last page.
         let end = if end == self.len && start < end { table.size } else { end };
         let (runs, mut state) =
@@ -103,16 +113,7 @@ impl Reservation {
         let pages = runs.into_iter().map(|run| state.unlist(&self.segment, run, false)).collect();
         drop(state);
         // SAFETY: the caller promises that.
-        Ok(ByteSize::new(unsafe { pool.decommit(pages) }))
-    }
-
-    fn checked(&self, pool: &Pool, bytes: &Bytes) -> Result<Bytes> {
-        debug_assert!(Arc::ptr_eq(&self.shared, &pool.shared), "another pool's reservation");
-        pool.tracker.driver.check_process()?;
-        if bytes.start > bytes.end || bytes.end > self.len {
-            refuse!(OutOfRange, "bytes {bytes:?} are not within a reservation of {}", self.len);
-        }
-        Ok(bytes.clone())
+        ByteSize::new(unsafe { super::paging::decommit(pages) })
     }
 
     fn table(&self) -> &PageTable {

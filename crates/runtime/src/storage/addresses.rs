@@ -1,7 +1,6 @@
 //! Finding the storage behind a raw address.
 
 use super::{SharedStorage, Storage};
-use crate::context::Context;
 use crate::driver::ForkSafe;
 use crate::order::VectorClock;
 use crate::sync::{Mutex, rank};
@@ -9,6 +8,7 @@ use gangway_core::DeviceAddress;
 use rangemap::RangeMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 /// A context's storages whose address has been given out, by that address. The user cannot know
@@ -36,6 +36,37 @@ struct Entry {
     storage: Weak<ForkSafe<Storage>>,
 }
 
+/// Who knows a storage's address.
+#[derive(Default)]
+pub(super) struct Listing {
+    /// Where it is in the book, or zero.
+    address: AtomicU64,
+    /// The user may keep the address for good. A loan's lasts only as long as the loan.
+    is_known: AtomicBool,
+}
+
+impl Listing {
+    #[inline]
+    pub(super) fn is_listed(&self) -> bool {
+        self.address.load(Ordering::Acquire) != 0
+    }
+}
+
+impl Storage {
+    /// Whether its address was given out, so that it can never move.
+    pub(crate) fn has_known_address(&self) -> bool {
+        self.listing.is_known.load(Ordering::Acquire)
+    }
+
+    /// Keeps it where it is from now on.
+    pub(crate) fn fix_address(&self) {
+        if let Some(context) = self.context.as_ref().filter(|_| !self.has_known_address()) {
+            let _held = context.hold_addresses();
+            self.listing.is_known.store(true, Ordering::Release);
+        }
+    }
+}
+
 /// Where some bytes lie among the listed storages.
 pub(crate) enum Occupancy {
     /// In no storage. This work, on memory that was adopted there earlier, may still use them.
@@ -49,20 +80,25 @@ pub(crate) enum Occupancy {
 impl AddressBook {
     /// Lets `storage` be looked up by `address`, where kernels find it.
     pub(crate) fn list(storage: &SharedStorage, address: DeviceAddress) {
-        if let Some(context) = storage.context.as_ref().filter(|_| storage.len > 0) {
-            storage.listed_at.get_or_init(|| {
-                let entry =
-                    Entry { end: address.offset(storage.len), storage: Arc::downgrade(storage) };
-                context.extension::<Self>().pages.lock().entries.insert(address, entry);
-                address
-            });
+        if let Some(context) = &storage.context
+            && storage.len > 0
+            && !storage.listing.is_listed()
+        {
+            let (end, weak) = (address.offset(storage.len), Arc::downgrade(storage));
+            let mut pages = context.extension::<Self>().pages.lock();
+            pages.entries.insert(address, Entry { end, storage: weak });
+            storage.listing.address.store(address.get(), Ordering::Release);
         }
     }
 
-    /// Forgets the storage at `address`, and for adopted memory remembers the work that `uses` it.
-    pub(super) fn remove(context: &Context, address: DeviceAddress, uses: Option<&VectorClock>) {
+    /// Forgets where `storage` is, and for adopted memory remembers the work that `uses` it.
+    pub(super) fn unlist(storage: &Storage, uses: Option<&VectorClock>) {
+        let Some(context) = storage.context.as_ref().filter(|_| storage.listing.is_listed()) else {
+            return;
+        };
         let book = context.extension::<Self>();
         let Pages { entries, given_back, swept_len } = &mut *book.pages.lock();
+        let address = DeviceAddress::new(storage.listing.address.swap(0, Ordering::AcqRel));
         if let (Some(entry), Some(uses)) = (entries.remove(&address), uses) {
             given_back.insert(address..entry.end, uses.clone());
         }

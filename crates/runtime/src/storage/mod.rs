@@ -5,12 +5,14 @@ mod adopted;
 mod host_access;
 mod maker;
 mod mapping;
+mod residence;
 mod user_memory;
 
 pub(crate) use addresses::{AddressBook, Occupancy};
 pub(crate) use adopted::Adopted;
 pub(crate) use host_access::HostAccess;
 pub(crate) use maker::Maker;
+pub(crate) use residence::{Holdings, Memory, Residence, Saved};
 pub(crate) use user_memory::{Lender, UserMemory};
 
 use crate::context::Context;
@@ -19,7 +21,8 @@ use crate::order::{Extent, Rare, SyncPoint, Urgency, Usage, UsageLock, Use, Vect
 use crate::pool::{Block, MemoryKind, PoolKind, Request, Reuse};
 use crate::refuse;
 use crate::sync::{Mutex, rank};
-use gangway_core::{Access, DeviceAddress, HostAddress, Origin, Region, Result};
+use addresses::Listing;
+use gangway_core::{Access, HostAddress, Origin, Region, Result};
 use mapping::Mapping;
 use std::fmt;
 use std::ops::Range;
@@ -68,8 +71,9 @@ pub(crate) struct Storage {
     pub(crate) backing: Backing,
     pub(crate) usage: UsageLock,
     mapping: Mutex<rank::HostAccess, Rare<Mapping>>,
-    /// Set once it is in the context's address book.
-    listed_at: OnceLock<DeviceAddress>,
+    listing: Listing,
+    /// Set once it is growable or has joined a group. Its memory is then this one's.
+    residence: OnceLock<Box<Residence>>,
     /// The capture of the graphed function whose body made it.
     pub(crate) made_in: Option<u64>,
     /// `None` for pageable memory.
@@ -109,15 +113,15 @@ impl Storage {
         behind.into_iter().for_each(|point| usage.add(Access::Write, point));
         usage.was_written = false;
         usage.unwritten = len > 0 && matches!(backing, Backing::Deferred(_));
-        let (usage, mapping, listed_at) =
-            (UsageLock::new(usage), Mutex::default(), OnceLock::new());
+        let (usage, (mapping, listing, residence)) = (UsageLock::new(usage), Default::default());
         let own = context.map(|context| context.for_this_thread().clone());
         let storage = Self {
             len,
             backing,
             usage,
             mapping,
-            listed_at,
+            listing,
+            residence,
             made_in: Maker::current(),
             context: own,
         };
@@ -211,9 +215,15 @@ impl Storage {
         }
     }
 
-    /// All of it, as the backend knows it. Deferred storage gets its memory now.
+    /// All of it, as the backend knows it. Deferred storage gets its memory now. Some rows may be
+    /// [uncommitted](Self::check_committed), and it holds only for the present [`Epoch`].
+    ///
+    /// [`Epoch`]: crate::context::Epoch
     #[inline]
     pub(crate) fn region(&self) -> Result<Region> {
+        if let Some(residence) = self.residence() {
+            return residence.region();
+        }
         self.placed_region().map_or_else(|| self.place_now(), Ok)
     }
 
@@ -246,9 +256,9 @@ impl Storage {
     #[inline(always)]
     fn withdraw(&mut self) -> Option<VectorClock> {
         let pending = self.usage.get_mut().take_unfinished();
-        if let (Some(address), Some(context)) = (self.listed_at.take(), &self.context) {
+        if self.listing.is_listed() {
             let is_adopted = matches!(self.backing, Backing::Adopted(_));
-            AddressBook::remove(context, address, is_adopted.then_some(&pending));
+            AddressBook::unlist(self, is_adopted.then_some(&pending));
         }
         // A guard that was forgotten has left the memory with the host.
         (self.mapping.get_mut().is_none() || self.close_mapping()).then_some(pending)
@@ -271,6 +281,7 @@ impl Drop for Storage {
     fn drop(&mut self) {
         let pending = self.withdraw();
         let kind = match self.backing {
+            _ if self.residence().is_some() => return self.vacate(pending),
             Backing::Pooled { kind, .. } => kind,
             Backing::Deferred(_) => PoolKind::Device,
             _ => return self.give_back(pending),

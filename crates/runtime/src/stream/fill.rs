@@ -36,6 +36,9 @@ impl Stream {
         if value.slot.is_some() {
             refuse!(WrongType, "fill: a slot cannot be used with {}", tensor.dtype());
         }
+        if !self.is_capturing() {
+            self.context().driver().check().and_then(|()| tensor.check_committed())?;
+        }
         for (offset, &byte) in seed.iter().enumerate() {
             self.fill(&tensor.byte_view(offset..offset + 1), byte)?;
         }

@@ -44,6 +44,15 @@ ranks! {
     PrefetchState,
     /// The work that a capture has recorded.
     Recorder,
+    /// A memory group's members. It is held while they sleep or wake, which others then wait for.
+    Group: spans_calls,
+    /// The memory of one growable or grouped storage. It is held while its pages come or go.
+    Residence: spans_calls,
+    /// The right to name memory to the backend with no work admitted, as building a graph does. It
+    /// is shared, except by a thread that writes down that memory has moved or gone.
+    Placement: spans_calls,
+    /// Marking a storage's address as given out, which must not cross with a move.
+    Exposure,
     /// A graph pool's arena. It is held while the arena is allocated, so that two graphs which
     /// outgrow it at once do not both allocate.
     Arena: spans_calls,
@@ -53,6 +62,9 @@ ranks! {
     /// The host's access to one storage. It is held while the backend begins or ends the access, so
     /// that a second reader cannot touch memory that is not mapped yet.
     HostAccess: spans_calls,
+    /// Which bytes of a reservation its blocks need. It is held while the pages that they share
+    /// are committed or given back.
+    Reservation: spans_calls,
     /// The right to take blocks from a pool. It is shared, except by a thread that is about to run
     /// out of memory, which keeps the others away while it waits for freed blocks and asks the driver.
     Reclaim: spans_calls,

@@ -27,6 +27,10 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
         self.0.insert(key, Arc::downgrade(value));
     }
 
+    pub(crate) fn remove(&mut self, key: &K) -> Option<Arc<V>> {
+        self.0.remove(key)?.upgrade()
+    }
+
     pub(crate) fn values(&self) -> Vec<Arc<V>> {
         self.0.values().filter_map(Weak::upgrade).collect()
     }

@@ -1,6 +1,7 @@
 //! Tensors and their views.
 
 mod allocate;
+mod growable;
 mod guard;
 mod host;
 mod minifloat;
@@ -10,6 +11,7 @@ mod shape;
 mod spans;
 mod value;
 
+pub use growable::{Commitment, GrowableTensor};
 pub use guard::{ReadGuard, WriteGuard};
 pub use host::{HostLoan, HostMemory};
 pub use nested::{Nested, Visitor};
@@ -254,7 +256,15 @@ impl Tensor {
 
     /// Where a kernel finds the tensor. It fails for pageable memory, and on a backend with no
     /// addresses; it never falls back on the host address.
+    ///
+    /// The address holds for the tensor's life, so from now on the tensor can
+    /// [sleep](crate::MemoryGroup) only if it is in virtual memory.
     pub fn kernel_address(&self) -> Result<DeviceAddress> {
+        self.listed_address(Storage::fix_address)
+    }
+
+    /// Its address, by which it can then be looked up. `keep` stops it from moving.
+    pub(crate) fn listed_address(&self, keep: fn(&Storage)) -> Result<DeviceAddress> {
         let (storage, Some(context)) = (self.storage(), self.context()) else {
             refuse!(WrongPlace, "kernels cannot reach pageable memory: pin it or register it");
         };
@@ -263,7 +273,9 @@ impl Tensor {
         if storage.len == 0 {
             return Ok(DeviceAddress::NULL);
         }
-        // SAFETY: the region is the storage's, which is alive.
+        storage.check_awake()?;
+        keep(storage);
+        // SAFETY: the region is the storage's, which is alive and stays where it is.
         let address =
             unsafe { context.driver().kernel_address(storage.region()?, storage.is_host()) }?;
         AddressBook::list(storage, address);
@@ -317,6 +329,12 @@ impl Tensor {
     pub(crate) fn check_usable(&self, context: &Context, access: Access) -> Result<()> {
         self.check_reachable(context)?;
         self.storage().check_writable(access)
+    }
+
+    /// Fails if it is asleep, or has rows that are not committed.
+    #[inline]
+    pub(crate) fn check_committed(&self) -> Result<()> {
+        self.storage().check_committed(self.bytes())
     }
 
     /// Fails unless `other` has this tensor's type and shape.

@@ -129,6 +129,10 @@ impl Stream {
             return context.stream()?.copy_direct(to, from, origin);
         }
         from.check_may_block("copy")?;
+        for tensor in [to, from] {
+            tensor.context().map_or(Ok(()), |context| context.driver().check_process())?;
+            tensor.check_committed()?;
+        }
         match (to.storage().is_host(), from.storage().is_host()) {
             (_, true) if !to.shares_storage(from) => self.write(to, &from.borrow(origin)?, origin),
             (true, false) => from.read_into(&mut to.borrow_mut(Access::Write, origin)?, origin),

@@ -12,6 +12,7 @@ impl Tensor {
     /// Copies this device tensor of `context`, which is not empty, into `out`, which is as long.
     pub(super) fn download(&self, context: &Context, out: &mut [u8], origin: Origin) -> Result<()> {
         let _span = tracing::debug_span!("download", bytes = out.len()).entered();
+        self.check_committed()?;
         let ring = Staging::DEFAULT.ring(&[context], out.len(), origin)?;
         let lease = context.tracker().lease(&[self.used(Access::Read)])?;
         let chunks = (0..).step_by(ring.slot_len).zip(out.chunks_mut(ring.slot_len));

@@ -77,7 +77,8 @@ impl Stream {
             to.used(Access::Write).extent,
             is_queued_here.then_some(self),
         )?;
-        from.check_not_refused(Access::Read, from.used(Access::Read).extent, None)
+        from.check_not_refused(Access::Read, from.used(Access::Read).extent, None)?;
+        to.check_committed().and_then(|()| from.check_committed())
     }
 
     /// The pairs as one block copy, if they are many rows of two storages and make a valid one.

@@ -33,6 +33,7 @@ impl Stream {
             let stream = stream.map(|context| self.or_one_of(context)).transpose()?;
             let footprint = Footprint::of(rows.bytes(access, tensor.offset), access);
             tensor.check_not_refused(access, Extent::Scattered(&footprint), stream.as_ref())?;
+            rows.check_committed(access, tensor.storage(), tensor.offset)?;
             Ok(End { tensor, stream, rows: &rows, origin })
         };
         let (target, source) = (end(Access::Write)?, end(Access::Read)?);

@@ -209,7 +209,8 @@ fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
             }
             if !target.is_empty() {
                 // A tensor from a capture may have no memory yet, and running out must write nothing.
-                target.region()?;
+                context.driver().check_process()?;
+                target.check_committed().and_then(|()| target.region())?;
                 targets.push((context, target));
             }
         }

@@ -65,6 +65,10 @@ impl Kernel {
         self.0.context.as_ref().is_none_or(|own| own == context)
     }
 
+    pub(super) fn is_builtin(&self) -> bool {
+        self.0.context.is_none()
+    }
+
     #[inline]
     pub(crate) fn code(&self) -> &KernelCode {
         &self.0.code

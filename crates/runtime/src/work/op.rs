@@ -139,6 +139,15 @@ impl<B, A: Clone> Op<'_, B, A> {
         }
     }
 
+    /// Whether it touches every byte of its buffers. The user answers for what the user's code does.
+    pub(crate) fn touches_all(&self) -> bool {
+        match self {
+            Self::Launch { kernel, .. } => kernel.is_builtin(),
+            Self::Foreign { .. } | Self::CopyRows(_) => false,
+            _ => true,
+        }
+    }
+
     /// Whether it is a launch that runs nothing.
     #[inline]
     pub(crate) fn has_empty_grid(&self) -> bool {

@@ -171,6 +171,9 @@ impl Open {
         for (tensor, access) in op.buffers() {
             self.hold(tensor.storage(), recorder.holder(tensor.storage()), access);
         }
+        if node.touches_all() {
+            node.buffers().iter().for_each(|&(id, _)| self.tape.bindings[id].is_all_touched = true);
+        }
         self.note_indirect_buffers(index, &node);
         let config_slots = node.config_slots().iter();
         for slot in node.constants_mut().filter_map(|constant| constant.slot).chain(config_slots) {

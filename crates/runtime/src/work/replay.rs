@@ -23,6 +23,11 @@ pub(crate) struct Replay<'a> {
     pub(crate) untouched: Option<&'a Untouched>,
 }
 
+/// Why a replay was not queued, and must be prepared again.
+#[derive(Debug, thiserror::Error)]
+#[error("memory changed while the replay was being queued")]
+pub(crate) struct Outdated;
+
 impl<'a> Replay<'a> {
     /// Whether queueing it runs the closures of foreign work.
     #[inline]

@@ -3,6 +3,7 @@
 use super::{BlockList, Pair};
 use crate::order::{ByteSet, first_shared};
 use crate::refuse;
+use crate::storage::Storage;
 use crate::tensor::SlotId;
 use gangway_core::{
     Access, BlockCopy, BlockMove, Capability, Command, PitchedCopy, PitchedRegion, Region, Result,
@@ -140,6 +141,20 @@ impl Rows {
             },
         };
         Ok(Self { len: self.len, layout })
+    }
+
+    /// Fails unless the rows of the end that gets `access`, at `offset` in `storage`, have memory.
+    pub(crate) fn check_committed(
+        &self,
+        access: Access,
+        storage: &Storage,
+        offset: usize,
+    ) -> Result<()> {
+        let Some(residence) = storage.residence() else { return Ok(()) };
+        let status = residence.status.lock();
+        status.awake_region()?;
+        let mut rows = self.ranges(access, offset).filter(|_| residence.is_growable);
+        rows.try_for_each(|bytes| status.check_committed(&bytes))
     }
 }
 

@@ -1,12 +1,14 @@
 //! The one way to the device.
 
 use super::narrowing::Narrowing;
-use super::{Arguments, Lowered, Op, Pair, Queue};
+use super::{Arguments, Lowered, Op, Outdated, Pair, Queue};
 use crate::context::{Context, Effect};
 use crate::order::{DeferReleases, Lease, Use};
 use crate::storage::Storage;
 use crate::tensor::Tensor;
-use gangway_core::{Access, Capability, Command, Origin, Region, Result, StreamHandle};
+use gangway_core::{
+    Access, Capability, Command, Error, ErrorKind, Origin, Region, Result, StreamHandle,
+};
 use smallvec::SmallVec;
 
 impl Queue {
@@ -29,9 +31,9 @@ impl Queue {
             let buffers = op.buffers();
             if let Some(recorder) = self.recorder() {
                 self.context.driver().check()?;
-                buffers
-                    .into_iter()
-                    .try_for_each(|(tensor, access)| self.check(op, tensor, access))?;
+                buffers.into_iter().try_for_each(|(tensor, access)| {
+                    self.check(op, tensor, access).and_then(|()| tensor.storage().check_awake())
+                })?;
                 return recorder.record(op, origin);
             }
             self.check_not_from_a_body(op.name(), &buffers)?;
@@ -62,6 +64,7 @@ impl Queue {
     ) -> Result<()> {
         let context = &self.context;
         context.check(op.name(), Effect::RunsEagerly)?;
+        let epoch = if let Op::Replay(it) = op { it.tape.epoch } else { Some(context.epoch()) };
         if op.arg_extras().is_some() || matches!(op, Op::CopyRows(_)) {
             self.fill_tables(op, origin)?;
         }
@@ -76,7 +79,11 @@ impl Queue {
         let mut room = Arguments::new();
         let lowered = op.map(&mut room, |tensor, access, _| {
             declare(tensor.storage(), tensor.used(access));
-            self.check(op, tensor, access).and_then(|()| tensor.region())
+            self.check(op, tensor, access)?;
+            if tensor.storage().residence().is_some() {
+                return resident_region(op, tensor, access);
+            }
+            tensor.region()
         })?;
         let (mut calls_user, mut milestones) = (matches!(op, Op::Foreign { .. }), 0);
         if let Op::Replay(replay) = op {
@@ -95,6 +102,11 @@ impl Queue {
         }
         let _deferred = calls_user.then(DeferReleases::new);
         let mut submission = context.tracker().admit(self.index, &uses, lease, milestones)?;
+        if epoch != Some(context.epoch()) {
+            drop(submission);
+            // SAFETY: the contracts are the same.
+            return unsafe { self.run_again(op, lease, origin) };
+        }
         if let Op::Launch { kernel, .. } = op {
             kernel.note_use(submission.point);
         }
@@ -114,6 +126,39 @@ impl Queue {
         }
         Ok(())
     }
+
+    /// Starts afresh with work whose memory may have moved or gone while it was being admitted.
+    ///
+    /// # Safety
+    ///
+    /// That of [`submit`](Self::submit).
+    #[cold]
+    #[inline(never)]
+    unsafe fn run_again<'a>(
+        &self,
+        op: &Op<'a, &'a Tensor>,
+        lease: Option<&Lease<'_>>,
+        origin: Origin,
+    ) -> Result<()> {
+        match op {
+            Op::Replay(_) => Err(Error::with_detail(ErrorKind::WrongState, Outdated)),
+            // SAFETY: the contracts are the same.
+            _ => unsafe { self.run(op, lease, origin) },
+        }
+    }
+}
+
+/// The region of a growable or grouped tensor, if it has the memory that `op` needs.
+#[inline(never)]
+fn resident_region(op: &Op<'_, &Tensor>, tensor: &Tensor, access: Access) -> Result<Region> {
+    let committed = match op {
+        _ if !tensor.storage().is_growable() => Ok(()),
+        Op::CopyRows(copy) => copy.rows.check_committed(access, tensor.storage(), tensor.offset),
+        _ if op.touches_all() => tensor.check_committed(),
+        _ => Ok(()),
+    };
+    let region = committed.and_then(|()| tensor.region());
+    region.map_err(|error| error.context(format_args!("`{}`", op.name())))
 }
 
 /// Hands any `op` but a replay to the backend, in the commands that the backend has and is quickest at.

@@ -43,7 +43,11 @@ impl Queue {
         while let Some(&index) = tape.stale_tables.first() {
             let (node, bindings) = (&tape.nodes[index as usize], &tape.bindings);
             let storage = |id: ViewId| bindings.bound(bindings[id].at.home).map(|it| &it.storage);
-            let locate = |id| Ok((tape.region(id)?, storage(id).is_some_and(|it| it.is_host())));
+            // A storage may have moved since the tape found it. The run then has the table refilled.
+            let locate = |id| match (storage(id), &bindings[id]) {
+                (Some(it), view) => Ok((it.region()?.part(view.at.offset, view.len), it.is_host())),
+                (None, _) => Ok((tape.region(id)?, false)),
+            };
             for (array, entries) in node.op.tables() {
                 // The array has memory of its own, so it is never scratch.
                 let arrays = storage(array).map(|it| Tensor::flat(it.clone()));
@@ -88,7 +92,9 @@ impl Queue {
             // SAFETY: the region is live, and is of that sort.
             Ok(unsafe { context.driver().kernel_address(region, is_host) }?.get())
         };
+        let held = context.hold_epoch();
         let addresses = entries.iter().map(address).collect::<Result<Vec<u64>>>()?;
+        drop(held);
         self.write_table(array, bytemuck::cast_slice(&addresses), origin)
     }
 

@@ -2,7 +2,7 @@
 
 use super::bindings::View;
 use super::{Arguments, Bindings, Bound, Home, Lowered, Op, Pair, ViewId};
-use crate::context::CopyStats;
+use crate::context::{CopyStats, Epoch};
 use crate::refuse;
 use crate::storage::Storage;
 use crate::tensor::SlotId;
@@ -34,6 +34,8 @@ pub(crate) struct Tape {
     pub(crate) table_nodes: Vec<u32>,
     /// The nodes whose tables must be filled before the next run.
     pub(crate) stale_tables: BTreeSet<u32>,
+    /// When the views' memory was last found to be all there.
+    pub(crate) epoch: Option<Epoch>,
     /// The bytes that the nodes copy, those of block slots aside.
     pub(super) node_copies: CopyStats,
 }
@@ -55,6 +57,26 @@ impl Tape {
             View { copy: Some((_, region)), .. } | View { region: Some(region), .. } => Ok(*region),
             _ => refuse!(WrongState, "a view of the graph has no memory"),
         }
+    }
+
+    /// Fails unless all that the nodes are known to touch of `view` would be committed, if it
+    /// started at `offset` of `storage`.
+    pub(crate) fn check_committed(
+        &self,
+        view: &View,
+        storage: &Storage,
+        offset: usize,
+    ) -> Result<()> {
+        if !storage.is_growable() {
+            return Ok(());
+        }
+        if view.is_all_touched {
+            return storage.check_committed(offset..offset + view.len);
+        }
+        view.row_copies.iter().try_for_each(|&(node, access)| match &self.nodes[node as usize].op {
+            Op::CopyRows(copy) => copy.rows.check_committed(access, storage, offset),
+            _ => Ok(()),
+        })
     }
 
     /// Notes that a view has moved, so that the tables which point to it are filled again.

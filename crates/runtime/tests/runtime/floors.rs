@@ -30,7 +30,7 @@ fn a_module_names_only_the_floors_beneath_it() {
     let root = fs::read_to_string(source.join("lib.rs")).unwrap();
     let floors = root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';'));
     let floors: Vec<_> = floors.collect();
-    assert_eq!((floors.first(), floors.last()), (Some(&"sync"), Some(&"graph")));
+    assert_eq!((floors.first(), floors.last()), (Some(&"sync"), Some(&"sleep")));
     for (level, floor) in floors.iter().enumerate() {
         for file in files(&source.join(floor)) {
             for name in roots(&fs::read_to_string(&file).unwrap()) {

@@ -37,6 +37,8 @@ impl Stream {
             true => offer_on_host(tensor, access, Origin::caller())?,
             false => {
                 let loan = self.lend(tensor, access)?;
+                // A consumer takes every element to be there.
+                tensor.check_committed()?;
                 let data = loan.buffer().kernel_address()?.as_ptr();
                 Offer { data, device: types::device(self.context().info()), keeper: Box::new(loan) }
             }

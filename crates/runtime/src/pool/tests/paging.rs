@@ -109,20 +109,18 @@ fn a_reservation_counts_its_pages_in_either_pool() {
         rig.cycle(0, 14 * MIB);
         rig.commit(&reservation, 3 * MIB..9 * MIB).unwrap();
         rig.commit(&reservation, 100 * MIB..101 * MIB).unwrap();
-        assert_eq!(reservation.committed(), [2 * MIB..10 * MIB, 100 * MIB..101 * MIB]);
         assert_eq!(rig.held(), [10, 10]);
         let blocks = &rig.pool.snapshot().segments[0].blocks;
         assert_eq!(Vec::from_iter(blocks.iter().map(|it| it.size.get() / MIB)), [2, 8, 90, 2]);
 
         let refusal = |bytes| rig.commit(&reservation, bytes).unwrap_err().kind();
         assert_eq!(refusal(0..16 * MIB), ErrorKind::OutOfMemory);
-        assert_eq!(refusal(0..102 * MIB), ErrorKind::OutOfRange);
         assert!(rig.pool.allocate(rig.request(0, 7 * MIB)).is_err());
         assert_eq!(rig.held(), [10, 10]);
 
         // SAFETY: no work uses it.
-        let released = unsafe { reservation.decommit(&rig.pool, 5 * MIB..101 * MIB) };
-        assert_eq!((released.unwrap(), rig.held()), (ByteSize::mib(6), [4, 4]));
+        let released = unsafe { reservation.decommit(5 * MIB..101 * MIB) };
+        assert_eq!((released, rig.held()), (ByteSize::mib(6), [4, 4]));
         drop(reservation);
         rig.assert_ends_empty();
     }
