@@ -1,5 +1,9 @@
-//! The quickstart's kernel compiles with hiprtc and loads on each mock GPU. `.ci/steps/hip` runs it.
+//! The quickstart's kernel compiles with hiprtc and loads on each mock GPU, and the paged cache runs
+//! on one. `.ci/steps/hip` runs this.
 
+#[allow(dead_code, reason = "the example's own tests use the rest")]
+#[path = "../paged_cache/engine/mod.rs"]
+mod engine;
 #[path = "../quickstart/linear.rs"]
 mod linear;
 
@@ -16,6 +20,9 @@ fn main() -> ExitCode {
         let load = |ctx: Context| ctx.load_kernel(&linear::spec()).map(|_| Completion::Completed);
         trial_with_driver(architecture, "hip", open, load)
     });
+    let serve = |ctx| engine::serve(&ctx, engine::Workload::SMALL).map(|_| Completion::Completed);
+    let open = || Context::new(mock::open(Ordinal(0))?);
+    let trials = trials.chain([trial_with_driver("paged_cache", "hip", open, serve)]);
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
