@@ -15,7 +15,7 @@ pub(crate) enum Target {
     Speed(f64),
     /// Gangway takes at most so many times as long.
     Time(f64),
-    /// Host memory grows by at most so many MiB.
+    /// The memory in use grows by at most so many MiB.
     Growth(f64),
     /// Gangway reserves at most so many times as much memory.
     Memory(f64),

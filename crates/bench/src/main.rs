@@ -13,6 +13,7 @@ mod python;
 mod report;
 mod restricted;
 mod scaling;
+mod sleep;
 mod swaps;
 mod threads;
 mod workers;

@@ -135,11 +135,34 @@ def load(peer, folder, tiny):
         yield one_round(folder, False)
 
 
+def offload(folder, **_):
+    tensors = with_safetensors(sorted(map(str, Path(folder).glob("*.safetensors"))))
+    names = list(tensors)
+    model = torch.nn.ParameterList(
+        torch.nn.Parameter(tensors.pop(name), requires_grad=False) for name in names
+    )
+
+    def one_round():
+        seconds, _ = timed(lambda: model.to("cpu"))
+        expect(not any(weight.is_cuda for weight in model), "a weight stayed on the device")
+        model.to(DEVICE)
+        return seconds
+
+    yield 0
+    seconds = one_round()
+    check_weights({name: weight.data for name, weight in zip(names, model)}, folder)
+    while True:
+        yield seconds
+        seconds = one_round()
+
+
 def start(peer, size=None, **folders):
     import torch
 
     torch.cuda.set_device(DEVICE)
-    if folders:
+    if peer == "offload":
+        rounds = offload(**folders)
+    elif folders:
         rounds = load(peer, **folders)
     else:
         rounds = pin(size) if peer == "pin" else copy(size, peer == "upload")

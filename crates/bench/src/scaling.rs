@@ -2,7 +2,7 @@
 
 use crate::goal::{Outcome, Target};
 use crate::restricted::Restriction;
-use crate::{Options, names, pools, threads};
+use crate::{Options, names, pools, sleep, threads};
 use gangway::{Context, DType, DevicePool, Graph, Place, Result, Stream, Tensor};
 use gangway_workloads::{
     Body, Chains, Direction, Feed, Model, Row, Schedule, Setup, Step, Workload, expect_same, timed,
@@ -15,6 +15,7 @@ pub(crate) enum Scaling {
     Churn,
     Regrow(DevicePool),
     Expandable(Row),
+    Sleep(sleep::Phase),
     Capture,
     Replacement,
     RowsAndWhole,
@@ -32,7 +33,7 @@ const MANY: usize = 100_000;
 const NODE_LEN: usize = 16;
 
 impl Scaling {
-    pub(crate) const ALL: [(&str, Self); 23] = {
+    pub(crate) const ALL: [(&str, Self); 26] = {
         use crate::restricted::Limit::{LowMemlock, NoHugePages, TwoCores};
         use Direction::{Down, Up};
         [
@@ -43,6 +44,9 @@ impl Scaling {
             ("pool-alloc", Self::Expandable(Row::Allocate(Place::Device))),
             ("pool-launch", Self::Expandable(Row::Launch)),
             ("pool-load", Self::Expandable(Row::LoadWarm)),
+            ("sleep-first", Self::Sleep(sleep::Phase::FirstSleep)),
+            ("sleep-again", Self::Sleep(sleep::Phase::Sleep)),
+            ("sleep-wake", Self::Sleep(sleep::Phase::Wake)),
             ("capture", Self::Capture),
             ("replace", Self::Replacement),
             ("replace-rows-and-whole", Self::RowsAndWhole),
@@ -96,6 +100,7 @@ impl Scaling {
             Self::ThreadsAllocation(place) => return threads::allocate(setup, place),
             Self::Regrow(pool) => return pools::regrow(pool, setup, options),
             Self::Expandable(row) => return pools::compare(row, setup, options),
+            Self::Sleep(phase) => return sleep::run(phase, setup, options),
             Self::ThreadsLaunch => return threads::launch(setup),
             Self::Staging(restriction) => return restriction.run(setup, options),
         };

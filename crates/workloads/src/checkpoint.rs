@@ -85,7 +85,8 @@ impl RandomCheckpoint {
         )
     }
 
-    fn check(&self, weights: &Parameters) -> Result<()> {
+    /// Fails unless `weights` hold its bytes.
+    pub fn check(&self, weights: &Parameters) -> Result<()> {
         let mut buffer = Vec::<u64>::new();
         self.checksums.iter().try_for_each(|(name, &expected)| {
             let tensor = weights.get(name)?;
