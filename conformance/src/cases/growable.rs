@@ -18,7 +18,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("larger_than_the_device", "A growable shape can be larger than the device's memory, and a commit that does not fit changes nothing.", larger_than_the_device).needs(&[Capability::VirtualMemory]),
     Case::new("bad_shapes_and_rows", "A scalar, an overflowing shape and rows out of range are refused, and empty shapes work.", bad_shapes_and_rows),
     Case::new("uncommitted_rows_are_refused", "No copy, fill, upload, download or refresh touches an uncommitted row, and a refused one writes nothing.", uncommitted_rows_are_refused),
-    Case::new("kernels_take_it_whole", "A user's kernel can be given uncommitted rows, eagerly and in a graph that is built once. A built-in operation cannot.", kernels_take_it_whole).needs(KERNELS),
+    Case::new("kernels_take_it_whole", "A user's kernel can be given a whole tensor with uncommitted rows, eagerly and in a graph that is built once. It cannot be given such a view, and a built-in operation cannot be given either.", kernels_take_it_whole).needs(KERNELS),
     Case::new("replays_need_their_rows", "A replay or a replacement that names uncommitted rows is refused, and works once they are committed.", replays_need_their_rows),
     Case::new("block_copies_need_their_rows", "A block copy needs just its listed rows to be committed, eagerly and in a graph whose lists change.", block_copies_need_their_rows),
     Case::new("decommit_waits", "Decommitting or dropping waits for the work on every stream.", decommit_waits),
@@ -140,24 +140,31 @@ fn kernels_take_it_whole(fx: &Fixture) -> Outcome {
         let (kernel, len) = (ctx.load_kernel(&count_blocks())?, page_size(ctx));
         let cache = ctx.growable([len], DType::I32)?;
         let (all, first) = (cache.tensor(), cache.tensor().rows(..4)?);
-        // SAFETY: the kernel touches four elements, which are committed whenever it runs.
-        let count =
-            |s: &Stream| unsafe { s.launch(&kernel, LaunchConfig::linear(4, 1), args![all, 4]) };
-        let (mut graph, ()) = s.graph().capture(count)?;
+        // SAFETY: the kernel touches four elements, which are committed whenever it is given `all`.
+        let count = |s: &Stream, counts: &Tensor| unsafe {
+            s.launch(&kernel, LaunchConfig::linear(4, 1), args![counts, 4])
+        };
+        let (mut graph, ()) = s.graph().capture(|s| count(s, all))?;
+        let (mut on_view, ()) = s.graph().capture(|s| count(s, &first))?;
         let (mut adding, ()) = s.graph().capture(|s| s.add_assign(all, 1))?;
         let built = ctx.stats().graphs.instantiations;
         for _ in 0..2 {
             cache.commit(..4).and(s.zero(&first))?;
-            count(s).and(graph.replay())?;
+            count(s, all).and(graph.replay())?;
             cache.commit(len - 1..).and(graph.replay())?;
             refused(s.add_assign(all, 1), Uncommitted)?;
             refused(adding.replay(), Uncommitted)?;
             s.add_assign(&first, 10)?;
             holds_only(&first, 13)?;
             cache.decommit(..)?;
+            refused(count(s, &first), Uncommitted)?;
+            refused(on_view.replay(), Uncommitted)?;
         }
         assert_eq!(ctx.stats().graphs.instantiations, built);
-        Ok(())
+        cache.commit(..4).and(s.zero(&first)).and(on_view.replay())?;
+        cache.decommit(3..)?;
+        refused(on_view.replay(), Uncommitted)?;
+        holds_only(&first.rows(..3)?, 1)
     })
 }
 

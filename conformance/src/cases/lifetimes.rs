@@ -5,7 +5,7 @@ use super::{Case, Fixture, Outcome, Stop};
 use gangway_core::ErrorKind::*;
 use gangway_core::fault::{Calls, Fault, FaultInjector};
 use gangway_core::{Backend, DType, Result};
-use gangway_runtime::Context;
+use gangway_runtime::{Contents, Context, GrowableTensor, MemoryGroup, Stream, Tensor};
 use std::cell::RefCell;
 
 pub(crate) const CASES: &[Case] = &[
@@ -63,9 +63,38 @@ fn exit(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
+/// A growable tensor, and a group that sleeps with one tensor.
+struct Serving {
+    cache: GrowableTensor,
+    group: MemoryGroup,
+    weight: Tensor,
+}
+
+impl Serving {
+    fn new(s: &Stream) -> Result<Self> {
+        let (cache, weight) = (s.context().growable([10], DType::I32)?, filled(s, 10, 4)?);
+        let group = s.context().memory_group("weights")?;
+        cache.commit(..5).and(group.add([&weight])).and(group.sleep(Contents::Keep))?;
+        Ok(Self { cache, group, weight })
+    }
+
+    fn calls(&self) -> [Result<()>; 6] {
+        let Self { cache, group, weight } = self;
+        [
+            cache.commit(..),
+            cache.decommit(..),
+            group.wake(),
+            group.sleep(Contents::Discard),
+            group.add([cache.tensor()]),
+            weight.to_vec::<i32>().map(drop),
+        ]
+    }
+}
+
 fn device_fault(fx: &Fixture) -> Outcome {
     let (backend, faults) = FaultInjector::wrap(fx.backend()?);
     let (ctx, s) = with_stream(Context::new(backend)?)?;
+    let serving = Serving::new(&s)?;
     let (x, pinned) = (filled(&s, 10, 1)?, ctx.pinned([10], DType::I32)?);
     let (mut graph, ()) = s.graph().capture(|s| s.copy(&pinned, &x))?;
     graph.replay()?;
@@ -82,10 +111,10 @@ fn device_fault(fx: &Fixture) -> Outcome {
         event.query().map(drop),
         graph.replay(),
     ];
-    for call in later {
+    for call in later.into_iter().chain(serving.calls()) {
         assert_eq!(refused(call, DeviceFault)?.to_string(), fault);
     }
-    drop((ctx, s, x, pinned, graph, event));
+    drop((ctx, s, x, pinned, graph, event, serving));
     assert!(faults.live().is_empty(), "the fault left {:?}", faults.live());
     Ok(())
 }
@@ -121,6 +150,7 @@ fn failed_calls(fx: &Fixture) -> Outcome {
 fn fork(fx: &Fixture) -> Outcome {
     let (backend, calls) = FaultInjector::wrap(fx.backend()?);
     let (ctx, s) = with_stream(Context::new(backend)?)?;
+    let serving = Serving::new(&s)?;
     delay(&s)?;
     let (x, pinned) = (filled(&s, 10, 1)?, ctx.pinned_from([10], &[2; 10])?);
     let (mut graph, ()) = s.graph().capture(|s| s.copy(&x, &pinned))?;
@@ -130,8 +160,11 @@ fn fork(fx: &Fixture) -> Outcome {
         let before = calls.calls(Calls::Any);
         let tried =
             [s.fill(&x, 3), graph.replay(), ctx.synchronize(), pinned.read::<i32>().map(drop)];
-        let all_refused = tried.iter().all(|call| call.as_ref().is_err_and(|e| e.kind() == Forked));
-        drop((ctx, s, x, pinned, graph));
+        let all_refused = tried
+            .into_iter()
+            .chain(serving.calls())
+            .all(|call| call.is_err_and(|e| e.kind() == Forked));
+        drop((ctx, s, x, pinned, graph, serving));
         let status = i32::from(!all_refused) | i32::from(calls.calls(Calls::Any) != before) << 1;
         // SAFETY: `_exit` runs nothing of the parent's.
         unsafe { libc::_exit(status) }
@@ -140,6 +173,6 @@ fn fork(fx: &Fixture) -> Outcome {
     // SAFETY: `status` is valid for writing.
     assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
     assert_eq!(status, 0, "0x100: a call was not refused; 0x200: the driver was called");
-    graph.replay()?;
-    holds_only(&x, 2)
+    graph.replay().and(serving.group.wake())?;
+    holds_only(&x, 2).and(holds_only(&serving.weight, 4))
 }

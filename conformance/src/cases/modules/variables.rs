@@ -27,6 +27,7 @@ pub(super) fn variables(fx: &Fixture) -> Outcome {
     holds(&looked_up(&s, &kernel)?, &[12, 31, 41, 51])?;
     holds(&looked_up(&s, &load(&ctx)?.0)?, &[11, 12, 13, 14])?;
     holds(&count, &[12])?;
+    refused(ctx.memory_group("variables")?.add([&table]), ErrorKind::InUse)?;
     let unknown = with_variables().variable(Param::read("absent", DType::I32));
     let error = refused(ctx.load_module(&unknown), ErrorKind::NotFound)?;
     assert!(error.to_string().contains("absent"), "{error}");

@@ -25,6 +25,7 @@ use addresses::Listing;
 use gangway_core::{Access, HostAddress, Origin, Region, Result};
 use mapping::Mapping;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -73,7 +74,8 @@ pub(crate) struct Storage {
     mapping: Mutex<rank::HostAccess, Rare<Mapping>>,
     listing: Listing,
     /// Set once it is growable or has joined a group. Its memory is then this one's.
-    residence: OnceLock<Box<Residence>>,
+    /// The storage's destructor takes it, which spares plain storages a call.
+    residence: ManuallyDrop<OnceLock<Box<Residence>>>,
     /// The capture of the graphed function whose body made it.
     pub(crate) made_in: Option<u64>,
     /// `None` for pageable memory.

@@ -43,6 +43,9 @@ impl Stream {
     /// no memory but its tensors, each only as its parameter declares, and its module's variables. If the launch is captured,
     /// this also holds for tensors of the same shapes with any contents that they are replaced by,
     /// and for any value that a [`ScalarSlot`](crate::ScalarSlot) is set to.
+    ///
+    /// Of a whole [`GrowableTensor`](crate::GrowableTensor), each run touches only the rows that are
+    /// committed when it is queued. The runtime checks that for any smaller view.
     #[track_caller]
     #[inline]
     pub unsafe fn launch(

@@ -21,10 +21,10 @@ pub enum Commitment {
 
 /// A device tensor with a large shape, whose rows have memory only while they are committed.
 ///
-/// Committing and decommitting never move it, so views and graphs stay valid. A copy, a fill or a
-/// built-in operation on uncommitted rows fails with
-/// [`Uncommitted`](gangway_core::ErrorKind::Uncommitted), in a replay too. Your own kernels can be
-/// given all of it, and must keep to the committed rows. Clones are the same tensor.
+/// Committing and decommitting never move it, so views and graphs stay valid. Work on a view that has
+/// uncommitted rows fails with [`Uncommitted`](gangway_core::ErrorKind::Uncommitted), in a replay too.
+/// Only your own kernels and foreign work can be given the whole tensor as it is, and they must keep
+/// to the committed rows. Clones are the same tensor.
 ///
 /// ```
 /// use gangway::{DType, ErrorKind};

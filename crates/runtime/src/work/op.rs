@@ -139,10 +139,11 @@ impl<B, A: Clone> Op<'_, B, A> {
         }
     }
 
-    /// Whether it touches every byte of its buffers. The user answers for what the user's code does.
+    /// Whether it is known to touch every byte of its buffers. Other kernels and foreign work need all
+    /// of a view to be committed too, unless that is a whole growable tensor.
     pub(crate) fn touches_all(&self) -> bool {
         match self {
-            Self::Launch { kernel, .. } => kernel.is_builtin(),
+            Self::Launch { kernel, .. } => kernel.is_builtin() || kernel.spec().is_elementwise(),
             Self::Foreign { .. } | Self::CopyRows(_) => false,
             _ => true,
         }

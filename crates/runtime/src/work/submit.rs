@@ -154,7 +154,7 @@ fn resident_region(op: &Op<'_, &Tensor>, tensor: &Tensor, access: Access) -> Res
     let committed = match op {
         _ if !tensor.storage().is_growable() => Ok(()),
         Op::CopyRows(copy) => copy.rows.check_committed(access, tensor.storage(), tensor.offset),
-        _ if op.touches_all() => tensor.check_committed(),
+        _ if op.touches_all() || tensor.byte_len < tensor.storage().len => tensor.check_committed(),
         _ => Ok(()),
     };
     let region = committed.and_then(|()| tensor.region());

@@ -1,6 +1,7 @@
 //! All that a capture recorded.
 
 use super::bindings::View;
+use super::footprint::Touch;
 use super::{Arguments, Bindings, Bound, Home, Lowered, Op, Pair, ViewId};
 use crate::context::{CopyStats, Epoch};
 use crate::refuse;
@@ -70,7 +71,7 @@ impl Tape {
         if !storage.is_growable() {
             return Ok(());
         }
-        if view.is_all_touched {
+        if view.is_all_touched || (view.by_kernels != Touch::None && view.len < storage.len) {
             return storage.check_committed(offset..offset + view.len);
         }
         view.row_copies.iter().try_for_each(|&(node, access)| match &self.nodes[node as usize].op {

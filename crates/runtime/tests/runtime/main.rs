@@ -11,6 +11,7 @@ mod floors;
 mod graph_changes;
 mod graph_limits;
 mod held_streams;
+mod residency;
 mod spans;
 mod staging;
 mod stress;
@@ -54,6 +55,6 @@ const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
     send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph)>();
     send_and_sync::<(Registration<Vec<u8>>, Download<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
-    send_and_sync::<(BlockSlot, Untouched)>();
+    send_and_sync::<(BlockSlot, Untouched, GrowableTensor, MemoryGroup)>();
     send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<'_, Tensor, Tensor>)>();
 };
