@@ -93,11 +93,11 @@ pub(super) fn graphed_functions(fx: &Fixture) -> Outcome {
 pub(super) fn tables_and_structs(fx: &Fixture) -> Outcome {
     in_each_pool(fx, |ctx, s, _| {
         let (gather, scale) = (ctx.load_kernel(&gather())?, ctx.load_kernel(&scale())?);
-        let x = ints(s, &[3])?;
+        // The graph has no scratch, whose move would have the table filled again anyway.
+        let (x, scaled) = (ints(s, &[3])?, ints(s, &[0])?);
         let (mut graph, out) = s.graph().capture(|s| {
-            let scaled = s.empty([1], DType::I32)?;
             launch_scale(s, &scale, (&scaled, &x), 2)?;
-            gathered(s, &gather, &[x.clone(), scaled])
+            gathered(s, &gather, &[x.clone(), scaled.clone()])
         })?;
         replays_to(&mut graph, &out, &[3, 7])?;
         let group = group_of(ctx, "x", [&x])?;
