@@ -22,6 +22,7 @@ mod background;
 mod catalog;
 mod checkpoint;
 mod deadlock;
+mod encoding;
 mod error;
 mod file;
 mod format;
@@ -40,6 +41,7 @@ mod transfer;
 /// The attribute that an implementation of [`Source`] needs.
 pub use async_trait::async_trait;
 pub use checkpoint::Checkpoint;
+pub use encoding::Encoding;
 pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
 pub use limit::Limit;
 pub use loader::Loader;

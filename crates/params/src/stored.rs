@@ -1,5 +1,6 @@
 //! A tensor whose bytes are still in its checkpoint.
 
+use crate::Encoding;
 use crate::source::Shard;
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::{Shape, Tensor};
@@ -12,15 +13,21 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct StoredTensor {
     pub(crate) shard: Arc<Shard>,
-    /// Counted from the start of the shard.
+    /// From its first element to the end of its last, counted from the start of the shard. The
+    /// ranges of tensors that share storage overlap.
     pub(crate) bytes: Range<u64>,
     shape: Shape,
     dtype: DType,
+    /// In elements, which are whole bytes. Only a tensor that has elements and is not in row-major
+    /// order has strides.
+    pub(crate) strides: Option<Arc<[usize]>>,
+    /// A tensor that has one is `U8`, has no strides, and its last dimension is whole blocks.
+    pub(crate) encoding: Option<Arc<Encoding>>,
 }
 
 impl StoredTensor {
     pub(crate) fn new(shard: Arc<Shard>, bytes: Range<u64>, shape: Shape, dtype: DType) -> Self {
-        Self { shard, bytes, shape, dtype }
+        Self { shard, bytes, shape, dtype, strides: None, encoding: None }
     }
 
     /// Its dimensions.
@@ -33,9 +40,30 @@ impl StoredTensor {
         self.dtype
     }
 
-    /// The size of its data.
+    /// The size of its data once it is loaded.
     pub fn size(&self) -> ByteSize {
-        ByteSize::new((self.bytes.end - self.bytes.start) as usize)
+        ByteSize::new(match self.strides {
+            Some(_) => self.shape.dims().iter().product::<usize>() * (self.dtype.bits() / 8),
+            None => (self.bytes.end - self.bytes.start) as usize,
+        })
+    }
+
+    /// The step along each dimension in its file, in elements, unless it is stored in row-major
+    /// order. It is loaded in row-major order either way.
+    pub fn strides(&self) -> Option<&[usize]> {
+        self.strides.as_deref()
+    }
+
+    /// How it is quantised, if it is. It is then loaded as its bytes: its [`dtype`](Self::dtype)
+    /// is `U8`, and the last dimension of its [`shape`](Self::shape) counts bytes.
+    pub fn encoding(&self) -> Option<&Encoding> {
+        self.encoding.as_deref()
+    }
+
+    /// Its dimensions in the model's elements. Only a quantised tensor's differ from its shape.
+    pub fn logical_shape(&self) -> Shape {
+        let decoded = self.encoding().and_then(|encoding| encoding.logical_shape(&self.shape));
+        decoded.unwrap_or_else(|| self.shape.clone())
     }
 
     /// The file that holds it, or the name of its [`Source`](crate::Source).
