@@ -7,7 +7,7 @@ use crate::image::{Bodies, Image, Loaded};
 use crate::kernel::Kernel;
 use crate::thread_state::Entered;
 use crate::{Driver, Source, Status};
-use gangway_compiler::{Names, variable_symbol};
+use gangway_compiler::{Names, variable_symbols};
 use gangway_core::kernel::{Agreement, KernelSpec, ModuleSpec};
 use gangway_core::{DeviceAddress, Error, ErrorKind, ModuleHandle, Region, Result};
 
@@ -54,7 +54,9 @@ impl Module {
     fn look_inside<D: Driver>(&mut self, driver: &Entered<'_, D>, spec: &ModuleSpec) -> Result<()> {
         self.names = self.loaded.names(driver)?;
         for variable in spec.variables() {
-            let region = find_variable(driver, &self.loaded.image, variable.name())?;
+            let find = |symbol| find_variable(driver, &self.loaded.image, symbol).transpose();
+            let symbols = variable_symbols(variable.name());
+            let region = symbols.iter().map(String::as_str).find_map(find).transpose()?;
             self.variables.push((variable.name().into(), region));
         }
         Ok(())
@@ -123,9 +125,9 @@ impl Module {
 fn find_variable<D: Driver>(
     driver: &Entered<'_, D>,
     image: &Image,
-    name: &str,
+    symbol: &str,
 ) -> Result<Option<Region>> {
-    let symbol = format!("{}\0", variable_symbol(name));
+    let symbol = format!("{symbol}\0");
     let (mut start, mut len, symbol) = (std::ptr::null_mut(), 0, symbol.as_ptr().cast());
     // SAFETY: the module is loaded, the name ends with a NUL, and the call writes those two values.
     match unsafe {

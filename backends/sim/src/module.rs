@@ -4,7 +4,7 @@ use crate::compiling::{self, Ptx};
 use crate::error::Checked;
 use crate::machine::{Machine, State};
 use crate::memory::{Memory, MemoryKind};
-use gangway_compiler::{Names, Source, variable_symbol};
+use gangway_compiler::{Names, Source, variable_symbols};
 use gangway_core::kernel::{Dialect, ImageFormat, ModuleSpec, Param};
 use gangway_core::{ByteSize, Error, ErrorKind, MemoryHandle, Origin, Region, Result};
 use gangway_ptx as ptx;
@@ -97,8 +97,8 @@ fn place(
     let variables = module.variables();
     let mut handles: Vec<Option<MemoryHandle>> = vec![None; variables.len()];
     for param in wanted {
-        let symbol = variable_symbol(param.name());
-        let found = variables.iter().position(|it| it.name == symbol && it.size > 0);
+        let symbols = variable_symbols(param.name());
+        let found = variables.iter().position(|it| symbols.contains(&it.name) && it.size > 0);
         let Some(index) = found.filter(|&index| handles[index].is_none()) else {
             let message = format!("there is no variable `{}`", param.name());
             return Err(Error::new(ErrorKind::NotFound, message));

@@ -17,7 +17,7 @@ mod toolkit;
 
 pub use compiler::Compiler;
 pub use library::{Library, file_identity, folder_of, install_roots};
-pub use names::{Names, variable_name, variable_symbol};
+pub use names::{Names, kernel_name, variable_name, variable_symbols};
 pub use nvrtc::Nvrtc;
 pub use rtc::{Compiled, Source, Target, Toolkit};
 pub use toolkit::cuda_include_folders;

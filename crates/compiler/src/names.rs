@@ -190,26 +190,42 @@ fn loose(name: &str) -> String {
     words.join(" ")
 }
 
+/// What the source calls the kernel that has this symbol, with its namespace and template arguments.
+pub fn kernel_name(symbol: &str) -> String {
+    demangle(symbol, DemangleOptions::new().no_params().no_return_type())
+}
+
 /// What the source calls the variable that has this symbol, without its function or namespace.
 pub fn variable_name(symbol: &str) -> String {
     let name = demangle(symbol, DemangleOptions::new());
     name.rsplit("::").next().unwrap_or(&name).into()
 }
 
-/// The symbol of a variable, which can be in a namespace.
-pub fn variable_symbol(name: &str) -> String {
+/// The symbols that a variable, which can be in a namespace, may have. The second is what clang gives
+/// one that is `static`.
+pub fn variable_symbols(name: &str) -> [String; 2] {
     let name = name.trim_start_matches(':');
-    if !name.contains("::") {
-        return name.into();
+    let sized = |part: &str| format!("{}{}", part.trim().len(), part.trim());
+    match name.rsplit_once("::") {
+        None => [name.into(), format!("_ZL{}", sized(name))],
+        Some((namespaces, last)) => {
+            let namespaces: String = namespaces.split("::").map(sized).collect();
+            ["", "L"].map(|linkage| format!("_ZN{namespaces}{linkage}{}E", sized(last)))
+        }
     }
-    let parts = name.split("::").map(str::trim).map(|part| format!("{}{part}", part.len()));
-    format!("_ZN{}E", parts.collect::<String>())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use rstest::rstest;
+
+    #[rstest]
+    #[case("total", ["total", "_ZL5total"])]
+    #[case("::a:: bc::d", ["_ZN1a2bc1dE", "_ZN1a2bcL1dE"])]
+    fn a_variable_may_be_static(#[case] name: &str, #[case] symbols: [&str; 2]) {
+        assert_eq!(variable_symbols(name), symbols);
+    }
 
     const SYMBOLS: [&str; 9] = [
         "f",
