@@ -18,7 +18,9 @@ fn echo(size: usize) -> KernelSpec {
         .field(ByteSize::new(5), Param::scalar("n", DType::U16));
     let params = [Param::write("out", DType::U8), Param::structure("p", layout)];
     // Without `volatile`, clang indexes the struct's first array, and Oclgrind reports an overrun.
-    let body = "const gw_u8* volatile bytes = (const gw_u8*)&p;\n\
+    // With it, clang takes minutes to copy a struct of 32 KiB to a CUDA thread's own memory.
+    let body = "const gw_u8*\n#ifdef __OPENCL_VERSION__\nvolatile\n#endif\n\
+                bytes = (const gw_u8*)&p;\n\
                 GW_FOR_EACH(i, sizeof(p)) out[i] = bytes[i];\n\
                 if (GW_GLOBAL_ID(0) == 0) out[5] = (gw_u8)p.n;";
     KernelSpec::new("gw_test_struct_echo", params).portable(body).host(|call| {
