@@ -16,6 +16,11 @@ impl Module {
         Outline::parse(text).map(Arc::new).map(Self)
     }
 
+    /// The major and minor version that `.version` names.
+    pub fn version(&self) -> Option<(u32, u32)> {
+        self.0.version
+    }
+
     /// The architecture that `.target` names: 80 for `sm_80`.
     pub fn target(&self) -> Option<u32> {
         self.0.target

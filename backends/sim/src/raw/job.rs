@@ -76,7 +76,8 @@ impl Job {
         let mut after = schedule.streams.get(stream.word())?.clock.clone();
         after.join(&schedule.host);
         let number = space.queued.last_key_value().map_or(0, |(last, _)| last + 1);
-        let (op, label, point) = (op.clone(), label.clone(), schedule.next_point(stream)?);
+        let label = if let Op::Launch(launch) = op { launch.label(label) } else { label.clone() };
+        let (op, point) = (op.clone(), schedule.next_point(stream)?);
         let mut job = Self { op, label, point, after, number, staged: None, watches: Vec::new() };
         if let Op::Copy { to, from, len } = job.op {
             if let Side::Staged(start) = from {

@@ -1,18 +1,20 @@
 //! Running a kernel that may reach any memory of its GPU.
 
-use super::Job;
 use super::space::{Space, buffer};
+use super::{Job, Label};
 use crate::error::Checked;
 use crate::kernel::report::{describe, print};
 use crate::machine::Machine;
 use crate::memory::MemoryKind;
 use crate::task::Buffer;
 use crate::{Finding, FindingKind};
+use gangway_compiler::kernel_name;
 use gangway_core::kernel::LaunchConfig;
 use gangway_core::{Access, Ordinal};
 use gangway_ptx::{self as ptx, Footprint, Owner, Stretch, Strictness};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -32,6 +34,14 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Adds the kernel's name to that of the call which launches it.
+    pub(super) fn label(&self, call: &Label) -> Label {
+        let (kernel, call) = (self.kernel.clone(), call.clone());
+        Label(Arc::new(fmt::from_fn(move |f| {
+            write!(f, "kernel `{}` from {call}", kernel_name(kernel.entry().name()))
+        })))
+    }
+
     pub(super) fn run(&self, machine: &Machine, space: &mut Space, job: &Job) -> Checked {
         let LaunchConfig { grid, block, shared, is_cooperative, .. } = self.config;
         let mut launch = ptx::Launch::new(grid, block, &self.parameters);

@@ -46,6 +46,7 @@ pub(crate) struct Function {
 pub(crate) struct Outline {
     pub(crate) text: String,
     /// The number in `.target sm_80`.
+    pub(crate) version: Option<(u32, u32)>,
     pub(crate) target: Option<u32>,
     pub(crate) symbols: HashMap<String, Symbol>,
     /// The variables declared within functions, by the offset of their names.
@@ -81,8 +82,14 @@ impl Outline {
         lexer.advance();
         match word {
             "visible" | "weak" | "common" => {}
-            "version" if matches!(lexer.token, Token::Number(_)) => _ = lexer.advance(),
-            "version" => return Err(lexer.expected("a version")),
+            "version" => {
+                let Token::Number(text) = lexer.token else {
+                    return Err(lexer.expected("a version"));
+                };
+                let parts = text.split_once('.');
+                self.version = parts.and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+                lexer.advance();
+            }
             "target" => loop {
                 let digits = lexer.word()?.strip_prefix("sm_").unwrap_or_default();
                 self.target = digits.trim_end_matches(['a', 'f']).parse().ok().or(self.target);

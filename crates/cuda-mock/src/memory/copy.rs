@@ -1,0 +1,170 @@
+//! Copies, and when the host waits for one.
+
+use super::host::on_host;
+use super::transfer::{Copy2d, End, Transfer, any, device, row};
+use super::{Address, Allocation};
+use crate::call::Call;
+use crate::context::Context;
+use crate::ffi::{In, exports};
+use crate::handle::Handle;
+use crate::status::{Result, unsupported, valid};
+use crate::stream::Stream;
+use crate::work::Work;
+use gangway_core::DeviceAddress;
+use gangway_sim::raw::{Op, Side};
+
+/// Where a process can have memory of its own.
+const HOST_ADDRESSES: std::ops::Range<Address> = 4096..1 << 56;
+const LARGEST_PITCH: usize = i32::MAX as usize;
+/// Each row is a piece of work by itself.
+const MOST_ROWS: usize = 1 << 24;
+
+impl Call {
+    fn side(&self, end: End, start: Address, len: usize) -> Result<Side> {
+        if self.memory.usable(start, len).is_some() || self.graph_memory(start, len).is_some() {
+            return Ok(Side::Known(DeviceAddress::new(start)));
+        }
+        valid(!end.must_be_known && self.memory.holding(start).is_none())?;
+        valid(
+            [start, start.saturating_add(len as u64)].iter().all(|it| HOST_ADDRESSES.contains(it)),
+        )?;
+        Ok(Side::Pageable(on_host(start)))
+    }
+
+    /// A copy of each row, which uses pageable memory when it runs.
+    pub(crate) fn rows(&self, Transfer { to, from, size }: Transfer) -> Result<Vec<Op>> {
+        let [len, height, depth] = size;
+        if size.contains(&0) {
+            return Ok(Vec::new());
+        } else if height.saturating_mul(depth) > MOST_ROWS {
+            return Err(unsupported(&format!("a copy of more than {MOST_ROWS} rows")));
+        }
+        for End { pitches: [across, down], .. } in [to, from] {
+            valid(height == 1 || (len..=LARGEST_PITCH).contains(&across))?;
+            valid(depth == 1 || down >= across.saturating_mul(height))?;
+        }
+        let copy = |index| {
+            let side = |end: End| self.side(end, end.row(index % height, index / height), len);
+            Ok(Op::Copy { to: side(to)?, from: side(from)?, len })
+        };
+        (0..height * depth).map(copy).collect()
+    }
+
+    /// Whether CUDA's documentation says that the host waits for such a copy.
+    fn is_awaited(&self, to: Side, from: Side, is_async: bool) -> bool {
+        let is_pinned = |address: DeviceAddress| {
+            self.memory.holding(address.get()).is_some_and(Allocation::is_on_host)
+        };
+        match (to, from) {
+            (Side::Known(to), Side::Known(from)) if is_async => is_pinned(to) && is_pinned(from),
+            (Side::Known(to), Side::Known(from)) => is_pinned(to) || is_pinned(from),
+            // An upload of pageable memory only has to be staged.
+            (Side::Known(to), _) => is_pinned(to),
+            _ => true,
+        }
+    }
+
+    /// `stream` is `None` for a function that is not asynchronous.
+    fn copy(&mut self, transfer: Transfer, stream: Option<Handle<Stream>>) -> Result {
+        let target = self.stream_for_work(stream.unwrap_or(Handle::NULL))?;
+        let mut rows = self.rows(transfer)?;
+        if rows.is_empty() {
+            return Ok(());
+        } else if self.membership(target)?.is_some() {
+            return self.enqueue(target, Work::Copy(rows.into()));
+        }
+        let (mut waits_before, mut waits_after) = (false, false);
+        for row in &mut rows {
+            let Op::Copy { to, from, .. } = row else { continue };
+            if self.is_awaited(*to, *from, stream.is_some()) {
+                waits_after = true;
+            } else if let Side::Pageable(start) = *from {
+                (*from, waits_before) = (Side::Staged(start), stream.is_none());
+            }
+        }
+        if waits_before {
+            self.wait_for(target)?;
+        }
+        self.enqueue(target, Work::Copy(rows.into()))?;
+        if waits_after { self.wait_for(target) } else { Ok(()) }
+    }
+}
+
+exports!(
+    fn cuMemcpy(call: &mut Call, to: Address, from: Address, len: usize) -> Result {
+        call.copy(row(any(to), any(from), len), None)
+    }
+
+    fn cuMemcpyHtoD_v2(call: &mut Call, to: Address, from: Address, len: usize) -> Result {
+        call.copy(row(device(to), any(from), len), None)
+    }
+
+    fn cuMemcpyDtoH_v2(call: &mut Call, to: Address, from: Address, len: usize) -> Result {
+        call.copy(row(any(to), device(from), len), None)
+    }
+
+    fn cuMemcpyDtoD_v2(call: &mut Call, to: Address, from: Address, len: usize) -> Result {
+        call.copy(row(device(to), device(from), len), None)
+    }
+
+    fn cuMemcpy2D_v2(call: &mut Call, copy: In<Copy2d>) -> Result {
+        call.copy(copy.get()?.transfer()?, None)
+    }
+
+    fn cuMemcpyAsync(
+        call: &mut Call,
+        to: Address,
+        from: Address,
+        len: usize,
+        on: Handle<Stream>,
+    ) -> Result {
+        call.copy(row(any(to), any(from), len), Some(on))
+    }
+
+    fn cuMemcpyHtoDAsync_v2(
+        call: &mut Call,
+        to: Address,
+        from: Address,
+        len: usize,
+        on: Handle<Stream>,
+    ) -> Result {
+        call.copy(row(device(to), any(from), len), Some(on))
+    }
+
+    fn cuMemcpyDtoHAsync_v2(
+        call: &mut Call,
+        to: Address,
+        from: Address,
+        len: usize,
+        on: Handle<Stream>,
+    ) -> Result {
+        call.copy(row(any(to), device(from), len), Some(on))
+    }
+
+    fn cuMemcpyDtoDAsync_v2(
+        call: &mut Call,
+        to: Address,
+        from: Address,
+        len: usize,
+        on: Handle<Stream>,
+    ) -> Result {
+        call.copy(row(device(to), device(from), len), Some(on))
+    }
+
+    fn cuMemcpy2DAsync_v2(call: &mut Call, copy: In<Copy2d>, on: Handle<Stream>) -> Result {
+        call.copy(copy.get()?.transfer()?, Some(on))
+    }
+
+    fn cuMemcpyPeerAsync(
+        call: &mut Call,
+        to: Address,
+        to_context: Handle<Context>,
+        from: Address,
+        from_context: Handle<Context>,
+        len: usize,
+        on: Handle<Stream>,
+    ) -> Result {
+        call.living(to_context).and(call.living(from_context))?;
+        call.copy(row(device(to), device(from), len), Some(on))
+    }
+);
