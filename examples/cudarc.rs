@@ -3,13 +3,11 @@
 //! Run it with `cargo run --release --example cudarc --features cudarc`.
 
 use cudarc::driver::{CudaContext, CudaStream, DevicePtrMut};
-use gangway::{Access, Context, DType, DeviceAddress, RawHandle};
+use gangway::{Access, Context, DType, DeviceAddress, DeviceClass, RawHandle};
 use std::error::Error;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-/// So many that the work is still running when the other side takes over.
-const LEN: usize = 1 << 24;
 const STEPS: u16 = 200;
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -28,6 +26,12 @@ fn main() -> Outcome {
     Ok(())
 }
 
+/// So many elements that the work is still running when the other side takes over. The mock driver
+/// needs few, because it reports a missing wait however short the work is.
+fn elements(ctx: &Context) -> usize {
+    if ctx.info().class == DeviceClass::Gpu { 1 << 24 } else { 1 << 10 }
+}
+
 fn adopt(ctx: &Context, theirs: &Arc<CudaStream>) -> gangway::Result<gangway::Stream> {
     // SAFETY: the stream lasts as long as its `Arc`, and nothing captures it.
     Ok(unsafe { ctx.adopt_stream(RawHandle::new(theirs.cu_stream()), theirs.clone()) }?)
@@ -35,14 +39,15 @@ fn adopt(ctx: &Context, theirs: &Arc<CudaStream>) -> gangway::Result<gangway::St
 
 /// Gangway computes on memory that cudarc owns.
 fn from_cudarc(ctx: &Context, theirs: &Arc<CudaStream>) -> Outcome {
-    let mut slice = theirs.clone_htod(&vec![1.0_f32; LEN])?;
+    let len = elements(ctx);
+    let mut slice = theirs.clone_htod(&vec![1.0_f32; len])?;
     let address = DeviceAddress::new(slice.device_ptr_mut(theirs).0);
     let slice = Arc::new(slice);
     let stream = adopt(ctx, theirs)?;
     // SAFETY: the slice owns these bytes, its work is on this stream, and it is left alone until
     // the tensor is dropped.
     let x = unsafe {
-        stream.adopt_memory(address, [LEN], DType::F32, Access::ReadWrite, slice.clone())
+        stream.adopt_memory(address, [len], DType::F32, Access::ReadWrite, slice.clone())
     }?;
 
     let side = ctx.stream()?;
@@ -56,14 +61,14 @@ fn from_cudarc(ctx: &Context, theirs: &Arc<CudaStream>) -> Outcome {
 
 /// cudarc reads and writes a tensor that Gangway owns.
 fn to_cudarc(ctx: &Context, theirs: &Arc<CudaStream>) -> Outcome {
-    let side = ctx.stream()?;
-    let x = side.zeros([LEN], DType::F32)?;
+    let (side, len) = (ctx.stream()?, elements(ctx));
+    let x = side.zeros([len], DType::F32)?;
     (0..STEPS).try_for_each(|_| side.add_assign(&x, 1))?;
 
     let loan = adopt(ctx, theirs)?.lend(&x, Access::ReadWrite)?; // waits for the side stream
     let address = loan.buffer().kernel_address()?.get();
     // SAFETY: the loan has so many elements. The slice is never dropped, as that would free them.
-    let mut slice = ManuallyDrop::new(unsafe { theirs.upgrade_device_ptr::<f32>(address, LEN) });
+    let mut slice = ManuallyDrop::new(unsafe { theirs.upgrade_device_ptr::<f32>(address, len) });
     let copy = theirs.clone_dtod(&*slice)?;
     (0..STEPS).try_for_each(|_| theirs.memcpy_dtod(&copy, &mut *slice))?;
     theirs.memset_zeros(&mut *slice)?;

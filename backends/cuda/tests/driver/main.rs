@@ -12,8 +12,8 @@ mod support;
 use compiling::count_compiles;
 use cudarc::driver::sys;
 use gangway_core::{
-    Access, Arg, ByteSize, Command, DeviceAddress, ErrorKind, HostAddress, Launch, Ordinal,
-    RawHandle, Result,
+    Access, Arg, ByteSize, Command, DeviceAddress, DeviceClass, ErrorKind, HostAddress, Launch,
+    Ordinal, RawHandle, Result,
 };
 use gangway_gpu::Library;
 use gangway_test_support::gpu::{
@@ -30,7 +30,6 @@ fn main() -> ExitCode {
         open: || gangway_cuda::open(Ordinal(0)),
         cases: cases![
             kernels::only_source_needs_nvrtc,
-            kernels::a_cubin_for_another_gpu_gives_way,
             kernels::ptx_that_is_too_new_gives_way,
             kernels::bad_kernels_are_explained,
             kernels::all_shared_memory_can_be_used,
@@ -44,7 +43,6 @@ fn main() -> ExitCode {
             graphs::nodes_are_patched_in_place,
             graphs::event_nodes_are_patched_in_place,
             graphs::a_child_is_patched_only_with_its_own_shape,
-            early_release::pinned_tensors_are_free_before_the_last_kernel,
             foreign_work_follows_a_replacement,
             a_ruined_capture_is_an_error,
             raw_handles_are_the_drivers,
@@ -81,8 +79,16 @@ fn main() -> ExitCode {
     };
     let children = || suite.children.iter().map(|&(name, _)| name);
     let on_stubs = stub::trials(children()).into_iter().chain(compiling::trials(children()));
-    suite.run(on_stubs.chain(NEED_A_RECENT_GPU.iter().map(on_a_recent_gpu)))
+    let on_real_gpus = (NEED_A_REAL_GPU.iter().map(|case| on_a_real_gpu(case, false)))
+        .chain(NEED_A_RECENT_GPU.iter().map(|case| on_a_real_gpu(case, true)));
+    suite.run(on_stubs.chain(on_real_gpus))
 }
+
+/// The mock driver runs no cubin, and no kernel while the host goes on.
+const NEED_A_REAL_GPU: &[Case] = cases![
+    kernels::a_cubin_for_another_gpu_gives_way,
+    early_release::pinned_tensors_are_free_before_the_last_kernel,
+];
 
 const NEED_A_RECENT_GPU: &[Case] = cases![
     launches::a_prebuilt_cubin_is_searched_and_checked,
@@ -96,13 +102,16 @@ const NEED_A_RECENT_GPU: &[Case] = cases![
     dependent_launch::a_constant_that_a_kernel_wrote_is_seen,
 ];
 
-fn on_a_recent_gpu(&(name, case): &Case) -> Trial {
+fn on_a_real_gpu(&(name, case): &Case, must_be_recent: bool) -> Trial {
     let open = || gangway_cuda::open(Ordinal(0));
     trial_with_driver(name, "cuda", open, move |backend| {
+        if backend.info().class != DeviceClass::Gpu {
+            return Ok(Completion::ignored_with("it needs a real GPU, and the driver is a mock"));
+        }
         let mut version = 0;
         // SAFETY: the driver is loaded, and the call writes one integer.
         unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().unwrap();
-        if kernels::architecture() < 90 || version < 12_040 {
+        if must_be_recent && (kernels::architecture() < 90 || version < 12_040) {
             return Ok(Completion::ignored_with("it needs sm_90 and a driver for CUDA 12.4"));
         }
         case(&Bench::new(backend)?).map(|()| Completion::Completed)
@@ -209,7 +218,8 @@ fn a_forked_child_is_refused(bench: &Bench) -> Result<()> {
 }
 
 fn a_kernels_fault_is_sticky(_: &Bench) -> Result<()> {
-    let output = in_child("fault", &[]);
+    // The mock driver would otherwise fail the whole run for this fault.
+    let output = in_child("fault", &[("GANGWAY_CUDA_MOCK_EXIT_CODE", "0".as_ref())]);
     assert!(output.status.success(), "{output:?}");
     Ok(())
 }
