@@ -77,7 +77,9 @@ pub use work::{
 pub mod internal {
     pub use crate::order::WaitCheck;
     pub use crate::tensor::Spans;
-    pub use crate::transfer::{Slot, SourceIndex, Staging, Upload, Uploader, Uploading};
+    pub use crate::transfer::{
+        Batch, Extract, Slot, SourceIndex, Staging, Strips, Upload, Uploader, Uploading,
+    };
 }
 
 /// Returns an error of the given kind, with a formatted message.

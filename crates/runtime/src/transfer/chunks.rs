@@ -1,6 +1,7 @@
-//! Cutting a list of uploads into the reads that fill slots.
+//! Cutting a list of runs of bytes into the pieces that fill slots.
 
-use super::{SourceIndex, Upload};
+use super::SourceIndex;
+use super::strips::Strips;
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -8,73 +9,106 @@ use std::ops::Range;
 const STRIPES: usize = 4;
 const SHORTEST_STRIPE: usize = 64 << 20;
 
-/// What one slot holds: a run of a source's bytes.
-pub(super) struct Chunk<'a> {
+/// Where one tensor's bytes are in a source.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
     pub(super) source: SourceIndex,
     pub(super) offset: u64,
     pub(super) len: usize,
-    /// The uploads that it serves, in order, with the bytes of each.
-    pub(super) parts: Vec<(&'a Upload, Range<usize>)>,
+    pub(super) strips: Option<Strips>,
 }
 
-/// Yields every byte of some uploads once, taking from a few places in the list in turn.
-pub(super) struct Chunks<'a>(VecDeque<Stripe<'a>>);
+/// What one slot holds: neighbouring bytes of a source.
+pub(super) struct Chunk {
+    pub(super) source: SourceIndex,
+    pub(super) offset: u64,
+    pub(super) len: usize,
+    /// The positions of the runs that it serves, in order, with the bytes of each. A run that has
+    /// strips is alone.
+    parts: Vec<(usize, Range<usize>)>,
+}
 
-impl<'a> Chunks<'a> {
-    pub(super) fn new(uploads: &'a [Upload], slot_len: usize) -> Self {
-        let total: usize = uploads.iter().map(Upload::len).sum();
+impl Chunk {
+    /// For each run: its position in the list, its bytes, and where those are in the slot.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
+        self.parts.iter().scan(0, |end, (run, bytes)| {
+            *end += bytes.len();
+            Some((*run, bytes.clone(), *end - bytes.len()..*end))
+        })
+    }
+}
+
+/// Yields every byte of some runs once, taking from a few places in the list in turn.
+pub(super) struct Chunks {
+    runs: Vec<Run>,
+    stripes: VecDeque<Stripe>,
+    slot_len: usize,
+}
+
+impl Chunks {
+    pub(super) fn new(runs: impl Iterator<Item = Run>, slot_len: usize) -> Self {
+        let runs: Vec<_> = runs.collect();
+        let total: usize = runs.iter().map(|run| run.len).sum();
         let (share, mut filled) = (total.div_ceil(STRIPES).max(SHORTEST_STRIPE), 0);
-        let stripes = uploads.split_inclusive(|upload| {
-            filled += upload.len();
+        let shares = runs.split_inclusive(|run| {
+            filled += run.len;
             let is_full = filled >= share;
             filled %= share;
             is_full
         });
-        Self(stripes.map(|rest| Stripe { rest, consumed: 0, slot_len }).collect())
+        let stripes = shares.scan(0, |end, runs| {
+            *end += runs.len();
+            Some(Stripe { rest: *end - runs.len()..*end, consumed: 0 })
+        });
+        Self { stripes: stripes.collect(), runs, slot_len }
     }
 }
 
-impl<'a> Iterator for Chunks<'a> {
-    type Item = Chunk<'a>;
+impl Iterator for Chunks {
+    type Item = Chunk;
 
-    fn next(&mut self) -> Option<Chunk<'a>> {
+    fn next(&mut self) -> Option<Chunk> {
         loop {
-            let mut stripe = self.0.pop_front()?;
-            if let Some(chunk) = stripe.next() {
-                self.0.push_back(stripe);
+            let mut stripe = self.stripes.pop_front()?;
+            if let Some(chunk) = stripe.next(&self.runs, self.slot_len) {
+                self.stripes.push_back(stripe);
                 return Some(chunk);
             }
         }
     }
 }
 
-struct Stripe<'a> {
-    rest: &'a [Upload],
-    /// How many bytes of `rest[0]` have been yielded.
+struct Stripe {
+    rest: Range<usize>,
+    /// How many bytes of the first run in `rest` have been yielded.
     consumed: usize,
-    slot_len: usize,
 }
 
-impl<'a> Iterator for Stripe<'a> {
-    type Item = Chunk<'a>;
-
-    fn next(&mut self) -> Option<Chunk<'a>> {
-        let mut chunk: Option<Chunk<'a>> = None;
-        while let [upload, later @ ..] = self.rest {
-            if self.consumed == upload.len() {
-                (self.rest, self.consumed) = (later, 0);
+impl Stripe {
+    fn next(&mut self, runs: &[Run], slot_len: usize) -> Option<Chunk> {
+        let mut chunk: Option<Chunk> = None;
+        while let Some(run) = runs[self.rest.clone()].first() {
+            if self.consumed == run.len {
+                (self.rest.start, self.consumed) = (self.rest.start + 1, 0);
                 continue;
             }
-            let (source, offset) = (upload.source, upload.offset + self.consumed as u64);
+            let (source, offset) = (run.source, run.offset + self.consumed as u64);
             let chunk = chunk.get_or_insert(Chunk { source, offset, len: 0, parts: Vec::new() });
             let follows = (chunk.source, chunk.offset + chunk.len as u64) == (source, offset);
-            let len = (upload.len() - self.consumed).min(self.slot_len - chunk.len);
+            let len = match run.strips {
+                None => (run.len - self.consumed).min(slot_len - chunk.len),
+                Some(_) if chunk.len > 0 => 0,
+                Some(strips) => strips.locate(run.len, self.consumed).fitting(slot_len),
+            };
             if !follows || len == 0 {
                 break;
             }
-            chunk.parts.push((upload, self.consumed..self.consumed + len));
+            chunk.parts.push((self.rest.start, self.consumed..self.consumed + len));
             chunk.len += len;
             self.consumed += len;
+            if run.strips.is_some() {
+                break;
+            }
         }
         chunk
     }

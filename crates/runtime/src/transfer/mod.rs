@@ -1,5 +1,6 @@
 //! Moving bytes between ordinary host memory and the device, through a ring of pinned slots.
 
+mod batch;
 mod chunks;
 mod copy;
 mod download;
@@ -8,8 +9,12 @@ mod ring;
 mod rows;
 mod slices;
 mod staged_rows;
+mod strips;
 mod upload;
 
+pub use batch::Batch;
+pub use download::Extract;
 pub use ring::Staging;
 pub use slices::Download;
+pub use strips::Strips;
 pub use upload::{Progress, Slot, SourceIndex, Upload, Uploader, Uploading};

@@ -36,10 +36,15 @@ impl Staging {
     /// A budget of 128 MiB, and a thread for each core.
     pub const DEFAULT: Self = Self { budget: ByteSize::mib(128), threads: None };
 
+    /// The most threads that it runs.
+    pub fn most_threads(&self) -> usize {
+        self.threads.map_or_else(default_threads, usize::from)
+    }
+
     /// A ring for moving `total` bytes to or from each of `contexts`.
     pub(super) fn ring(&self, contexts: &[&Context], total: usize, origin: Origin) -> Result<Ring> {
         let worth = total.div_ceil(SLOT * SLOTS_WORTH_A_THREAD);
-        let threads = self.threads.map_or_else(default_threads, usize::from).min(worth);
+        let threads = self.most_threads().min(worth);
         let slots = total.div_ceil(SLOT).min(SLOTS_PER_THREAD);
         let mut size = RingSize { threads, slots, slot_len: total.min(SLOT) };
         while size.bytes().saturating_mul(contexts.len()) > self.budget.get() {

@@ -1,15 +1,15 @@
 //! Filling device tensors from any source of bytes.
 
-use super::Staging;
-use super::chunks::{Chunk, Chunks};
+use super::chunks::{Chunk, Chunks, Run};
 use super::ring::{Port, Ring, Worker};
+use super::{Staging, Strips};
 use crate::context::{Context, Effect};
 use crate::order::{Lease, Use, WaitCheck};
 use crate::refuse;
 use crate::storage::Place;
 use crate::sync::{Mutex, rank};
 use crate::tensor::{Tensor, WriteGuard};
-use crate::work::{Op, Pair};
+use crate::work::{Op, Pair, RowCopy};
 use gangway_core::{Access, ByteSize, Capability, Origin, Result};
 
 /// Which of the caller's sources some bytes come from: one file of several, say.
@@ -19,9 +19,10 @@ pub struct SourceIndex(pub usize);
 /// A run of bytes in a source, and the device tensors that get them.
 #[derive(Clone, Debug)]
 pub struct Upload {
-    pub(super) source: SourceIndex,
-    pub(super) offset: u64,
-    targets: Vec<Tensor>,
+    source: SourceIndex,
+    offset: u64,
+    pub(super) targets: Vec<Tensor>,
+    strips: Option<Strips>,
 }
 
 impl Upload {
@@ -32,10 +33,20 @@ impl Upload {
         offset: u64,
         targets: impl IntoIterator<Item = Tensor>,
     ) -> Self {
-        Self { source, offset, targets: targets.into_iter().collect() }
+        Self { source, offset, targets: targets.into_iter().collect(), strips: None }
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// Has the source give the bytes strip by strip. A slot then wants bytes of one strip alone.
+    #[must_use]
+    pub fn in_strips(self, strips: Option<Strips>) -> Self {
+        Self { strips, ..self }
+    }
+
+    pub(super) fn run(&self) -> Run {
+        Run { source: self.source, offset: self.offset, len: self.len(), strips: self.strips }
+    }
+
+    fn len(&self) -> usize {
         self.targets.first().map_or(0, |target| target.byte_len)
     }
 }
@@ -55,8 +66,9 @@ pub struct Progress {
 pub struct Uploading<'a> {
     /// One for each context, in the order of a worker's ports.
     leases: Vec<Lease<'a>>,
-    ring: Ring,
-    chunks: Mutex<rank::Leaf, Chunks<'a>>,
+    pub(super) ring: Ring,
+    uploads: &'a [Upload],
+    chunks: Mutex<rank::Leaf, Chunks>,
     total: ByteSize,
     origin: Origin,
     _span: tracing::Span,
@@ -65,8 +77,8 @@ pub struct Uploading<'a> {
 /// One thread's part in an upload.
 #[expect(missing_debug_implementations, reason = "it is internal")]
 pub struct Uploader<'a, 'u> {
-    uploading: &'a Uploading<'u>,
-    worker: &'a Worker,
+    pub(super) uploading: &'a Uploading<'u>,
+    pub(super) worker: &'a Worker,
     slots_taken: usize,
 }
 
@@ -76,8 +88,10 @@ pub struct Slot<'a, 'u> {
     /// The source that it wants bytes of, and where they start there.
     pub wants: (SourceIndex, u64),
     uploader: &'a Uploader<'a, 'u>,
+    uploads: &'a [Upload],
+    leases: &'a [Lease<'u>],
     index: usize,
-    chunk: Chunk<'a>,
+    chunk: Chunk,
     guard: WriteGuard<'a, u8>,
 }
 
@@ -112,7 +126,7 @@ impl Staging {
         let by_context = || targets.chunk_by(|a, b| a.0 == b.0);
         let contexts: Vec<_> = by_context().map(|targets| targets[0].0).collect();
         contexts.iter().try_for_each(|context| context.check("upload", Effect::RunsEagerly))?;
-        let total: ByteSize = uploads.iter().map(|upload| ByteSize::new(upload.len())).sum();
+        let total = total(uploads);
         let span = tracing::debug_span!("upload", bytes = total.get());
         let ring = span.in_scope(|| self.ring(&contexts, total.get(), origin))?;
         // Every transfer takes its contexts in the same order, so two cannot deadlock.
@@ -123,12 +137,27 @@ impl Staging {
             Ok(lease)
         };
         let leases = by_context().map(lease).collect::<Result<_>>()?;
-        let chunks = Mutex::new(Chunks::new(uploads, ring.slot_len));
-        Ok(Uploading { leases, ring, chunks, total, origin, _span: span })
+        Ok(Uploading::new(uploads, leases, ring, origin, span))
     }
 }
 
-impl Uploading<'_> {
+impl<'a> Uploading<'a> {
+    pub(super) fn new(
+        uploads: &'a [Upload],
+        leases: Vec<Lease<'a>>,
+        ring: Ring,
+        origin: Origin,
+        span: tracing::Span,
+    ) -> Self {
+        let chunks = Mutex::new(Chunks::new(uploads.iter().map(Upload::run), ring.slot_len));
+        Self { leases, ring, uploads, chunks, total: total(uploads), origin, _span: span }
+    }
+
+    /// How many threads it runs.
+    pub fn threads(&self) -> usize {
+        self.ring.workers.len()
+    }
+
     /// The progress before any slot is sent.
     pub fn progress(&self) -> Progress {
         Progress { done: ByteSize::ZERO, total: self.total }
@@ -152,15 +181,30 @@ impl Uploading<'_> {
 impl<'u> Uploader<'_, 'u> {
     /// The next slot to fill, once the device has finished with it. `None` when there are no more.
     pub fn next_slot(&mut self) -> Result<Option<Slot<'_, 'u>>> {
-        let Uploading { ring, chunks, origin, .. } = self.uploading;
-        let Some(chunk) = chunks.lock().next().filter(|_| !ring.has_failed()) else {
+        let Uploading { chunks, uploads, leases, .. } = self.uploading;
+        let chunk = chunks.lock().next();
+        self.slot_for(chunk, uploads, leases)
+    }
+
+    pub(super) fn slot_for<'s>(
+        &'s mut self,
+        chunk: Option<Chunk>,
+        uploads: &'s [Upload],
+        leases: &'s [Lease<'u>],
+    ) -> Result<Option<Slot<'s, 'u>>> {
+        let Uploading { ring, origin, .. } = self.uploading;
+        let Some(chunk) = chunk.filter(|_| !ring.has_failed()) else {
             return Ok(None);
         };
+        if chunk.len > ring.slot_len {
+            refuse!(InvalidArgument, "the batch was cut for a ring with larger slots");
+        }
         let slots = &self.worker[0].slots;
         let index = self.slots_taken % slots.len();
         self.slots_taken += 1;
         let guard = slots[index].borrow_mut(Access::Write, *origin)?;
-        Ok(Some(Slot { wants: (chunk.source, chunk.offset), uploader: self, index, chunk, guard }))
+        let wants = (chunk.source, chunk.offset);
+        Ok(Some(Slot { wants, uploader: self, uploads, leases, index, chunk, guard }))
     }
 }
 
@@ -172,33 +216,60 @@ impl Slot<'_, '_> {
 
     /// Queues the copies to every target, and returns how many bytes the slot held.
     pub fn send(self) -> Result<ByteSize> {
-        let Self { uploader: Uploader { uploading, worker, .. }, index, chunk, guard, .. } = self;
+        let Self { uploader, uploads, leases, index, chunk, guard, .. } = self;
+        let Uploader { uploading, worker, .. } = uploader;
         for port in &worker[1..] {
             let mut twin = port.slots[index].borrow_mut::<u8>(Access::Write, uploading.origin)?;
             twin[..chunk.len].copy_from_slice(&guard[..chunk.len]);
         }
         drop(guard);
-        for (port_index, (port, lease)) in worker.iter().zip(&uploading.leases).enumerate() {
-            let views: Vec<_> = chunk.views(port, &port.slots[index]).collect();
+        for (port_index, Port { stream, slots }) in worker.iter().enumerate() {
+            let (lease, origin) = (leases.get(port_index), uploading.origin);
+            let mut views = Vec::new();
+            for (upload, bytes, in_slot) in chunk.parts() {
+                let upload = &uploads[upload];
+                let at = upload.strips.map(|strips| strips.locate(upload.len(), bytes.start));
+                let start = at.as_ref().map_or(bytes.start, |at| at.offset);
+                for to in upload.targets.iter().filter(|it| it.context() == Some(stream.context()))
+                {
+                    let from = slots[index].byte_view(in_slot.clone());
+                    match at.as_ref().and_then(|at| at.rows(bytes.len())) {
+                        Some(rows) => {
+                            let ends = Pair { to, from: &from };
+                            let op = Op::CopyRows(Box::new(RowCopy { ends, rows, table: None }));
+                            // SAFETY: the rows of a strip are apart and lie within the target, and
+                            // no other chunk has their bytes. The slot holds them end to end.
+                            unsafe { stream.0.submit(&op, lease, origin) }?;
+                        }
+                        None => views.push((to.byte_view(start..start + bytes.len()), from)),
+                    }
+                }
+            }
             let pairs: Vec<_> = views.iter().map(|(to, from)| Pair { to, from }).collect();
             if !pairs.is_empty() {
-                let is_alone = uploading.is_alone(port_index, port.stream.context())?;
-                let op = Op::CopyMany { pairs, is_alone };
+                let is_alone = uploading.is_alone(port_index, stream.context())?;
                 // SAFETY: the ends of each pair are equally long and not empty. The targets are
                 // apart, and each of their bytes is in one chunk.
-                unsafe { port.stream.0.submit(&op, Some(lease), uploading.origin) }?;
+                unsafe { stream.0.submit(&Op::CopyMany { pairs, is_alone }, lease, origin) }?;
             }
         }
         Ok(ByteSize::new(chunk.len))
     }
 }
 
+fn total(uploads: &[Upload]) -> ByteSize {
+    uploads.iter().map(|upload| ByteSize::new(upload.len())).sum()
+}
+
 /// The targets that have bytes, in the order of their contexts and storages, once they are checked.
-fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
+pub(super) fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
     let mut targets = Vec::with_capacity(uploads.len());
     for upload in uploads {
         if upload.offset.checked_add(upload.len() as u64).is_none() {
             refuse!(SizeOverflow, "an upload from offset {} overflows", upload.offset);
+        }
+        if let Some(strips) = upload.strips.filter(|it| !it.suit(upload.len())) {
+            refuse!(WrongShape, "{strips:?} do not divide an upload of {} bytes", upload.len());
         }
         for target in &upload.targets {
             let (Place::Device, Some(context)) = (target.place(), target.context()) else {
@@ -210,6 +281,7 @@ fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
             if !target.is_empty() {
                 // A tensor from a capture may have no memory yet, and running out must write nothing.
                 context.driver().check_process()?;
+                target.storage().check_writable(Access::Write)?;
                 target.check_committed().and_then(|()| target.region())?;
                 targets.push((context, target));
             }
@@ -220,18 +292,4 @@ fn sorted_targets(uploads: &[Upload]) -> Result<Vec<(&Context, &Tensor)>> {
         refuse!(Overlap, "two uploads write the same bytes of {:?}", pair[1].1);
     }
     Ok(targets)
-}
-
-impl Chunk<'_> {
-    /// For each target on `port`'s context, its part of this chunk and where that is in `slot`.
-    fn views(&self, port: &Port, slot: &Tensor) -> impl Iterator<Item = (Tensor, Tensor)> {
-        self.parts.iter().flat_map(move |(upload, bytes)| {
-            let start = (upload.offset + bytes.start as u64 - self.offset) as usize;
-            let here =
-                upload.targets.iter().filter(|it| it.context() == Some(port.stream.context()));
-            here.map(move |it| {
-                (it.byte_view(bytes.clone()), slot.byte_view(start..start + bytes.len()))
-            })
-        })
-    }
 }
