@@ -1,18 +1,24 @@
-//! Parameter sync, checkpoint loading and refreshing. No case needs a kernel.
+//! Parameter sync, and loading, refreshing and saving checkpoints. No case needs a kernel.
 
 mod failures;
 mod loading;
 mod model;
+mod plans;
+mod random_plans;
 mod readers;
+mod reference;
 mod refresh;
+mod saving;
 mod selections;
 mod sharing;
 mod staging;
+mod streaming;
 mod waits;
 
 pub(super) use model::checkpoint_of_ints;
 
 use super::Case;
+use gangway_core::Capability::{AdoptedMemory, AdoptedStreams};
 
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
@@ -59,4 +65,20 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("refresh_follows_ties_and_devices", "A refresh writes tied weights once, refuses to untie them, and reads once for several devices.", refresh::refresh_follows_ties_and_devices),
     Case::new("readers_let_a_refresh_in", "Threads that read a weight without pause do not keep its refresh out, and each read sees one whole version.", readers::readers_let_a_refresh_in),
     Case::new("failed_refresh_can_be_repeated", "A refresh that fails midway leaves old and new bytes in usable tensors, and a second one completes.", refresh::failed_refresh_can_be_repeated),
+    Case::new("random_plans_match_a_reference", "Seeded random ranges, joins, transpositions, conversions and budgets load as a plain reference says, to every kind of target.", random_plans::random_plans_match_a_reference),
+    Case::new("conversions_round_once", "A conversion rounds the stored value once, to nearest even, and saturates where the type has no infinity.", plans::conversions_round_once),
+    Case::new("a_models_type_takes_no_second_copy", "A type for the whole model converts its wide floats alone, keeps ties, and takes only the converted size of device memory.", plans::a_models_type_takes_no_second_copy),
+    Case::new("reads_follow_the_wanted_bytes", "A column shard skips long gaps and reads through short ones, and neighbouring parts of a stack are read together.", plans::reads_follow_the_wanted_bytes),
+    Case::new("large_transpositions_read_once", "A transposed tensor that is larger than a slot is read once, in long pieces, and arrives exact.", plans::large_transpositions_read_once),
+    Case::new("packed_types_are_cut_between_bytes", "Elements of less than a byte can be cut and joined between bytes, and nowhere else.", plans::packed_types_are_cut_between_bytes),
+    Case::new("callers_tensors_are_filled_in_order", "A load into the caller's views follows queued work, writes no other bytes, and reports missing and unexpected names.", plans::callers_tensors_are_filled_in_order),
+    Case::new("targets_are_checked_before_reading", "A target of a wrong shape or type, or one that is asleep, uncommitted, borrowed or read-only, is refused before a byte is read.", plans::targets_are_checked_before_reading),
+    Case::new("adopted_memory_is_loaded", "A load into adopted memory follows its owner's queued work, and is refused if that is read-only.", plans::adopted_memory_is_loaded).needs(&[AdoptedStreams, AdoptedMemory]),
+    Case::new("stream_reads_ahead_within_budget", "A stream gives tensors in file order, reads ahead as far as its budget and no further, and passes a tensor that is larger.", streaming::stream_reads_ahead_within_budget),
+    Case::new("stream_passes_more_than_fits", "A model far larger than the device streams through it, and a tensor that can never fit is refused first.", streaming::stream_passes_more_than_fits),
+    Case::new("ended_stream_holds_nothing", "A stream that fails, is cancelled or is dropped gives only whole tensors, and holds no memory afterwards.", streaming::ended_stream_holds_nothing),
+    Case::new("stream_reports_backend_failures", "A failure at any backend call ends a stream with an error or changes nothing, and leaks no tensor.", streaming::stream_reports_backend_failures),
+    Case::new("tensors_in_any_place_are_saved", "Tensors of every type, in any place and on several contexts, are saved after their queued work, in shards or one file.", saving::tensors_in_any_place_are_saved),
+    Case::new("save_stays_in_budget", "A save passes through no more pinned memory than its budget, and keeps none.", saving::save_stays_in_budget),
+    Case::new("failed_save_keeps_the_old_checkpoint", "A save that meets a sleeping tensor, uncommitted rows or a failure at any backend call leaves the old checkpoint whole, and no other file.", saving::failed_save_keeps_the_old_checkpoint),
 ];

@@ -50,8 +50,8 @@ pub(super) const CASES: &[Case] = &[
     .needs(&[Capability::BlockCopies]),
 ];
 
-const COUNT: &str = "GANGWAY_RANDOM_PROGRAMS";
-const SEED: &str = "GANGWAY_RANDOM_SEED";
+pub(super) const COUNT: &str = "GANGWAY_RANDOM_PROGRAMS";
+pub(super) const SEED: &str = "GANGWAY_RANDOM_SEED";
 
 /// Opening a context can take longer than many programs, and used pools are worth testing too.
 const PROGRAMS_PER_CONTEXT: usize = 50;
@@ -85,7 +85,7 @@ fn check(fx: &Fixture, arithmetic: Arithmetic, hidden: Option<Capability>) -> Ou
     })
 }
 
-fn setting(name: &str, default: u32) -> Result<u32, Stop> {
+pub(super) fn setting(name: &str, default: u32) -> Result<u32, Stop> {
     let Some(text) = std::env::var_os(name) else { return Ok(default) };
     let number = text.to_str().and_then(|text| text.parse().ok());
     let usable = number.filter(|&number| number > 0 || name == SEED);

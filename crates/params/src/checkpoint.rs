@@ -1,8 +1,11 @@
 //! An open checkpoint, and choosing what to load from it.
 
+mod edit;
+mod targets;
+
 use crate::catalog::Catalog;
+use crate::extents::Extents;
 use crate::patterns::{Patterns, has_wildcard};
-use crate::plan::Extents;
 use crate::printable::quoted;
 use crate::source::Shard;
 use crate::{Loader, Parameters, Printable, Source, StoredTensor};

@@ -112,7 +112,7 @@ impl Needs {
 }
 
 fn in_use(reason: &str) -> Error {
-    Error::new(ErrorKind::InUse, format!("a refresh is writing this tensor, and {reason}"))
+    Error::new(ErrorKind::InUse, format!("a load or refresh is writing this tensor, and {reason}"))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,5 +1,9 @@
 //! A checkpoint's file, which is kept open while the process has descriptors to spare.
 
+mod direct;
+
+pub(crate) use direct::DIRECT_ALIGNMENT;
+
 use crate::Defect;
 use crate::error::io_error;
 use gangway_core::Result;

@@ -4,6 +4,9 @@
 //! |---|---|
 //! | load a safetensors file, an index or a model's folder | [`Checkpoint`] |
 //! | set the staging budget, watch or cancel a load, load on several devices, refresh weights | [`Loader`] |
+//! | shard, fuse, transpose, convert or rename as it loads | [`StoredTensor`], [`Checkpoint::map`] |
+//! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorStream`] |
+//! | write safetensors | [`Saver`] |
 //! | read from an object store | [`Source`] |
 //! | move a map of tensors to a device | [`sync_parameters`] |
 //! | move the parameters that a [`Program`] needs from its [`Scope`] | [`ParameterSync`] |
@@ -24,17 +27,21 @@ mod checkpoint;
 mod deadlock;
 mod encoding;
 mod error;
+mod extents;
 mod file;
 mod format;
 mod limit;
 mod loader;
+mod names;
+mod overwrite;
 mod parameters;
 mod patterns;
 mod plan;
 mod printable;
-mod refresh;
+mod save;
 mod source;
 mod stored;
+mod stream;
 mod sync;
 mod transfer;
 
@@ -44,12 +51,15 @@ pub use checkpoint::Checkpoint;
 pub use encoding::Encoding;
 pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
 pub use limit::Limit;
-pub use loader::Loader;
+pub use loader::{DiskReads, Loader};
+pub use names::NameReport;
 pub use parameters::Parameters;
 #[doc(hidden)]
 pub use printable::Printable;
+pub use save::{Durability, Saver};
 pub use source::Source;
-pub use stored::StoredTensor;
+pub use stored::{Rank, StoredTensor};
+pub use stream::TensorStream;
 pub use sync::{
     Block, DynamicShapes, Operation, ParameterSync, Program, ReportEntry, Scope, Selection,
     SkipReason, SyncReport, SyncTarget, Variable, sync_parameters,

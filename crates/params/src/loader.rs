@@ -1,17 +1,31 @@
 //! The options of a load.
 
 use crate::background::{self, Relay};
+use crate::overwrite::{self, Purpose};
 use crate::plan::{self, Parameter};
 use crate::transfer::with_trim;
-use crate::{Checkpoint, Parameters, refresh};
-use gangway_core::{ByteSize, Result};
+use crate::{Checkpoint, NameReport, Parameters};
+use gangway_core::{ByteSize, DType, Result};
 use gangway_runtime::internal::Staging;
 use gangway_runtime::{Context, Progress, Tensor};
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
-type OnProgress<'a> = dyn FnMut(Progress) -> ControlFlow<()> + Send + 'a;
+pub(crate) type OnProgress<'a> = dyn FnMut(Progress) -> ControlFlow<()> + Send + 'a;
+
+/// How a load reads files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DiskReads {
+    /// Through the page cache, so that a second load is quick.
+    #[default]
+    Cached,
+    /// Past the page cache, so that a cold load pushes nothing else out of it. Anywhere but on
+    /// Linux, and on a file system that has no direct reads, the load fails with
+    /// [`Unsupported`](gangway_core::ErrorKind::Unsupported). A [`Source`](crate::Source) is read as ever.
+    Direct,
+}
 
 /// Loads checkpoints with a chosen staging budget and progress callback.
 ///
@@ -36,11 +50,17 @@ pub struct Loader<'a> {
     pub(crate) staging: Staging,
     pub(crate) progress: Option<Box<OnProgress<'a>>>,
     pub(crate) relay: Option<Relay>,
+    pub(crate) disk_reads: DiskReads,
 }
 
 impl Default for Loader<'_> {
     fn default() -> Self {
-        Self { staging: Staging::DEFAULT, progress: None, relay: None }
+        Self {
+            staging: Staging::DEFAULT,
+            progress: None,
+            relay: None,
+            disk_reads: DiskReads::Cached,
+        }
     }
 }
 
@@ -61,6 +81,12 @@ impl<'a> Loader<'a> {
     #[must_use]
     pub fn threads(self, threads: NonZeroUsize) -> Self {
         Self { staging: Staging { threads: Some(threads), ..self.staging }, ..self }
+    }
+
+    /// Whether files are read through the page cache, as they are by default.
+    #[must_use]
+    pub fn disk_reads(self, disk_reads: DiskReads) -> Self {
+        Self { disk_reads, ..self }
     }
 
     /// Calls `progress` after each read, from one loading thread at a time. If it breaks, the call
@@ -86,9 +112,44 @@ impl<'a> Loader<'a> {
         let stored: Vec<_> =
             checkpoint.iter().map(|(_, tensor)| Parameter::Stored(tensor)).collect();
         let placed = with_trim(devices.iter().copied(), || plan::place(self, &stored, devices))?;
-        let names = || checkpoint.iter().map(|(name, _)| name);
-        let copies = placed.into_iter().map(|copy| names().zip(copy.tensors.into_iter().flatten()));
-        Ok(copies.map(Parameters::from_iter).collect())
+        let copies = placed.into_iter().map(|copy| copy.tensors.into_iter().flatten());
+        Ok(copies.map(|tensors| Parameters::of(checkpoint, tensors)).collect())
+    }
+
+    /// Loads every tensor into pinned host memory of `ctx`.
+    pub fn load_pinned(&mut self, checkpoint: &Checkpoint, ctx: &Context) -> Result<Parameters> {
+        with_trim([ctx], || self.load_on_host(checkpoint, |len| ctx.pinned([len], DType::U8)))
+    }
+
+    /// Loads every tensor into pageable host memory. It needs no device.
+    pub fn load_pageable(&mut self, checkpoint: &Checkpoint) -> Result<Parameters> {
+        self.load_on_host(checkpoint, |len| Tensor::zeros([len], DType::U8))
+    }
+
+    fn load_on_host(
+        &mut self,
+        checkpoint: &Checkpoint,
+        allocate: impl Fn(usize) -> Result<Tensor>,
+    ) -> Result<Parameters> {
+        let tensors = plan::place_on_host(self, checkpoint.iter().map(|(_, it)| it), allocate)?;
+        Ok(Parameters::of(checkpoint, tensors))
+    }
+
+    /// Loads into tensors that the caller has made, in any places and on any devices: whole ones,
+    /// views, adopted memory, or a growable tensor's committed rows. It allocates no device memory.
+    ///
+    /// It writes the tensors whose names the checkpoint has, and reports the other names of both
+    /// sides. A tensor that is tied to one that was written is not missing. To refuse a mismatch
+    /// before anything is written, [`compare`](Checkpoint::compare) the names first.
+    ///
+    /// Types and shapes must agree, and every tensor is checked before a byte is read. Ordering, and
+    /// a failure after the checks, are as for [`refresh`](Self::refresh).
+    pub fn load_into<'w>(
+        &mut self,
+        checkpoint: &Checkpoint,
+        targets: impl IntoIterator<Item = (impl AsRef<str>, &'w Tensor)>,
+    ) -> Result<NameReport> {
+        self.overwrite(checkpoint, targets, Purpose::Load)
     }
 
     /// Writes a checkpoint over the device tensors of a running model. They keep their addresses,
@@ -106,11 +167,21 @@ impl<'a> Loader<'a> {
         checkpoint: &Checkpoint,
         weights: impl IntoIterator<Item = (impl AsRef<str>, &'w Tensor)>,
     ) -> Result<()> {
+        self.overwrite(checkpoint, weights, Purpose::Refresh).map(drop)
+    }
+
+    fn overwrite<'w>(
+        &mut self,
+        checkpoint: &Checkpoint,
+        weights: impl IntoIterator<Item = (impl AsRef<str>, &'w Tensor)>,
+        purpose: Purpose,
+    ) -> Result<NameReport> {
         let weights: Vec<_> = weights.into_iter().collect();
         let weights: Vec<_> =
             weights.iter().map(|(name, tensor)| (name.as_ref(), *tensor)).collect();
-        let transfer = refresh::plan(checkpoint, &weights)?;
-        with_trim(weights.iter().filter_map(|(_, tensor)| tensor.context()), || transfer.run(self))
+        let (transfer, report) = overwrite::plan(checkpoint, &weights, purpose)?;
+        let contexts = weights.iter().filter_map(|(_, tensor)| tensor.context());
+        with_trim(contexts, || transfer.run(self)).map(|()| report)
     }
 }
 

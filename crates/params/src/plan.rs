@@ -1,13 +1,11 @@
 //! Giving parameters new storage on devices, so that those which shared storage still do.
 
-use crate::source::Shard;
+use crate::extents::Extents;
 use crate::transfer::Transfer;
 use crate::{Loader, StoredTensor, TooLarge};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Context, MemoryKind, Place, Shape, Tensor};
-use std::ops::Range;
-use std::sync::Arc;
 
 /// Something that can be put on a device.
 #[derive(Clone, Copy)]
@@ -57,9 +55,9 @@ pub(crate) fn place(
     let allocated = devices.iter().map(|ctx| plan.allocate(ctx)).collect::<Result<Vec<_>>>()?;
 
     let mut transfer = Transfer::default();
-    for (index, extent) in plan.extents.extents.iter().enumerate() {
+    for (index, contents) in plan.extents.contents().enumerate() {
         let targets = allocated.iter().map(|storage| storage.extents[index].clone());
-        transfer.add_stored(extent.shard, extent.bytes.start, targets);
+        transfer.add_stored(&contents, targets)?;
     }
     for (index, span) in plan.spans.spans().iter().enumerate() {
         let targets = allocated.iter().map(|storage| &storage.spans[index]);
@@ -92,7 +90,7 @@ impl Plan<'_> {
     fn allocate(&self, ctx: &Context) -> Result<Allocated> {
         let layouts = self.sizes(ctx).map(|size| (Shape::from([size.get()]), DType::U8));
         let mut fresh = ctx.empty_many(&layouts.collect::<Vec<_>>())?.into_iter();
-        let extents = fresh.by_ref().take(self.extents.extents.len()).collect();
+        let extents = fresh.by_ref().take(self.extents.sizes().len()).collect();
         let storage_for =
             |span: &Tensor| if is_on(span, ctx) { Some(span.clone()) } else { fresh.next() };
         Ok(Allocated {
@@ -116,7 +114,7 @@ fn is_on(tensor: &Tensor, ctx: &Context) -> bool {
     tensor.place() == Place::Device && tensor.context() == Some(ctx)
 }
 
-fn check_room(ctx: &Context, needed: ByteSize) -> Result<()> {
+pub(crate) fn check_room(ctx: &Context, needed: ByteSize) -> Result<()> {
     let (memory, pool) = (ctx.memory_info()?, ctx.stats().device);
     let allowed = ctx.cap(MemoryKind::Device).map_or(memory.total, |cap| cap.min(memory.total));
     let free = memory.free.map_or(ByteSize::MAX, |free| free + pool.cached());
@@ -129,52 +127,17 @@ fn check_room(ctx: &Context, needed: ByteSize) -> Result<()> {
     Ok(())
 }
 
-/// What [`Spans`] is for tensors in memory: stored tensors, as the runs of bytes that they cover.
-/// Those that overlap, being tied or rows of one tensor, are in one run.
-pub(crate) struct Extents<'a> {
-    /// In the order of the shards and of the bytes in them, which makes for long reads.
-    extents: Vec<Extent<'a>>,
-    /// Each tensor, with its extent's index.
-    members: Vec<(&'a StoredTensor, usize)>,
-}
-
-struct Extent<'a> {
-    shard: &'a Arc<Shard>,
-    bytes: Range<u64>,
-}
-
-impl<'a> Extents<'a> {
-    pub(crate) fn of(tensors: impl Iterator<Item = &'a StoredTensor>) -> Self {
-        let mut members: Vec<_> = tensors.map(|tensor| (tensor, 0)).collect();
-        let mut in_file_order: Vec<_> = members.iter_mut().collect();
-        in_file_order.sort_by_cached_key(|(tensor, _)| {
-            (tensor.shard.id, tensor.bytes.start, tensor.bytes.end)
-        });
-        let mut extents = Vec::<Extent<'a>>::new();
-        for (StoredTensor { shard, bytes, .. }, index) in in_file_order {
-            match extents.last_mut().filter(|last| last.shard.id == shard.id) {
-                Some(last) if bytes.start < last.bytes.end => {
-                    last.bytes.end = last.bytes.end.max(bytes.end);
-                }
-                _ => extents.push(Extent { shard, bytes: bytes.clone() }),
-            }
-            *index = extents.len() - 1;
-        }
-        Self { extents, members }
+/// Loads stored tensors into host memory, which `allocate` gives as tensors of so many bytes.
+pub(crate) fn place_on_host<'a>(
+    loader: &mut Loader<'_>,
+    tensors: impl Iterator<Item = &'a StoredTensor>,
+    allocate: impl Fn(usize) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let (extents, mut transfer) = (Extents::of(tensors), Transfer::default());
+    let storages = extents.sizes().map(|size| allocate(size.get())).collect::<Result<Vec<_>>>()?;
+    for (contents, storage) in extents.contents().zip(&storages) {
+        transfer.add_stored(&contents, [storage.clone()])?;
     }
-
-    pub(crate) fn sizes(&self) -> impl Iterator<Item = ByteSize> {
-        self.extents
-            .iter()
-            .map(|extent| ByteSize::new((extent.bytes.end - extent.bytes.start) as usize))
-    }
-
-    /// The tensors, in the order given, as views of `loaded`, which has a copy of each extent.
-    fn rebuild(&self, loaded: &[Tensor]) -> Result<Vec<Tensor>> {
-        let view = |&(tensor, index): &(&StoredTensor, usize)| {
-            let offset = tensor.bytes.start - self.extents[index].bytes.start;
-            loaded[index].view_bytes(ByteSize::new(offset as usize), tensor.shape(), tensor.dtype())
-        };
-        self.members.iter().map(view).collect()
-    }
+    transfer.run(loader)?;
+    extents.rebuild(&storages)
 }

@@ -104,7 +104,11 @@ impl Shard {
     }
 
     pub(crate) fn is_file(&self) -> bool {
-        matches!(self.store, Store::File(_))
+        self.file().is_some()
+    }
+
+    pub(crate) fn file(&self) -> Option<&ShardFile> {
+        if let Store::File(file) = &self.store { Some(file) } else { None }
     }
 
     /// The header, and where the data starts.

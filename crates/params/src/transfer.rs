@@ -1,130 +1,175 @@
-//! Feeding the runtime's staging engine from shards and from tensors.
+//! The loading engine: feeding the runtime's staging ring, or host tensors, from shards and tensors.
+//!
+//! A tensor that is wanted just as it is stored is read straight into a slot. Any other is
+//! gathered: its pieces are read into a small window, and converted on their way to the slot.
 
-use crate::Loader;
+mod block;
+pub(crate) mod convert;
+mod gather;
+mod host;
+mod inputs;
+mod job;
+mod reader;
+
+pub(crate) use inputs::Inputs;
+pub(crate) use reader::{Reader, Reading};
+
 use crate::background::Relay;
 use crate::deadlock::Needs;
+use crate::loader::OnProgress;
 use crate::source::Shard;
-use gangway_core::{ByteSize, DType, Error, ErrorKind, Origin, Result};
-use gangway_runtime::internal::{SourceIndex, Staging, Upload};
-use gangway_runtime::{Context, Place, Tensor};
+use crate::{DiskReads, Loader, StoredTensor};
+use gangway_core::{ByteSize, Error, ErrorKind, Origin, Result};
+use gangway_runtime::internal::{Staging, Upload};
+use gangway_runtime::{Context, Place, Progress, Tensor};
+use host::HostTargets;
+use job::Job;
+use reader::LONGEST_READ;
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
-
-/// Tensors in memory count as one source, laid end to end, so that small ones share a slot.
-const MEMORY: SourceIndex = SourceIndex(usize::MAX);
 
 /// A user's source waits on a network rather than on a core.
 const THREADS_FOR_SOURCES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
-/// Bytes to read, and the device tensors that get them.
+/// Bytes to read, and the tensors that get them.
 #[derive(Default)]
-pub(crate) struct Transfer<'a> {
+pub(crate) struct Transfer {
     uploads: Vec<Upload>,
-    shards: Vec<&'a Arc<Shard>>,
-    /// Each with its offset in [`MEMORY`].
-    spans: Vec<(u64, &'a Tensor)>,
+    inputs: Inputs,
+    on_host: HostTargets,
+    shards: Shards,
 }
 
-impl<'a> Transfer<'a> {
-    /// Fills `targets` from a shard. Calls come in the order of the shards and of their bytes.
+impl Transfer {
+    /// Fills `targets`, which are in any places and of the size of `stored`. Calls come in file
+    /// order, and no two targets overlap.
     pub(crate) fn add_stored(
         &mut self,
-        shard: &'a Arc<Shard>,
-        offset: u64,
+        stored: &StoredTensor,
         targets: impl IntoIterator<Item = Tensor>,
-    ) {
-        if self.shards.last().is_none_or(|last| last.id != shard.id) {
-            self.shards.push(shard);
+    ) -> Result<()> {
+        self.shards.add(stored);
+        let mut targets: Vec<_> = targets.into_iter().filter(|it| !it.is_empty()).collect();
+        for target in targets.extract_if(.., |it| it.place() != Place::Device) {
+            self.on_host.0.push((Job::new(stored)?, target));
         }
-        self.uploads.push(Upload::new(SourceIndex(self.shards.len() - 1), offset, targets));
+        if !targets.is_empty() {
+            self.uploads.push(self.inputs.stored(stored, targets)?);
+        }
+        Ok(())
     }
 
-    /// Fills `targets`, if there are any, from a tensor of bytes in any place.
-    pub(crate) fn add_span(&mut self, span: &'a Tensor, targets: impl Iterator<Item = Tensor>) {
+    /// Fills `targets` on devices, if there are any, from a tensor of bytes in any place.
+    pub(crate) fn add_span(&mut self, span: &Tensor, targets: impl Iterator<Item = Tensor>) {
         let mut targets = targets.peekable();
         if targets.peek().is_some() && !span.is_empty() {
-            let offset = self.spans.last().map_or(0, |(start, last)| start + last.len() as u64);
-            self.spans.push((offset, span));
-            self.uploads.push(Upload::new(MEMORY, offset, targets));
+            self.uploads.push(self.inputs.span(span, targets));
         }
     }
 
-    /// Returns once the bytes are on the devices.
+    /// Checks every shard and target, and returns once the bytes are in place.
     pub(crate) fn run(self, loader: &mut Loader<'_>) -> Result<()> {
-        let check_shards = || self.shards.iter().try_for_each(|shard| shard.check_unchanged());
-        check_shards()?;
-        let on_host = |span: &'a Tensor| (span.place() != Place::Device).then(|| span.read_bytes());
-        let guards = self.spans.iter().map(|&(_, span)| on_host(span).transpose());
-        let guards = guards.collect::<Result<Vec<_>>>()?;
+        self.shards.check_readable(loader.disk_reads)?;
+        let guards = self.inputs.guards()?;
         let host_bytes: Vec<_> = guards.iter().map(|guard| guard.as_deref()).collect();
+        let spans = self.on_host.spans();
+        let mut outs = spans.spans().iter().map(Tensor::write_bytes).collect::<Result<Vec<_>>>()?;
 
-        let relay = loader.relay.as_ref();
-        let needs = Needs::new(relay.filter(|_| self.has_sources()).map(|it| it.task.clone()));
+        let (staging, spare) = self.shards.staging(loader, self.inputs.is_buffered());
+        let mut callback = loader.progress.take();
+        let reading = Reading::of(loader);
+        let task = reading.relay.filter(|_| self.shards.has_sources()).map(|it| it.task.clone());
+        let needs = Needs::new(task);
         let check = Some(needs.clone().wait_check());
-        let uploading =
-            self.staging(loader).start_checked(&self.uploads, check, Origin::caller())?;
-        let progress = Mutex::new((uploading.progress(), &mut loader.progress));
-        uploading.run(|uploader| {
-            needs.add_this_thread();
-            while let Some(mut slot) = uploader.next_slot()? {
-                let (SourceIndex(source), offset) = slot.wants;
-                match (self.shards.get(source), relay) {
-                    (None, _) => self.read_memory(&host_bytes, offset, slot.bytes()),
-                    (Some(shard), Some(relay)) if !shard.is_file() => {
-                        relay.read(shard, offset, slot.bytes())
+        let ran =
+            staging.start_checked(&self.uploads, check, Origin::caller()).and_then(|uploading| {
+                let mut so_far = uploading.progress();
+                so_far.total = so_far.total + self.on_host.size();
+                let meter = Meter::new(so_far, callback.as_deref_mut(), reading.relay);
+                let room = spare / uploading.threads().max(1);
+                uploading.run(|uploader| {
+                    needs.add_this_thread();
+                    let mut reader = Reader::new(reading, room);
+                    while let Some(mut slot) = uploader.next_slot()? {
+                        self.inputs.read(&mut reader, &host_bytes, slot.wants, slot.bytes())?;
+                        meter.add(slot.send()?)?;
                     }
-                    (Some(shard), _) => pollster::block_on(shard.read(offset, slot.bytes())),
-                }?;
-                let sent = slot.send()?;
-                relay.map_or(Ok(()), Relay::check_awaited)?;
-                let (so_far, report) =
-                    &mut *progress.lock().unwrap_or_else(PoisonError::into_inner);
-                so_far.done = so_far.done + sent;
-                if report.as_mut().is_some_and(|report| report(*so_far).is_break()) {
-                    let message = format!("cancelled after {} of {}", so_far.done, so_far.total);
-                    return Err(Error::new(ErrorKind::Cancelled, message));
-                }
-            }
-            Ok(())
-        })?;
-        check_shards()
+                    Ok(())
+                })?;
+                // The slots are idle now, so the windows can have their share.
+                let room = staging.budget.get();
+                let threads = staging.most_threads().min(room.div_ceil(LONGEST_READ)).max(1);
+                let reader = || Reader::new(reading, room / threads);
+                host::fill(self.on_host.units(&spans, &mut outs), threads, reader, |it| {
+                    meter.add(it)
+                })
+            });
+        loader.progress = callback;
+        ran.and_then(|()| self.shards.check_unchanged())
+    }
+}
+
+/// The shards that some tensors read.
+#[derive(Default)]
+pub(crate) struct Shards(BTreeMap<u64, Arc<Shard>>);
+
+impl Shards {
+    pub(crate) fn add(&mut self, stored: &StoredTensor) {
+        for shard in stored.shards() {
+            self.0.entry(shard.id).or_insert_with(|| shard.clone());
+        }
     }
 
     fn has_sources(&self) -> bool {
-        self.shards.iter().any(|shard| !shard.is_file())
+        self.0.values().any(|shard| !shard.is_file())
     }
 
-    fn staging(&self, loader: &Loader<'_>) -> Staging {
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.0.values().try_for_each(|shard| shard.check_unchanged())
+    }
+
+    pub(crate) fn check_readable(&self, reads: DiskReads) -> Result<()> {
+        self.check_unchanged()?;
+        let mut direct = self.0.values().filter(|_| reads == DiskReads::Direct);
+        direct.try_for_each(|it| it.file().map_or(Ok(()), |file| file.check_direct(&it.path)))
+    }
+
+    /// Shares out the loader's budget: the ring, and the bytes that are left for each kind of buffer
+    /// that a read passes through on its way to a slot.
+    pub(crate) fn staging(&self, loader: &Loader<'_>, is_buffered: bool) -> (Staging, usize) {
         let has_sources = self.has_sources();
-        // These reads pass through a second buffer as large as the slot.
-        let buffered_twice = (has_sources && loader.relay.is_some())
-            || self.spans.iter().any(|(_, span)| span.place() == Place::Device);
+        let buffers = usize::from(is_buffered || loader.disk_reads == DiskReads::Direct)
+            + usize::from(has_sources && loader.relay.is_some());
         let Staging { budget, threads } = loader.staging;
-        let budget = ByteSize::new(budget.get() / if buffered_twice { 2 } else { 1 });
-        Staging { budget, threads: threads.or(has_sources.then_some(THREADS_FOR_SOURCES)) }
+        let ring = ByteSize::new(budget.get() / if buffers > 0 { 2 } else { 1 });
+        let threads = threads.or(has_sources.then_some(THREADS_FOR_SOURCES));
+        (Staging { budget: ring, threads }, ring.get() / buffers.max(1))
+    }
+}
+
+/// Counts the bytes that are done, and finds out whether to go on.
+pub(crate) struct Meter<'a, 'c> {
+    state: Mutex<(Progress, Option<&'a mut OnProgress<'c>>)>,
+    relay: Option<&'a Relay>,
+}
+
+impl<'a, 'c> Meter<'a, 'c> {
+    pub(crate) fn new(
+        so_far: Progress,
+        callback: Option<&'a mut OnProgress<'c>>,
+        relay: Option<&'a Relay>,
+    ) -> Self {
+        Self { state: Mutex::new((so_far, callback)), relay }
     }
 
-    /// `host_bytes` has the bytes of each span that is not on a device.
-    fn read_memory(
-        &self,
-        host_bytes: &[Option<&[u8]>],
-        offset: u64,
-        mut slot: &mut [u8],
-    ) -> Result<()> {
-        let first = self.spans.partition_point(|&(start, _)| start <= offset) - 1;
-        for (&(start, span), bytes) in self.spans[first..].iter().zip(&host_bytes[first..]) {
-            let skipped = offset.saturating_sub(start) as usize;
-            let part;
-            (part, slot) = slot.split_at_mut(slot.len().min(span.len() - skipped));
-            match bytes {
-                Some(bytes) => part.copy_from_slice(&bytes[skipped..][..part.len()]),
-                None => span
-                    .view_bytes(ByteSize::new(skipped), [part.len()], DType::U8)?
-                    .copy_to_slice(part)?,
-            }
-            if slot.is_empty() {
-                break;
-            }
+    pub(crate) fn add(&self, bytes: ByteSize) -> Result<()> {
+        self.relay.map_or(Ok(()), Relay::check_awaited)?;
+        let (so_far, report) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        so_far.done = so_far.done + bytes;
+        if report.as_mut().is_some_and(|report| report(*so_far).is_break()) {
+            let message = format!("cancelled after {} of {}", so_far.done, so_far.total);
+            return Err(Error::new(ErrorKind::Cancelled, message));
         }
         Ok(())
     }

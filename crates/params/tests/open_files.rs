@@ -1,11 +1,14 @@
-//! More shards than the process may keep open. The limit is process-wide, so these tests have a
+//! More shards than the process may keep open, and files larger than it may write. The limits are
+//! process-wide, so these tests have a
 //! binary of their own, and take turns.
 #![cfg(target_os = "linux")]
 
-use gangway_core::{ErrorKind, Result};
-use gangway_params::Checkpoint;
+use gangway_core::{ByteSize, DType, ErrorKind, Result};
+use gangway_params::{Checkpoint, Durability, Parameters, Saver};
+use gangway_runtime::Tensor;
 use rstest::rstest;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::TempDir;
@@ -49,6 +52,47 @@ fn load_and_check(checkpoint: &Checkpoint) -> Result<()> {
         assert_eq!(tensor.to_vec::<u16>()?, [name.parse::<u16>().unwrap()]);
     }
     Ok(())
+}
+
+#[test]
+fn more_shards_than_descriptors_are_saved() {
+    let _turn = limit_open_files();
+    let (folder, saver) = (TempDir::new().unwrap(), Saver::new().durability(Durability::PageCache));
+    let tensor = |it: usize| (it.to_string(), Tensor::from_vec([1], vec![it as u16]).unwrap());
+    saver
+        .save_sharded(&Parameters::from_iter((0..MANY).map(tensor)), &folder, ByteSize::ZERO)
+        .unwrap();
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    assert_eq!(checkpoint.len(), MANY);
+    load_and_check(&checkpoint).unwrap();
+}
+
+/// A limit on a file's size fails a write as a full disk does.
+#[rstest]
+fn a_full_disk_leaves_the_old_checkpoint(#[values(false, true)] is_sharded: bool) {
+    let (_turn, folder) = (limit_open_files(), sharded(1));
+    let set_limit = |size| {
+        let limit = libc::rlimit { rlim_cur: size, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the pointer is to a live `rlimit`, and ignoring the signal runs no handler.
+        unsafe {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_FSIZE, &limit), 0);
+        }
+    };
+    // It is far above the size of any log that the test's output may go to.
+    let large = Tensor::zeros([1 << 30], DType::U8).unwrap();
+    let tensors = [("small", &large.rows(..9).unwrap()), ("large", &large)];
+    set_limit(1 << 29);
+    let saved = match is_sharded {
+        true => Saver::new().save_sharded(tensors, &folder, ByteSize::ZERO),
+        false => Saver::new().save(tensors, shard(&folder, 1, 1)),
+    };
+    set_limit(libc::RLIM_INFINITY);
+    let error = saved.unwrap_err();
+    assert_eq!(error.detail::<io::Error>().map(io::Error::kind), Some(io::ErrorKind::FileTooLarge));
+    assert!(error.to_string().contains(folder.path().to_str().unwrap()), "{error}");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(fs::read(shard(&folder, 1, 1)).unwrap(), contents(1, 1));
 }
 
 #[rstest]

@@ -1,11 +1,14 @@
 //! Opening checkpoints as people have them. What needs a device is in the conformance suite.
 
 mod damage;
+mod disks;
 mod files;
 mod folders;
 mod indexes;
 mod memory;
 mod messages;
+mod plans;
+mod saving;
 mod selecting;
 
 use gangway_core::Error;

@@ -1,13 +1,22 @@
-//! Matching a checkpoint with the weights that it is to be written over.
+//! Matching a checkpoint with the caller's tensors that it is to be written over.
 
-use crate::printable::{listed, quoted};
+use crate::printable::quoted;
+use crate::stored::Contents;
 use crate::transfer::Transfer;
-use crate::{Checkpoint, StoredTensor};
+use crate::{Checkpoint, NameReport, StoredTensor};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Place, Tensor};
 use std::collections::HashSet;
 use std::ops::Range;
+
+/// What a checkpoint is written over the caller's tensors for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The names must match, and the tensors be on devices.
+    Refresh,
+    Load,
+}
 
 /// Some bytes of one of the weights' spans.
 struct Region<'a> {
@@ -23,16 +32,21 @@ struct Write<'a, 'c> {
 }
 
 /// Makes every check, and writes nothing.
-pub(crate) fn plan<'c>(
-    checkpoint: &'c Checkpoint,
+pub(crate) fn plan(
+    checkpoint: &Checkpoint,
     weights: &[(&str, &Tensor)],
-) -> Result<Transfer<'c>> {
+    purpose: Purpose,
+) -> Result<(Transfer, NameReport)> {
+    let verb = if purpose == Purpose::Refresh { "cannot refresh" } else { "cannot load" };
+    let require = |report: &NameReport| match purpose {
+        Purpose::Refresh => report.require_match().map_err(|error| error.context(verb)),
+        Purpose::Load => Ok(()),
+    };
     let names: HashSet<_> = weights.iter().map(|&(name, _)| name).collect();
-    let stored_names = checkpoint.iter().map(|(name, _)| name.as_str());
-    refuse_any(
-        "the model lacks the checkpoint's",
-        stored_names.filter(|name| !names.contains(name)),
-    )?;
+    let unexpected = checkpoint.iter().filter(|(name, _)| !names.contains(name.as_str()));
+    let unexpected = unexpected.map(|(name, _)| name.clone()).collect();
+    let mut report = NameReport { missing: Vec::new(), unexpected };
+    require(&report)?;
 
     let spans = Spans::of(weights.iter().map(|&(_, tensor)| tensor.clone()));
     let (mut writes, mut unnamed) = (Vec::new(), Vec::new());
@@ -41,63 +55,65 @@ pub(crate) fn plan<'c>(
         let region = Region { name, span, bytes: start..start + tensor.size().get() };
         match checkpoint.find(name) {
             Some(stored) => {
-                check_fit(name, stored, tensor)?;
+                let checked = check_fit(stored, tensor, purpose);
+                checked.map_err(|it| it.context(format_args!("{verb} {}", quoted(name))))?;
                 writes.extend((!tensor.is_empty()).then_some(Write { region, stored }));
             }
             None => unnamed.push(region),
         }
     }
-    let mut writes = merge_overlaps(writes)?;
+    let mut writes = merge_overlaps(writes).map_err(|error| error.context(verb))?;
     let written = Coverage::of(writes.iter().map(|write| &write.region));
     let stale = unnamed.iter().filter(|region| !written.covers(region));
-    refuse_any("the checkpoint lacks the model's", stale.map(|region| region.name))?;
+    report.missing = stale.map(|region| region.name.to_owned()).collect();
+    report.missing.sort_unstable();
+    report.missing.dedup();
+    require(&report)?;
 
-    let read = |write: &Write<'_, '_>| {
-        (write.stored.shard.id, write.stored.bytes.start, write.region.bytes.len())
-    };
-    writes.sort_by_key(read);
+    writes.sort_by_key(|write| (write.stored.position(), write.region.bytes.len()));
     let mut transfer = Transfer::default();
-    for same_read in writes.chunk_by(|a, b| read(a) == read(b)) {
-        let targets =
-            same_read.iter().map(|Write { region: Region { span, bytes, .. }, .. }| {
-                spans.spans()[*span].view_bytes(
-                    ByteSize::new(bytes.start),
-                    [bytes.len()],
-                    DType::U8,
-                )
-            });
-        let stored = same_read[0].stored;
-        transfer.add_stored(
-            &stored.shard,
-            stored.bytes.start,
-            targets.collect::<Result<Vec<_>>>()?,
-        );
+    for same_read in writes.chunk_by(Write::reads_the_same) {
+        let view = |Write { region: Region { span, bytes, .. }, .. }: &Write<'_, '_>| {
+            spans.spans()[*span].view_bytes(ByteSize::new(bytes.start), [bytes.len()], DType::U8)
+        };
+        let targets = same_read.iter().map(view).collect::<Result<Vec<_>>>()?;
+        let Write { stored, region } = &same_read[0];
+        match stored.run() {
+            Some(_) => transfer.add_stored(&stored.run_of_bytes(region.bytes.len()), targets),
+            None => transfer.add_stored(stored, targets),
+        }?;
     }
-    Ok(transfer)
+    Ok((transfer, report))
 }
 
-fn refuse_any<'a>(problem: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let names: Vec<_> = names.collect();
-    if names.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::NotFound, format!("cannot refresh: {problem} {}", listed(&names))))
-}
-
-fn check_fit(name: &str, stored: &StoredTensor, tensor: &Tensor) -> Result<()> {
-    let kind = if tensor.place() != Place::Device {
-        ErrorKind::WrongPlace
+fn check_fit(stored: &StoredTensor, tensor: &Tensor, purpose: Purpose) -> Result<()> {
+    let (kind, remedy) = if purpose == Purpose::Refresh && tensor.place() != Place::Device {
+        (ErrorKind::WrongPlace, "; `load_into` writes host tensors too")
     } else if tensor.dtype() != stored.dtype() {
-        ErrorKind::WrongType
+        (ErrorKind::WrongType, "; `to_dtype` converts float tensors as they load")
     } else if tensor.shape() != stored.shape() {
-        ErrorKind::WrongShape
+        (ErrorKind::WrongShape, "")
     } else {
         return Ok(());
     };
-    let (name, dtype, shape) = (quoted(name), stored.dtype(), stored.shape());
-    let message =
-        format!("cannot refresh {name}: it is {tensor:?}, and must be device {dtype}{shape}");
-    Err(Error::new(kind, message))
+    let place = if purpose == Purpose::Refresh { "device " } else { "" };
+    let (dtype, shape) = (stored.dtype(), stored.shape());
+    Err(Error::new(kind, format!("it is {tensor:?}, and must be {place}{dtype}{shape}{remedy}")))
+}
+
+impl Write<'_, '_> {
+    fn reads_the_same(&self, other: &Self) -> bool {
+        self.region.bytes.len() == other.region.bytes.len() && self.is_in_step(other, 0)
+    }
+
+    /// Whether `later`, whose region starts `offset` into this one's, agrees on the shared bytes.
+    fn is_in_step(&self, later: &Self, offset: usize) -> bool {
+        let (shard, start) = self.stored.position();
+        match self.stored.run().and(later.stored.run()) {
+            Some(_) => later.stored.position() == (shard, start + offset as u64),
+            None => offset == 0 && Contents(self.stored) == Contents(later.stored),
+        }
+    }
 }
 
 /// Sorts the writes by region, and joins those that overlap. These must agree on every byte, which
@@ -114,11 +130,9 @@ fn merge_overlaps<'a, 'c>(mut writes: Vec<Write<'a, 'c>>) -> Result<Vec<Write<'a
             merged.push(write);
             continue;
         };
-        let in_step = last.stored.bytes.start + (bytes.start - last.region.bytes.start) as u64;
-        if (last.stored.shard.id, in_step) != (write.stored.shard.id, write.stored.bytes.start) {
+        if !last.is_in_step(&write, bytes.start - last.region.bytes.start) {
             let message = format!(
-                "cannot refresh: {} and {} share storage in the model and not in the checkpoint; \
-                 tie them there too",
+                "{} and {} share storage in the model and not in the checkpoint; tie them there too",
                 quoted(last.region.name),
                 quoted(name)
             );

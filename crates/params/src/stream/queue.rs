@@ -1,0 +1,201 @@
+//! The groups of a stream, on their way from the loading threads to the caller.
+
+use super::group::{Group, Work};
+use gangway_core::{ByteSize, Error, ErrorKind, Result};
+use gangway_runtime::internal::Uploader;
+use gangway_runtime::{Context, Tensor};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+/// So many groups with slots left have their memory, so that no thread waits for an allocation.
+const OPEN_GROUPS: usize = 2;
+
+pub(super) struct Queue {
+    state: Mutex<State>,
+    /// The loading threads wait for this.
+    has_work: Condvar,
+    /// The caller waits for this.
+    has_landed: Condvar,
+    /// It changes only under the lock.
+    is_open: AtomicBool,
+    ctx: Context,
+    budget: usize,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Group>,
+    flights: VecDeque<Flight>,
+    /// How many flights the caller has taken, which is the number of the first one here.
+    taken: usize,
+    /// The number of the first flight that may have slots left.
+    first_open: usize,
+    /// The cost of the flights, of the group that is being allocated, and of the caller's.
+    in_use: usize,
+    callers_cost: usize,
+    is_allocating: bool,
+    /// The device had no room for the next group while so much was in use.
+    was_full_at: Option<usize>,
+    failure: Option<Error>,
+}
+
+/// A group that has its memory.
+struct Flight {
+    work: Arc<Work>,
+    tensors: Vec<(String, Tensor)>,
+    cost: usize,
+    unsent: ByteSize,
+    /// How many threads have a turn at it.
+    workers: usize,
+}
+
+/// One thread's time at a flight, which ends when that has no slots left.
+pub(super) struct Turn<'q> {
+    queue: &'q Queue,
+    number: usize,
+    work: Option<Arc<Work>>,
+    pub(super) sent: ByteSize,
+}
+
+impl Queue {
+    pub(super) fn new(groups: Vec<Group>, ctx: Context, budget: ByteSize) -> Self {
+        Self {
+            state: Mutex::new(State { waiting: groups.into(), ..State::default() }),
+            has_work: Condvar::new(),
+            has_landed: Condvar::new(),
+            is_open: AtomicBool::new(true),
+            ctx,
+            budget: budget.get(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Relaxed)
+    }
+
+    /// Waits until there is something to load, allocating it if it may. `None` at the end.
+    pub(super) fn next_turn(&self, uploader: &Uploader<'_, '_>) -> Result<Option<Turn<'_>>> {
+        let mut state = self.lock();
+        while self.is_open() {
+            let (number, first_open) = (state.first_open, state.first_open - state.taken);
+            let wants_more = !state.is_allocating && state.flights.len() - first_open < OPEN_GROUPS;
+            if wants_more && let Some(group) = state.admit(self.budget) {
+                state = self.allocate(state, group, uploader)?;
+            } else if let Some(flight) = state.flights.get_mut(first_open) {
+                flight.workers += 1;
+                let work = Some(flight.work.clone());
+                return Ok(Some(Turn { queue: self, number, work, sent: ByteSize::ZERO }));
+            } else if state.waiting.is_empty() && !state.is_allocating {
+                break;
+            } else {
+                state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner);
+            }
+        }
+        Ok(None)
+    }
+
+    fn allocate<'q>(
+        &'q self,
+        mut state: MutexGuard<'q, State>,
+        group: Group,
+        uploader: &Uploader<'_, '_>,
+    ) -> Result<MutexGuard<'q, State>> {
+        let others = state.in_use;
+        (state.is_allocating, state.in_use) = (true, others + group.cost);
+        drop(state);
+        let started = group.start(&self.ctx, uploader);
+        let mut state = self.lock();
+        match started {
+            Ok((work, tensors)) => {
+                let (work, cost, unsent) = (Arc::new(work), group.cost, group.size);
+                state.flights.push_back(Flight { work, tensors, cost, unsent, workers: 0 });
+                state.was_full_at = None;
+            }
+            // The device has less room than the budget. It gets more as the caller goes on.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && others > 0 => {
+                (state.in_use, state.was_full_at) = (state.in_use - group.cost, Some(others));
+                state.waiting.push_front(group);
+            }
+            Err(error) => return Err(error),
+        }
+        state.is_allocating = false;
+        self.has_work.notify_all();
+        Ok(state)
+    }
+
+    /// Counts the caller's last group as freed, and waits for the next. There is one.
+    pub(super) fn take(&self) -> Result<Vec<(String, Tensor)>> {
+        let mut state = self.lock();
+        state.in_use -= std::mem::take(&mut state.callers_cost);
+        self.has_work.notify_one();
+        loop {
+            let is_closed = state.first_open > state.taken;
+            let has_landed = |it: &mut Flight| is_closed && it.workers == 0 && it.unsent.get() == 0;
+            if let Some(Flight { work, tensors, cost, .. }) = state.flights.pop_front_if(has_landed)
+            {
+                (state.taken, state.callers_cost) = (state.taken + 1, cost);
+                drop(state);
+                return work.finish().map(|()| tensors);
+            }
+            if let Some(error) = &state.failure {
+                return Err(error.clone());
+            }
+            state = self.has_landed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    /// Stops the threads. The caller gets the first such error, after the groups that were complete.
+    pub(super) fn fail(&self, error: Error) {
+        self.lock().failure.get_or_insert(error);
+        self.close();
+    }
+
+    pub(super) fn close(&self) {
+        let _state = self.lock();
+        self.is_open.store(false, Ordering::Relaxed);
+        self.has_work.notify_all();
+        self.has_landed.notify_all();
+    }
+
+    /// Frees what was read ahead, once the threads have ended.
+    pub(super) fn clear(&self) {
+        *self.lock() = State::default();
+    }
+}
+
+impl State {
+    /// The next group, if it fits beside what is in use or would be alone.
+    fn admit(&mut self, budget: usize) -> Option<Group> {
+        let (in_use, was_full_at) = (self.in_use, self.was_full_at);
+        let fits = |cost| {
+            in_use.saturating_add(cost) <= budget && was_full_at.is_none_or(|it| in_use < it)
+        };
+        self.waiting.pop_front_if(|group| in_use == 0 || fits(group.cost))
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn work(&self) -> &Work {
+        self.work.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        // This goes first, so that the caller's drop of a tensor is what frees it.
+        self.work = None;
+        let mut state = self.queue.lock();
+        state.first_open = state.first_open.max(self.number + 1);
+        let index = self.number - state.taken;
+        let flight = &mut state.flights[index];
+        (flight.workers, flight.unsent) = (flight.workers - 1, flight.unsent - self.sent);
+        if flight.workers == 0 {
+            self.queue.has_landed.notify_one();
+        }
+    }
+}

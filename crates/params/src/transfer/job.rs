@@ -1,0 +1,77 @@
+//! A stored tensor that has to be gathered, and the order in which its bytes are made.
+
+use super::reader::LONGEST_READ;
+use crate::StoredTensor;
+use crate::stored::{Piece, row_major};
+use gangway_core::Result;
+use gangway_runtime::internal::Strips;
+use std::borrow::Cow;
+
+/// A pitched copy of shorter rows wastes the link.
+const NARROWEST_STRIP: usize = 256;
+
+/// In row-major order, each slot of a large transposed tensor would need a few bytes from every row
+/// in the file. So such a tensor is made in strips, each of which is a few whole rows of the file.
+pub(super) struct Job {
+    /// Its elements are whole bytes.
+    pub(super) tensor: StoredTensor,
+    strips: Option<Cut>,
+}
+
+#[derive(Clone, Copy)]
+struct Cut {
+    dim: usize,
+    /// How much of that dimension a strip has.
+    len: usize,
+    /// The bytes in one step of it.
+    step: usize,
+}
+
+impl Job {
+    pub(super) fn new(tensor: &StoredTensor) -> Result<Self> {
+        let tensor = tensor.in_whole_bytes()?;
+        Ok(Self { strips: cut(&tensor), tensor })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.tensor.size().get()
+    }
+
+    pub(super) fn strips(&self) -> Option<Strips> {
+        let Cut { dim, len, step } = self.strips?;
+        Some(Strips { pitch: self.tensor.shape().dims()[dim] * step, width: len * step })
+    }
+
+    /// The strip that has `byte` of its [strips](Self::strips), and where the byte is in that.
+    pub(super) fn strip_at(&self, byte: usize) -> Result<(Cow<'_, StoredTensor>, usize)> {
+        let Some(Cut { dim, len, .. }) = self.strips else {
+            return Ok((Cow::Borrowed(&self.tensor), byte));
+        };
+        let extent = self.tensor.shape().dims()[dim];
+        let strip_size = self.len() / extent * len;
+        let first = byte / strip_size * len;
+        let strip = self.tensor.narrow(dim, first..extent.min(first + len))?;
+        Ok((Cow::Owned(strip), byte % strip_size))
+    }
+
+    /// How many bytes one thread takes at a time in host memory. It fills them in the file's order,
+    /// so a transposed tensor needs only enough rows to make the reads long.
+    pub(super) fn host_unit(&self) -> usize {
+        let rows = LONGEST_READ / NARROWEST_STRIP;
+        self.strips().map_or(LONGEST_READ, |it| it.pitch.saturating_mul(rows))
+    }
+}
+
+fn cut(tensor: &StoredTensor) -> Option<Cut> {
+    let (dims, size) = (tensor.shape().dims(), tensor.size().get());
+    let pieces = tensor.recipe().filter(|_| size > LONGEST_READ)?.all();
+    let count = |piece: &&Piece| piece.ranges.iter().map(|it| it.len()).product::<usize>();
+    let Piece { ranges, strides, .. } = pieces.iter().max_by_key(count)?;
+    let moving = || (0..dims.len()).filter(|&dim| ranges[dim].len() > 1 && strides[dim] > 0);
+    let dim = moving().rev().max_by_key(|&dim| strides[dim])?;
+    let step = row_major(dims)[dim] * (tensor.dtype().bits() / 8);
+    // A strip of one piece, such as one expert of a stack, should fill a slot.
+    let rows: usize = ranges[..dim].iter().map(|it| it.len()).product();
+    let len = (LONGEST_READ / (rows * step)).max(NARROWEST_STRIP.div_ceil(step));
+    (moving().next() != Some(dim) && len < dims[dim]).then_some(Cut { dim, len, step })
+}
