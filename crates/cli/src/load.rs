@@ -2,7 +2,7 @@
 
 use crate::DeviceOption;
 use crate::output::{print, print_json};
-use gangway::params::Printable;
+use gangway::params::{DiskReads, Printable};
 use gangway::{ByteSize, Checkpoint, Context, DType, Loader, Parameters, Result, Tensor};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -18,6 +18,15 @@ pub(crate) struct Load {
     path: PathBuf,
     #[command(flatten)]
     device: DeviceOption,
+    /// Convert the F64, F32, F16 and BF16 tensors to this type as they load, such as bf16 or f8_e4m3
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<DType>,
+    /// Load only the tensors whose whole name matches, with * and ? as wildcards. It can be repeated
+    #[arg(long, value_name = "PATTERN")]
+    select: Vec<String>,
+    /// Read past the page cache, so that a cold load does not fill it
+    #[arg(long)]
+    direct: bool,
     /// Read each tensor back from the device and give its SHA-256
     #[arg(long)]
     checksums: bool,
@@ -40,6 +49,14 @@ struct LoadedTensor<'a> {
     dtype: &'static str,
     shape: &'a [usize],
     sha256: Option<String>,
+    #[serde(flatten)]
+    quantized: Option<Quantized<'a>>,
+}
+
+#[derive(Serialize)]
+struct Quantized<'a> {
+    encoding: &'a str,
+    logical_shape: Vec<usize>,
 }
 
 impl Load {
@@ -57,9 +74,16 @@ impl Load {
     }
 
     fn load(&self, ctx: &Context) -> Result<Parameters> {
-        let checkpoint = Checkpoint::open(&self.path)?;
+        let mut checkpoint = Checkpoint::open(&self.path)?;
+        if !self.select.is_empty() {
+            checkpoint = checkpoint.select(&self.select)?;
+        }
+        if let Some(dtype) = self.dtype {
+            checkpoint = checkpoint.to_dtype(dtype)?;
+        }
+        let reads = if self.direct { DiskReads::Direct } else { DiskReads::Cached };
         let bar = progress_bar("loading", checkpoint.size().get());
-        let mut loader = Loader::new().progress(|so_far| {
+        let mut loader = Loader::new().disk_reads(reads).progress(|so_far| {
             bar.set_position(so_far.done.get() as u64);
             ControlFlow::Continue(())
         });
@@ -72,7 +96,12 @@ impl Load {
         let describe = |(name, tensor): (&'a String, &'a Tensor)| {
             let sha256 = bar.as_ref().map(|bar| sha256(tensor, &mut buffer, bar)).transpose()?;
             let (dtype, shape) = (tensor.dtype().name(), tensor.shape().dims());
-            Ok(LoadedTensor { name, dtype, shape, sha256 })
+            let logical_shape = weights.logical_shape(name)?;
+            let quantized = weights.encoding(name).map(|encoding| Quantized {
+                encoding: encoding.name(),
+                logical_shape: logical_shape.dims().to_vec(),
+            });
+            Ok(LoadedTensor { name, dtype, shape, sha256, quantized })
         };
         weights.iter().map(describe).collect()
     }
@@ -107,7 +136,11 @@ fn progress_bar(doing: &'static str, bytes: usize) -> ProgressBar {
 impl fmt::Display for Loaded<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, bytes, seconds, tensors } = self;
-        for LoadedTensor { name, dtype, shape, sha256 } in tensors {
+        for LoadedTensor { name, dtype, shape, sha256, quantized } in tensors {
+            let (dtype, shape) = match quantized {
+                Some(it) => (Printable(it.encoding), &it.logical_shape[..]),
+                None => (Printable(*dtype), *shape),
+            };
             if let Some(sha256) = sha256 {
                 write!(f, "{sha256}  ")?;
             }

@@ -83,6 +83,16 @@ fn load_describes_each_tensor(#[values("model.safetensors", ".")] path: &str) {
     assert_eq!(unchecked["tensors"][1].get("sha256"), Some(&Value::Null));
 }
 
+#[test]
+fn load_selects_and_converts() {
+    let place = Workplace::new();
+    let loaded = place.json("load . --device sim --dtype f8_e4m3 --select e*y --select 重*");
+    let types = [0, 1].map(|index| loaded["tensors"][index]["dtype"].clone());
+    assert_eq!(types, ["F8_E4M3", "F6_E2M3"]);
+    let loaded = place.json("load . --device sim --select e?pty");
+    assert_eq!((loaded["tensors"].as_array().unwrap().len(), &loaded["bytes"]), (1, &json!(0)));
+}
+
 #[rstest]
 fn a_name_cannot_drive_the_terminal(#[values("", " --json")] format: &str) {
     let text = Workplace::new().text(&format!("load . --device sim --checksums{format}"));
@@ -102,6 +112,8 @@ fn a_closed_pipe_is_not_an_error() {
 }
 
 #[rstest]
+#[case("load . --device sim --dtype i8", "cannot convert to I8")]
+#[case("load . --device sim --select empt", "no tensor's name matches `empt`")]
 #[case("load cut --device sim --json", "cut: the file is truncated")]
 #[case("load nowhere --device sim --json", "nowhere: no such file")]
 #[case("load . --device tpu --json", "\"tpu\" names no device")]
