@@ -2,7 +2,8 @@
 //!
 //! A tensor's memory can change only while a lease keeps all work off it. Work finds its regions
 //! before it is admitted, so it reads the epoch first and compares it once it has been admitted.
-//! If the two are equal, its regions are right, and any later change waits for it.
+//! If the two are equal, its regions are right, and any later change waits for it. If not, it looks
+//! at its own memory, and starts again only if that has changed.
 
 use super::Context;
 use crate::order::DeferReleases;
@@ -10,7 +11,7 @@ use crate::sync::{Mutex, RwLock, rank};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// How often a context's memory has slept, moved or been decommitted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch(u64);
 
 pub(super) struct Epochs {

@@ -16,6 +16,7 @@ impl Program {
         recorder: &Recorder,
         origin: Origin,
     ) -> Result<()> {
+        self.tape.bindings.all_bound().try_for_each(|bound| bound.storage.check_awake())?;
         let scratch = stream.deferred([self.scratch_len].into(), DType::U8, origin)?;
         let tensor = |view: &View| match self.tape.bindings.bound(view.at.home) {
             _ if view.is_table => stream.0.allocate_table(view.len / size_of::<u64>(), origin),

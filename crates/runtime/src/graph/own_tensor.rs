@@ -22,8 +22,8 @@ impl OwnTensor {
     /// The storages that each call needs afresh: those of the `returned` tensors that are the body's
     /// own, and its temporaries whose contents the graph overwrites. The caller has no other handles.
     ///
-    /// `None` if one of them is memory that the body registered or adopted, which only the body can
-    /// provide again.
+    /// `None` if one of them is memory that the body registered, adopted or took from a group,
+    /// which only the body can provide again.
     pub(super) fn find(program: &Program, capture: u64, returned: &[Tensor]) -> Option<Vec<Self>> {
         let bindings = &program.tape.bindings;
         let mut candidates = FxHashMap::<StorageId, (&SharedStorage, usize)>::default();
@@ -51,7 +51,8 @@ impl OwnTensor {
             if !is_own || storage.check_writable(Access::Write).is_err() {
                 continue;
             }
-            if storage.context.is_none() || pool_of(storage).is_some() {
+            let is_from_a_group = is_new && storage.residence().is_some();
+            if storage.context.is_none() || (pool_of(storage).is_some() && !is_from_a_group) {
                 let latest = Tensor::flat(storage.clone());
                 own.push(Self { contents: has_contents.then(|| latest.clone()), latest });
             } else if is_new {
@@ -66,6 +67,8 @@ impl OwnTensor {
     pub(super) fn next(&self, stream: &Stream, is_in_graph: bool) -> Result<Tensor> {
         let Self { latest, contents } = self;
         let is_held = Arc::strong_count(latest.storage()) > 1 + usize::from(is_in_graph);
+        // A group would take a later call's result along when it sleeps.
+        let is_held = is_held || latest.storage().residence().is_some();
         let next = if is_held { like(latest, stream)? } else { latest.clone() };
         if let Some(contents) = contents {
             match next.storage().is_host() {

@@ -111,11 +111,22 @@ impl Drop for Holds<'_> {
     }
 }
 
+/// For whom a call wants memory.
+#[derive(Clone, Copy)]
+enum User {
+    Stream(StreamIndex),
+    /// The host, or a transfer.
+    Host,
+    /// A wake. A capture or a loan can begin while a sleep is under way, and has then touched
+    /// nothing, so it is not in the way.
+    Wake,
+}
+
 /// One call's place in the queues of the memory that it found taken. Later calls wait behind it,
 /// so a stream of readers cannot keep a writer out.
 struct Waiter<'a> {
     tracker: &'a Tracker,
-    stream: Option<StreamIndex>,
+    user: User,
     places: Option<(u64, Holds<'a>)>,
 }
 
@@ -123,7 +134,16 @@ impl<'a> Waiter<'a> {
     /// Fails if the use is refused, and otherwise says whether it must wait.
     #[inline]
     fn is_blocked(&self, used: &Use<'_>, usage: &Usage) -> Result<bool> {
-        Ok(usage.check(used.access, used.extent, self.stream, self.turn())?.is_some())
+        Ok(self.blocker(used, usage)?.is_some())
+    }
+
+    fn blocker(&self, used: &Use<'_>, usage: &Usage) -> Result<Option<(Holder, Access)>> {
+        let &Use { access, extent, .. } = used;
+        match self.user {
+            User::Stream(stream) => usage.check(access, extent, Some(stream), self.turn()),
+            User::Host => usage.check(access, extent, None, self.turn()),
+            User::Wake => Ok(usage.blocker(access, extent, self.turn())),
+        }
     }
 
     #[inline]
@@ -145,8 +165,7 @@ impl<'a> Waiter<'a> {
         let (waiters, start) = (&self.tracker.cold.waiters, Instant::now());
         let mut checks = waiters.lock.lock();
         loop {
-            let blocker =
-                used.usage.lock().check(used.access, used.extent, self.stream, self.turn())?;
+            let blocker = self.blocker(&used, &used.usage.lock())?;
             let lease = match blocker {
                 None => return Ok(()),
                 Some((Holder::Lease(lease), held)) if held.writes() => Some(lease),
@@ -280,7 +299,7 @@ impl Tracker {
         let is_leased = |used: &Use<'_>, usage: &Usage| {
             lease.is_some_and(|lease| usage.is_held_by(lease.holds.holder, used.access))
         };
-        let mut waiter = Waiter { tracker: self, stream: Some(stream), places: None };
+        let mut waiter = Waiter { tracker: self, user: User::Stream(stream), places: None };
         let mut is_retry = false;
         loop {
             let (stream_lock, mut locked) = (self.lock(stream), Locked::new(&sorted));
@@ -345,10 +364,20 @@ impl Tracker {
         &'a self,
         holder: Holder,
         uses: &[Use<'a>],
+        held: impl FnMut(Use<'a>),
+    ) -> Result<VectorClock> {
+        self.hold_for(User::Host, holder, uses, held)
+    }
+
+    fn hold_for<'a>(
+        &'a self,
+        user: User,
+        holder: Holder,
+        uses: &[Use<'a>],
         mut held: impl FnMut(Use<'a>),
     ) -> Result<VectorClock> {
         let sorted = by_usage(uses);
-        let mut waiter = Waiter { tracker: self, stream: None, places: None };
+        let mut waiter = Waiter { tracker: self, user, places: None };
         loop {
             let (mut locked, mut blocked) = (Locked::new(&sorted), None);
             locked.for_each(|used, usage| {
@@ -375,9 +404,18 @@ impl Tracker {
 
     /// Takes `uses` out of the streams' hands, and waits for the work that conflicts.
     pub(crate) fn lease<'a>(&'a self, uses: &[Use<'a>]) -> Result<Lease<'a>> {
+        self.lease_for(User::Host, uses)
+    }
+
+    /// Like [`lease`](Self::lease), for memory that sleeps. No capture or loan refuses it.
+    pub(crate) fn lease_sleeping<'a>(&'a self, uses: &[Use<'a>]) -> Result<Lease<'a>> {
+        self.lease_for(User::Wake, uses)
+    }
+
+    fn lease_for<'a>(&'a self, user: User, uses: &[Use<'a>]) -> Result<Lease<'a>> {
         let number = unique_id();
         let mut holds = Holds { tracker: self, holder: Holder::Lease(number), uses: Vec::new() };
-        let conflicts = self.hold(holds.holder, uses, |used| holds.uses.push(used))?;
+        let conflicts = self.hold_for(user, holds.holder, uses, |used| holds.uses.push(used))?;
         self.wait_all(&conflicts).map(|()| Lease { holds, number })
     }
 }

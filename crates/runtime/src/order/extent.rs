@@ -145,6 +145,14 @@ impl<'a> Extent<'a> {
         first.into_iter().chain(second)
     }
 
+    /// Calls `visit` with each of its ranges, until that fails.
+    pub(crate) fn try_for_each<E>(
+        self,
+        mut visit: impl FnMut(&Range<usize>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.parts(Access::Read).try_for_each(|(ranges, _)| ranges.iter().try_for_each(&mut visit))
+    }
+
     /// The least range that holds all its bytes.
     #[inline]
     pub(super) fn hull(self) -> Range<usize> {

@@ -252,12 +252,7 @@ impl Usage {
         if self.partial_guards.as_ref().is_some_and(|it| it.conflict_with(access, extent)) {
             return refuse_for_guard();
         }
-        let conflicts = |hold: &&Hold| {
-            let mut parts = extent.parts(access);
-            parts.any(|(it, writes)| (writes || hold.access.writes()) && touches(&it, &hold.bytes))
-        };
-        let mut blocker = None;
-        for &Hold { holder, access: held, .. } in self.holds.iter().filter(conflicts) {
+        for (holder, _) in self.holders_in_the_way(access, extent) {
             match holder {
                 Holder::Loan(on) if Some(on) != stream => refuse!(
                     InUse,
@@ -272,6 +267,22 @@ impl Usage {
                     )
                 }
                 Holder::Guard => return refuse_for_guard(),
+                _ => {}
+            }
+        }
+        Ok(self.blocker(access, extent, turn))
+    }
+
+    /// A hold that ends by itself and that a use must wait for, if there is one.
+    pub(super) fn blocker(
+        &self,
+        access: Access,
+        extent: Extent<'_>,
+        turn: Option<u64>,
+    ) -> Option<(Holder, Access)> {
+        let mut blocker = None;
+        for (holder, held) in self.holders_in_the_way(access, extent) {
+            match holder {
                 Holder::Lease(_) => blocker = Some((holder, held)),
                 Holder::Waiter(theirs) if turn.is_none_or(|own| theirs < own) => {
                     blocker = blocker.or(Some((holder, held)));
@@ -279,7 +290,19 @@ impl Usage {
                 _ => {}
             }
         }
-        Ok(blocker)
+        blocker
+    }
+
+    fn holders_in_the_way(
+        &self,
+        access: Access,
+        extent: Extent<'_>,
+    ) -> impl Iterator<Item = (Holder, Access)> {
+        let conflicts = move |hold: &&Hold| {
+            let mut parts = extent.parts(access);
+            parts.any(|(it, writes)| (writes || hold.access.writes()) && touches(&it, &hold.bytes))
+        };
+        self.holds.iter().filter(conflicts).map(|hold| (hold.holder, hold.access))
     }
 }
 

@@ -125,7 +125,10 @@ impl MemoryGroup {
             return Ok(());
         };
         let why = match self.context.supports(Capability::VirtualMemory) {
-            true => "it was not in virtual memory then",
+            true => {
+                "the group had not moved it to virtual memory by then: `add` a tensor \
+                     before you take its address, or make it with the group's `empty`"
+            }
             false => "the backend has no virtual memory",
         };
         refuse!(

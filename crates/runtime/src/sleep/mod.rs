@@ -163,10 +163,12 @@ impl MemoryGroup {
         error.context(format_args!("`{call}` on group {:?}", self.name()))
     }
 
-    /// Waits for the work on `members`, and keeps more away. It fails if one is lent or captured.
+    /// Waits for the work on `members`, and keeps more away. It fails if one is awake, and lent or
+    /// captured.
     fn lease<'a>(&'a self, members: &'a [Member]) -> Result<Lease<'a>> {
         let uses: Vec<_> = members.iter().map(|member| member.0.used(Access::Write)).collect();
-        self.context.tracker().lease(&uses)
+        let tracker = self.context.tracker();
+        if self.is_asleep() { tracker.lease_sleeping(&uses) } else { tracker.lease(&uses) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Device storage whose memory can come and go: a growable tensor's, or that of a group's member.
 
 use super::{AddressBook, SharedStorage, Storage};
-use crate::context::Context;
+use crate::context::{Context, Epoch};
 use crate::order::{Urgency, VectorClock};
 use crate::pool::{Block, MemoryKind, VirtualBlock};
 use crate::sync::{Mutex, SpinLock, rank};
@@ -25,6 +25,8 @@ pub(crate) struct Status {
     /// A [`unique_id`] from when the region last changed. A later allocation can have the same
     /// handle, so the region alone would not show that.
     pub(crate) placed_at: u64,
+    /// The epoch in which that was, if ever.
+    moved_in: Option<Epoch>,
     /// The name of its group, while that sleeps.
     pub(crate) asleep_in: Option<Arc<str>>,
     /// The bytes that can be used while it is awake.
@@ -79,7 +81,13 @@ impl Residence {
     fn new(memory: Memory, is_growable: bool) -> Box<Self> {
         let region = memory.region();
         let committed = (!is_growable).then_some(0..region.len).into_iter().collect();
-        let status = Status { region: Some(region), placed_at: 0, asleep_in: None, committed };
+        let status = Status {
+            region: Some(region),
+            placed_at: 0,
+            moved_in: None,
+            asleep_in: None,
+            committed,
+        };
         let holdings = Holdings { memory: Some(memory), group: None, saved: Vec::new() };
         Box::new(Self {
             status: SpinLock::new(status),
@@ -153,6 +161,14 @@ impl Storage {
         self.residence().map_or(Ok(()), |residence| residence.region().map(drop))
     }
 
+    /// Whether it is awake, and a region that was found in `epoch` is still right.
+    pub(crate) fn has_stayed_since(&self, epoch: Epoch) -> bool {
+        self.residence().is_none_or(|residence| {
+            let status = residence.status.lock();
+            status.asleep_in.is_none() && status.moved_in < Some(epoch)
+        })
+    }
+
     /// Fails unless all of `bytes` have memory.
     #[inline]
     pub(crate) fn check_committed(&self, bytes: Range<usize>) -> Result<()> {
@@ -164,6 +180,7 @@ impl Storage {
         AddressBook::unlist(self, None);
         if let Some(mut status) = self.residence().map(|residence| residence.status.lock()) {
             (status.region, status.placed_at) = (region, unique_id());
+            status.moved_in = self.context.as_ref().map(Context::epoch);
         }
     }
 

@@ -57,7 +57,7 @@ impl UserMemory {
         self.registration.as_ref().map(Owned::get)
     }
 
-    pub(super) fn check_not_lent(&self, bytes: &Range<usize>) -> Result<()> {
+    pub(crate) fn check_not_lent(&self, bytes: &Range<usize>) -> Result<()> {
         if self.lent.lock().overlaps(bytes) {
             refuse!(InUse, "these bytes are registered: use the registration's tensor");
         }

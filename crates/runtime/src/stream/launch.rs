@@ -45,7 +45,8 @@ impl Stream {
     /// and for any value that a [`ScalarSlot`](crate::ScalarSlot) is set to.
     ///
     /// Of a whole [`GrowableTensor`](crate::GrowableTensor), each run touches only the rows that are
-    /// committed when it is queued. The runtime checks that for any smaller view.
+    /// committed when it is queued. The runtime checks that for any smaller view, and for one that
+    /// replaces an ordinary tensor in a graph.
     #[track_caller]
     #[inline]
     pub unsafe fn launch(

@@ -4,6 +4,7 @@ use super::slices::SMALL_UPLOAD;
 use crate::context::{Context, Effect};
 use crate::order::{Extent, Footprint};
 use crate::pool::{PoolKind, Reuse};
+use crate::storage::Backing;
 use crate::stream::Stream;
 use crate::tensor::{Tensor, zeroed_vec};
 use crate::work::{Pair, Rows};
@@ -73,6 +74,9 @@ impl Tensor {
     ) -> Result<()> {
         self.context().map_or(Ok(()), |context| context.check("copy", Effect::Other))?;
         self.storage().check_writable(access)?;
+        if let Backing::User(memory) = &self.storage().backing {
+            extent.try_for_each(|bytes| memory.check_not_lent(bytes))?;
+        }
         let stream = stream.map(|stream| stream.0.index);
         self.storage().usage.lock().check(access, extent, stream, None).map(drop)
     }

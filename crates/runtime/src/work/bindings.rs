@@ -49,7 +49,8 @@ pub(crate) struct View {
     pub(crate) by_copies: Touch,
     /// The nodes that copy some of its rows, each with what it does to them.
     pub(crate) row_copies: Vec<(u32, Access)>,
-    /// Whether a node is known to touch all of it, which therefore must be committed.
+    /// Whether all of it must be committed: a node is known to touch all, or is a kernel that was
+    /// recorded on a tensor with no holes, and so may.
     pub(crate) is_all_touched: bool,
     pub(crate) alignment: usize,
     /// The [name](crate::Tensor::name) of the tensor that it was recorded or last bound through.

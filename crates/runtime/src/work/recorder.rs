@@ -23,13 +23,19 @@ pub(crate) struct Recorder {
 #[derive(Default)]
 struct Open {
     tape: Tape,
-    /// By the storage, the tensor's name, and its offset and length.
-    views: FxHashMap<(StorageId, StorageId, usize, usize), ViewId>,
+    views: FxHashMap<ViewKey, ViewId>,
     /// The storages that the capture holds, and for which access.
     held: FxHashMap<StorageId, (SharedStorage, Access)>,
     /// The table of each list of blocks, by the list's address. Its copies share that.
     block_tables: FxHashMap<usize, Tensor>,
     streams: Vec<Arc<ForkSafe<Queue>>>,
+}
+
+/// A tensor's storage and name, and its offset and length.
+type ViewKey = (StorageId, StorageId, usize, usize);
+
+fn view_key(tensor: &Tensor) -> ViewKey {
+    (tensor.storage().id(), tensor.name(), tensor.offset, tensor.byte_len)
 }
 
 /// How a node uses a buffer.
@@ -95,7 +101,16 @@ impl Recorder {
                 let room = &mut Arguments::new();
                 let op = node.op.map(room, |id, _, _| Ok(&tensors[id.0 as usize]))?;
                 open.add_node(&op, self, node.origin, is_serial || node.is_serial)
-            })
+            })?;
+            // A kernel may have been recorded on another tensor than the one that it has now.
+            for (_, tensor) in
+                tape.bindings.views.iter().zip(tensors).filter(|it| it.0.is_all_touched)
+            {
+                if let Some(&id) = open.views.get(&view_key(tensor)) {
+                    open.tape.bindings[id].is_all_touched = true;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -233,8 +248,7 @@ impl Open {
         role: Role,
     ) -> ViewId {
         let (storage, bindings) = (tensor.storage(), &mut self.tape.bindings);
-        let key = (storage.id(), tensor.name(), tensor.offset, tensor.byte_len);
-        let id = *self.views.entry(key).or_insert_with(|| {
+        let id = *self.views.entry(view_key(tensor)).or_insert_with(|| {
             let (len, name) = (tensor.byte_len, tensor.name());
             bindings.views.push(View { len, name, ..View::default() });
             ViewId(bindings.views.len() as u32 - 1)
@@ -249,7 +263,10 @@ impl Open {
         let touch = if access.writes() { Touch::Write } else { Touch::Read };
         let (mut by_kernels, mut by_copies) = (view.by_kernels, view.by_copies);
         match role {
-            Role::Argument => by_kernels = by_kernels.max(touch),
+            Role::Argument => {
+                by_kernels = by_kernels.max(touch);
+                view.is_all_touched |= !storage.is_growable();
+            }
             Role::Whole => by_copies = by_copies.max(touch),
             Role::Rows => view.row_copies.push((node, access)),
         }

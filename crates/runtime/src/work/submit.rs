@@ -2,7 +2,7 @@
 
 use super::narrowing::Narrowing;
 use super::{Arguments, Lowered, Op, Outdated, Pair, Queue};
-use crate::context::{Context, Effect};
+use crate::context::{Context, Effect, Epoch};
 use crate::order::{DeferReleases, Lease, Use};
 use crate::storage::Storage;
 use crate::tensor::Tensor;
@@ -102,7 +102,7 @@ impl Queue {
         }
         let _deferred = calls_user.then(DeferReleases::new);
         let mut submission = context.tracker().admit(self.index, &uses, lease, milestones)?;
-        if epoch != Some(context.epoch()) {
+        if epoch != Some(context.epoch()) && !still_has_memory(op, epoch) {
             drop(submission);
             // SAFETY: the contracts are the same.
             return unsafe { self.run_again(op, lease, origin) };
@@ -127,7 +127,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Starts afresh with work whose memory may have moved or gone while it was being admitted.
+    /// Starts afresh with work whose memory moved or went while it was being admitted.
     ///
     /// # Safety
     ///
@@ -146,6 +146,19 @@ impl Queue {
             _ => unsafe { self.run(op, lease, origin) },
         }
     }
+}
+
+/// Whether work that has been admitted can use the memory that it found in `epoch`. If it started
+/// again at every change in the context, a thread that keeps decommitting could hold it off for ever.
+#[cold]
+#[inline(never)]
+fn still_has_memory(op: &Op<'_, &Tensor>, epoch: Option<Epoch>) -> bool {
+    epoch.is_some_and(|epoch| match op {
+        Op::Replay(replay) => replay.tape.still_has_memory(epoch),
+        _ => op.buffers().into_iter().all(|(tensor, access)| {
+            tensor.storage().has_stayed_since(epoch) && resident_region(op, tensor, access).is_ok()
+        }),
+    })
 }
 
 /// The region of a growable or grouped tensor, if it has the memory that `op` needs.

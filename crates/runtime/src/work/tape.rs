@@ -80,6 +80,15 @@ impl Tape {
         })
     }
 
+    /// Whether a run can use the memory that its views were found to have in `epoch`.
+    pub(super) fn still_has_memory(&self, epoch: Epoch) -> bool {
+        self.bindings.all_bound().all(|Bound { storage, .. }| storage.has_stayed_since(epoch))
+            && self.bindings.all_bound().filter(|it| it.storage.is_growable()).all(|bound| {
+                let mut views = bound.views().map(|id| &self.bindings[id]);
+                views.all(|it| self.check_committed(it, &bound.storage, it.at.offset).is_ok())
+            })
+    }
+
     /// Notes that a view has moved, so that the tables which point to it are filled again.
     pub(crate) fn outdate_tables(&mut self, id: ViewId) {
         self.stale_tables.extend(&self.bindings[id].in_tables_of);

@@ -4,7 +4,7 @@ use crate::simulated;
 use gangway_core::fault::FaultInjector;
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 use gangway_core::layer::Call;
-use gangway_core::{ByteSize, DType, EventStatus, Result};
+use gangway_core::{ByteSize, DType, ErrorKind, EventStatus, Result};
 use gangway_runtime::{
     BlockSlot, Context, Execution, Graph, Kernel, Place, Stream, Tensor, Untouched, args,
 };
@@ -186,5 +186,24 @@ fn promises_and_timed_events_in_a_loop_keep_few_events() -> Result<()> {
     }
     (0..2000).try_for_each(|_| s.record_timed_event().map(drop))?;
     assert!(calls.live().events < 500, "{:?}", calls.live());
+    Ok(())
+}
+
+#[test]
+fn registered_bytes_refuse_a_staged_copy_before_anything_is_copied() -> Result<()> {
+    let (_, ctx, stream) = simulated()?;
+    let (host, device) = (Tensor::from_vec([2], vec![0, 0])?, stream.upload([2], &[5, 6])?);
+    let ([first, second], [five, six]) =
+        ([host.rows(..1)?, host.rows(1..)?], [device.rows(..1)?, device.rows(1..)?]);
+    let _registered = ctx.register(second.clone()).map_err(|rejected| rejected.error)?;
+    for refused in [
+        stream.copy_many(&[(&first, &five), (&second, &six)]),
+        stream.copy_blocks(&host, &[0, 1], &device, &[0, 1]),
+    ] {
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::InUse);
+    }
+    assert_eq!(first.to_vec::<i32>()?, [0]);
+    stream.copy_blocks(&host, &[0], &device, &[1])?;
+    assert_eq!(first.to_vec::<i32>()?, [6]);
     Ok(())
 }
