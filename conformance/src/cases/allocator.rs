@@ -76,7 +76,7 @@ pub(super) fn free_gives_memory_back(fx: &Fixture, sort: Sort) -> Outcome {
     // Some drivers find the memory only when it is first written.
     let bytes = vec![1; rig.fit(2 << 20)];
     let in_use = || {
-        let on_device = rig.device_memory_in_use()?.filter(|_| sort == Sort::Device);
+        let on_device = rig.device_memory_for_leaks()?.filter(|_| sort == Sort::Device);
         let untold =
             || Stop::Limit("neither the driver nor the system tells what is in use".into());
         on_device.or_else(process::resident).map(ByteSize::new).ok_or_else(untold)

@@ -2,7 +2,7 @@
 
 use super::{Rig, cannot_tell, memory_is_the_hosts, process};
 use crate::case::{Outcome, Stop};
-use gangway_core::{ByteSize, Result};
+use gangway_core::{ByteSize, DeviceClass, Result};
 
 /// The length of each attempt, as a multiple of the first. A driver's caches and pools grow for a
 /// while, so a leak is only what grows in every one.
@@ -24,7 +24,7 @@ const HEAP: Gauge =
 const OTHERS: [Gauge; 4] = [
     // A ring buffer becomes resident a little at a time, so this counts only most of a page.
     Gauge { name: "bytes of host memory", leak: 300_000, read: |_| Ok(process::resident()) },
-    Gauge { name: "bytes of device memory", leak: 2400, read: Rig::device_memory_in_use },
+    Gauge { name: "bytes of device memory", leak: 2400, read: Rig::device_memory_for_leaks },
     Gauge { name: "open files", leak: 50, read: |_| Ok(process::open_files()) },
     Gauge { name: "threads", leak: 50, read: |_| Ok(process::threads()) },
 ];
@@ -34,6 +34,12 @@ impl Rig {
     pub(crate) fn device_memory_in_use(&self) -> Result<Option<usize>> {
         let memory = self.backend.allocator().memory_info()?;
         Ok(memory.free.map(|free| (memory.total - free).get()))
+    }
+
+    /// The same, except on a CPU. There the figure can be the whole machine's, which any busy process
+    /// moves, and this process's own memory shows a leak.
+    pub(crate) fn device_memory_for_leaks(&self) -> Result<Option<usize>> {
+        Ok(self.device_memory_in_use()?.filter(|_| self.backend.info().class != DeviceClass::Cpu))
     }
 
     /// Skips the case if a leak of device memory would show nowhere.

@@ -15,10 +15,14 @@ use gangway_conformance::{Report, Target, Verdict};
 use gangway_core::fault::{Fault, FaultInjector};
 use gangway_core::kernel::KernelSpec;
 use gangway_core::layer::{Call, Layer};
-use gangway_core::{Backend, Capability, Error, ErrorKind, KernelHandle, Ordinal, Result};
+use gangway_core::{
+    Backend, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, KernelHandle,
+    MemoryInfo, Ordinal, Result,
+};
 use libtest_mimic::{Arguments, Trial};
 use std::io::Write;
 use std::process::{Command, ExitCode, Output};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -56,6 +60,22 @@ unsafe impl Layer for NoMultiply {
         }
         // SAFETY: the two methods have one contract.
         unsafe { inner.device().load_kernel(spec) }
+    }
+}
+
+/// A CPU device that reports the machine's free memory, while another process takes ever more.
+#[derive(Default)]
+struct BusyHost(AtomicUsize);
+
+// SAFETY: it changes only what is reported.
+unsafe impl Layer for BusyHost {
+    fn describe(&self, info: &mut DeviceInfo) {
+        info.class = DeviceClass::Cpu;
+    }
+
+    fn memory_info(&self, inner: &Backend) -> Result<MemoryInfo> {
+        let (total, taken) = (inner.info().total_memory, self.0.fetch_add(24, Ordering::Relaxed));
+        Ok(MemoryInfo::new(total, Some(total - ByteSize::mib(taken))))
     }
 }
 
@@ -110,6 +130,7 @@ fn target(name: &str) -> Target {
         "audited" => Target::new(name, sim).audit(|| Err(Error::new(ErrorKind::InUse, "a leak"))),
         "kernelless" => Target::new(name, || Ok(sim()?.without(Capability::Kernels))),
         "no_multiply" => Target::new(name, || Ok(sim()?.layered(NoMultiply))),
+        "busy_host" => Target::new(name, || Ok(sim()?.layered(BusyHost::default()))),
         "minimal" => {
             Target::new(name, || Ok(Capability::ALL.iter().copied().fold(sim()?, Backend::without)))
         }
@@ -202,6 +223,11 @@ const TESTS: &[(&str, fn())] = &[
             Verdict::Failed,
             "a leak\nthe rule: Bytes copied",
         )
+    }),
+    ("another_process_is_not_a_leak", || {
+        let filter = "allocator::free_gives_memory_back device::submissions_leak_nothing";
+        let report = check("busy_host", filter).0;
+        (0..2).for_each(|case| assert_case(&report, case, Verdict::Passed, ""));
     }),
     ("a_skip_names_the_kernels_to_supply", || {
         let report = check("kernelless", "device::largest_block").0;
