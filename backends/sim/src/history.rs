@@ -61,20 +61,10 @@ impl History {
         access: Access,
         before: impl Fn(SyncPoint) -> bool,
     ) -> Option<(Range<usize>, &Use)> {
-        self.conflict_unless(bytes, access, |earlier| before(earlier.point))
-    }
-
-    /// A use that conflicts with `access` to `bytes`, of those that are not excused.
-    pub(crate) fn conflict_unless(
-        &self,
-        bytes: &Range<usize>,
-        access: Access,
-        is_excused: impl Fn(&Use) -> bool,
-    ) -> Option<(Range<usize>, &Use)> {
         let reads = self.reads.values().filter(|_| access.writes());
         let mut uses =
             [&self.writes].into_iter().chain(reads).flat_map(|map| map.overlapping(bytes));
-        let (range, found) = uses.find(|(_, earlier)| !is_excused(earlier))?;
+        let (range, found) = uses.find(|(_, earlier)| !before(earlier.point))?;
         Some((shared(range, bytes), found))
     }
 
@@ -86,8 +76,13 @@ impl History {
             });
             self.writes.insert(bytes, new);
         } else {
-            self.reads.entry(new.point.slot).or_default().insert(bytes, new);
+            self.record_as_read(bytes, new);
         }
+    }
+
+    /// Keeps a use beside those of other clock slots. Only a write conflicts with it.
+    pub(crate) fn record_as_read(&mut self, bytes: Range<usize>, new: Use) {
+        self.reads.entry(new.point.slot).or_default().insert(bytes, new);
     }
 
     /// The parts of `bytes` whose writes are all `done`.

@@ -101,7 +101,7 @@ impl Call {
                 status
             }
             Failure::Misuse(status, text) => {
-                process.report(format_args!("invalid handle: {text}\n  given to {}", self.label()));
+                process.report(format_args!("{text}\n  given to {}", self.label()));
                 status
             }
             Failure::Fault(finding) => *self.fault.get_or_insert_with(|| {

@@ -40,7 +40,9 @@ impl<T> PartialEq for Handle<T> {
 
 impl<T: Object> Handle<T> {
     fn missing(self) -> Failure {
-        let text = format!("{:#x} is no {}: it was destroyed, or never was one", self.0, T::NOUN);
+        let (word, noun) = (self.0, T::NOUN);
+        let text =
+            format!("invalid handle: {word:#x} is no {noun}: it was destroyed, or never was one");
         match self.0 {
             // Null and the names of the default streams are refused by a real driver too.
             0..=2 => T::MISSING.into(),

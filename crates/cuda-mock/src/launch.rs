@@ -157,6 +157,7 @@ impl Call {
             config,
             parameters: arguments.pack(function)?,
             variables: function.variables.clone(),
+            print: crate::process::print,
         };
         Ok(Kernel { function: handle, launch: Arc::new(launch) })
     }

@@ -55,6 +55,9 @@ impl Call {
         if BINARIES.iter().any(|magic| image.starts_with(magic)) {
             return Err(Status::NO_BINARY_FOR_GPU.because(ADVICE));
         }
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = image {
+            return Err(Status::INVALID_IMAGE.because("the text is UTF-16: save it as UTF-8"));
+        }
         let text = String::from_utf8_lossy(image);
         let module =
             ptx::Module::parse(&text).map_err(|error| match text.contains(".version") {

@@ -37,6 +37,20 @@ pub(crate) fn say(text: impl Display) {
     _ = std::io::stderr().write_all(format!("gangway-cuda-mock: {text}\n").as_bytes());
 }
 
+/// Prints a kernel's output through C's stream, so that it follows what the program has printed.
+pub(crate) fn print(output: &str) {
+    unsafe extern "C" {
+        static mut stdout: *mut libc::FILE;
+    }
+    if !output.is_empty() {
+        // SAFETY: the stream is the C library's own, and the text is this long.
+        unsafe {
+            libc::fwrite(output.as_ptr().cast(), 1, output.len(), stdout);
+            libc::fflush(stdout);
+        }
+    }
+}
+
 pub(crate) fn mark_initialized() {
     INITIALIZED_IN.store(std::process::id(), Ordering::Relaxed);
 }

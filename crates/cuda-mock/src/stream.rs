@@ -136,7 +136,7 @@ impl Call {
     }
 
     /// All that a host waits for when it waits for `stream`.
-    fn queued_work(&mut self, stream: Handle<Stream>) -> Result<Mark> {
+    pub(crate) fn queued_work(&mut self, stream: Handle<Stream>) -> Result<Mark> {
         self.queue(stream).map(|queue| self.system.mark(queue))
     }
 

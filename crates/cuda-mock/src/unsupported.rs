@@ -29,7 +29,7 @@ unsupported! {
         cuArrayGetDescriptor_v2 cuArrayGetPlane cuArrayGetSparseProperties cuCtxAttach cuCtxDetach
         cuCtxDisablePeerAccess cuCtxEnablePeerAccess cuCtxGetApiVersion cuCtxGetExecAffinity
         cuCtxGetSharedMemConfig cuCtxResetPersistingL2Cache cuCtxSetSharedMemConfig
-        cuDestroyExternalMemory cuDestroyExternalSemaphore cuDeviceCanAccessPeer
+        cuDestroyExternalMemory cuDestroyExternalSemaphore
         cuDeviceComputeCapability cuDeviceGetByPCIBusId cuDeviceGetDefaultMemPool
         cuDeviceGetExecAffinitySupport cuDeviceGetGraphMemAttribute cuDeviceGetLuid
         cuDeviceGetMemPool cuDeviceGetP2PAttribute cuDeviceGetPCIBusId cuDeviceGetProperties
@@ -64,9 +64,9 @@ unsupported! {
         cuMemPoolGetAccess cuMemPoolGetAttribute cuMemPoolImportFromShareableHandle
         cuMemPoolImportPointer cuMemPoolSetAccess cuMemPoolSetAttribute cuMemPoolTrimTo
         cuMemRangeGetAttribute cuMemRangeGetAttributes cuMemRetainAllocationHandle
-        cuMemcpy2DUnaligned_v2 cuMemcpy3DAsync_v2 cuMemcpy3DPeer cuMemcpy3DPeerAsync cuMemcpy3D_v2
+        cuMemcpy3DAsync_v2 cuMemcpy3DPeer cuMemcpy3DPeerAsync cuMemcpy3D_v2
         cuMemcpyAtoA_v2 cuMemcpyAtoD_v2 cuMemcpyAtoHAsync_v2 cuMemcpyAtoH_v2 cuMemcpyDtoA_v2
-        cuMemcpyHtoAAsync_v2 cuMemcpyHtoA_v2 cuMemcpyPeer cuMemsetD2D16Async cuMemsetD2D16_v2
+        cuMemcpyHtoAAsync_v2 cuMemcpyHtoA_v2 cuMemsetD2D16Async cuMemsetD2D16_v2
         cuMemsetD2D32Async cuMemsetD2D32_v2 cuMemsetD2D8Async cuMemsetD2D8_v2 cuMipmappedArrayCreate
         cuMipmappedArrayDestroy cuMipmappedArrayGetLevel cuMipmappedArrayGetSparseProperties
         cuModuleGetSurfRef cuModuleGetTexRef cuModuleLoadFatBinary cuParamSetSize cuParamSetTexRef

@@ -96,10 +96,11 @@ impl Job {
             }
             for Buffer { memory, bytes, base, .. } in pinned(space, to, len) {
                 if memory.kind != MemoryKind::Registered(Access::Read) {
+                    let download = (point, base.get(), bytes.clone());
+                    space.downloads.entry(point.slot).or_default().push_back(download);
                     let veil = &mut space.starting_at(base.get())?.veil;
                     // SAFETY: the bytes are the copy's target, in the memory that has this veil.
                     unsafe { veil.cover(&memory, bytes, job.using(Access::Write)) }
-                    space.veiled.insert(base.get());
                 }
             }
         }
@@ -128,7 +129,7 @@ impl Job {
     ) -> Checked {
         let known_to_all = space.queued.values().next().cloned().unwrap_or_default();
         let (allocation, new) = (space.starting_at(start)?, self.using(access));
-        allocation.history.sweep(&known_to_all);
+        allocation.sweep(&known_to_all);
         parts.into_iter().try_for_each(|bytes| allocation.admit(bytes, new.clone(), &self.after))
     }
 
@@ -158,7 +159,7 @@ impl Job {
             }
             Op::Release(address) => {
                 space.check_unused(address.get(), &self.after, &self.label)?;
-                space.starting_at(address.get())?.freed_by = Some(self.label.clone());
+                space.starting_at(address.get())?.release(self.label.clone());
             }
             Op::Free(address) => {
                 space.check_unused(address.get(), &self.after, &self.label)?;
@@ -215,7 +216,7 @@ impl Job {
         // Bytes that queued work has written since are not as they were, and rightly.
         let watches = self.watches.iter().filter(|(start, bytes, _)| {
             space.holding(*start).is_some_and(|(_, it)| {
-                it.history.conflict(bytes, Access::Read, |point| known.contains(point)).is_none()
+                it.conflict(bytes, Access::Read, |point| known.contains(point)).is_none()
             })
         });
         let reader = Operation::raw(self.label.clone());

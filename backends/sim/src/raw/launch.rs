@@ -3,7 +3,7 @@
 use super::space::{Space, buffer};
 use super::{Job, Label};
 use crate::error::Checked;
-use crate::kernel::report::{describe, print};
+use crate::kernel::report::describe;
 use crate::machine::Machine;
 use crate::memory::MemoryKind;
 use crate::task::Buffer;
@@ -31,6 +31,8 @@ pub struct Launch {
     pub parameters: Vec<u8>,
     /// The address of each of its module's variables, which are allocations of their own.
     pub variables: Arc<[u64]>,
+    /// Takes what it prints.
+    pub print: fn(&str),
 }
 
 impl Launch {
@@ -63,9 +65,9 @@ impl Launch {
             job.admit(space, start, Access::ReadWrite, footprint.atomic)?;
         }
         match outcome {
-            Ok(outcome) => print(&outcome.output),
+            Ok(outcome) => (self.print)(&outcome.output),
             Err(ptx::Error::Finding(found)) => {
-                print(&found.output);
+                (self.print)(&found.output);
                 return Err(job.blame(report(&found, machine, space)));
             }
             Err(error) => return Err(job.blame(Finding::new(FindingKind::KernelFailed, error))),

@@ -19,13 +19,17 @@ use crate::clock::VectorClock;
 use crate::machine::{Locked, Machine, State};
 use crate::memory::{Memory, MemoryKind};
 use crate::schedule::Work;
-use crate::{Options, Simulator};
+use crate::{Finding, FindingKind, Options, Simulator};
 use gangway_core::{
     Access, DeviceAddress, EventStatus, HostAddress, HostCaching, Ordinal, Result, StreamHandle,
 };
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::Arc;
+
+/// Each stream makes every clock longer, so a program that destroys more streams than this before it
+/// waits is given old ones again. That can hide a race between them, and never invents one.
+const MOST_RETIRING: usize = 64;
 
 /// Names a call in reports. It is formatted only if there is one, so that may be slow.
 #[derive(Clone)]
@@ -68,10 +72,11 @@ impl System {
         Ok(Self { machine: Simulator::new(options)?.machine, retiring: Mutex::default() })
     }
 
-    /// A stream that is ordered after nothing.
+    /// A stream that is ordered after nothing, as a rule.
     pub fn create_stream(&self) -> StreamHandle {
         let schedule = &mut self.machine.state.lock().schedule;
-        self.retiring.lock().retain(|stream| {
+        let mut retiring = self.retiring.lock();
+        retiring.retain(|stream| {
             let found = schedule.streams.get(stream.word());
             let is_busy = found.is_ok_and(|it| !schedule.host.covers(&it.clock));
             if !is_busy {
@@ -79,7 +84,7 @@ impl System {
             }
             is_busy
         });
-        schedule.create_stream()
+        if retiring.len() > MOST_RETIRING { retiring.remove(0) } else { schedule.create_stream() }
     }
 
     /// Gives a stream up. Its queued work still runs.
@@ -148,6 +153,19 @@ impl System {
     fn run_all(&self, state: &mut Locked<'_>) -> Result<()> {
         while self.machine.step(state)? {}
         Ok(())
+    }
+
+    /// The finding for using `address`, if that is in memory which was freed not long ago.
+    pub fn use_after_free(&self, address: DeviceAddress) -> Result<Option<Finding>> {
+        self.machine.call(|state| {
+            if !state.raw.is_ours(address.get()) {
+                return Ok(None);
+            }
+            // A stream-ordered free may still be queued.
+            self.run_all(state)?;
+            let finding = state.raw.explain(address.get());
+            Ok((finding.kind() == FindingKind::UseAfterFree).then_some(finding))
+        })
     }
 
     /// Addresses that nothing else has, with no memory behind them.

@@ -3,14 +3,14 @@
 use super::Label;
 use super::veil::Veil;
 use crate::admission::race;
-use crate::clock::VectorClock;
+use crate::clock::{ClockSlot, SyncPoint, VectorClock};
 use crate::error::Checked;
 use crate::history::{History, Use};
-use crate::memory::{Block, Memory, poison, transfer};
+use crate::memory::{Block, Memory, MemoryKind, poison, transfer};
 use crate::task::Buffer;
 use crate::{Finding, FindingKind};
 use gangway_core::{Access, ByteSize, DeviceAddress, HostAddress, Ordinal};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -22,6 +22,8 @@ const GUARD: u64 = 32 << 30;
 const ALIGNMENT: u64 = 512;
 /// How many freed allocations a report can still name.
 const REMEMBERED: usize = 4096;
+/// How many freed pinned allocations keep their addresses, and the largest that does.
+const QUARANTINED: (usize, usize) = (16, 4 << 20);
 /// This many bytes of fresh pinned memory are poisoned.
 const EAGER_POISON: usize = 64 << 10;
 
@@ -30,7 +32,9 @@ pub(super) struct Allocation {
     pub(super) memory: Arc<Memory>,
     /// `None` for host memory, which every GPU reaches.
     pub(super) gpu: Option<Ordinal>,
-    pub(super) history: History,
+    history: History,
+    /// Atomic updates. They need no order among themselves, so none can stand for earlier uses.
+    updates: History,
     pub(super) veil: Veil,
     /// The work that freed it, if it keeps its address for a graph's next launch.
     pub(super) freed_by: Option<Label>,
@@ -41,19 +45,46 @@ impl Allocation {
         self.memory.name(&whole(&self.memory))
     }
 
+    /// A use that conflicts with `access` to `bytes` and does not come `before` it. An atomic update
+    /// is `ReadWrite`.
+    pub(super) fn conflict(
+        &self,
+        bytes: &Range<usize>,
+        access: Access,
+        before: impl Fn(SyncPoint) -> bool,
+    ) -> Option<(Range<usize>, &Use)> {
+        let update = || match access {
+            Access::ReadWrite => None,
+            _ => self.updates.conflict(bytes, Access::Write, &before),
+        };
+        self.history.conflict(bytes, access, &before).or_else(update)
+    }
+
+    /// Now and then forgets the uses that all queued work `knows` to be over.
+    pub(super) fn sweep(&mut self, knows: &VectorClock) {
+        self.history.sweep(knows);
+        self.updates.sweep(knows);
+    }
+
+    /// Keeps the address for a graph's next launch, and gives the host its pages back.
+    pub(super) fn release(&mut self, by: Label) {
+        self.freed_by = Some(by);
+        if let Some(mut fresh) = Memory::allocate(MemoryKind::Device, self.memory.len, true) {
+            fresh.label.clone_from(&self.memory.label);
+            self.memory = Arc::new(fresh);
+        }
+    }
+
     /// Checks a use against those that it is not ordered after, and records it.
     pub(super) fn admit(&mut self, bytes: Range<usize>, new: Use, after: &VectorClock) -> Checked {
-        let is_atomic = |it: &Use| it.access == Access::ReadWrite;
-        let is_excused = |earlier: &Use| {
-            earlier.point == new.point
-                || after.contains(earlier.point)
-                || is_atomic(earlier) && is_atomic(&new)
-        };
-        if let Some((bytes, earlier)) = self.history.conflict_unless(&bytes, new.access, is_excused)
-        {
+        let before = |point| point == new.point || after.contains(point);
+        if let Some((bytes, earlier)) = self.conflict(&bytes, new.access, before) {
             return Err(race(self.memory.name_bytes(&bytes, &whole(&self.memory)), earlier, &new));
         }
-        self.history.record(bytes, new);
+        match new.access {
+            Access::ReadWrite => self.updates.record_as_read(bytes, new),
+            _ => self.history.record(bytes, new),
+        }
         Ok(())
     }
 }
@@ -78,8 +109,10 @@ pub(crate) struct Space {
     allocations: BTreeMap<u64, Allocation>,
     reserved: u64,
     freed: VecDeque<Freed>,
-    /// The allocations that have unfinished downloads.
-    pub(super) veiled: BTreeSet<u64>,
+    /// Freed pinned memory. The program's next `malloc` could else be given the same addresses.
+    quarantine: VecDeque<Arc<Memory>>,
+    /// Each clock slot's unfinished downloads, oldest first, with their allocations and bytes.
+    pub(super) downloads: BTreeMap<ClockSlot, VecDeque<(SyncPoint, u64, Range<usize>)>>,
     /// What the host knew when each queued job was submitted, oldest first.
     pub(super) queued: BTreeMap<u64, VectorClock>,
 }
@@ -99,7 +132,7 @@ impl Space {
 
     pub(super) fn insert(&mut self, at: u64, mut memory: Memory, gpu: Option<Ordinal>, by: Label) {
         memory.label = Some(by);
-        if let crate::memory::MemoryKind::Pinned(_) = memory.kind {
+        if let MemoryKind::Pinned(_) = memory.kind {
             // SAFETY: the memory is new, and the bytes lie within it.
             unsafe { poison(memory.host_view, &(0..memory.len.min(EAGER_POISON))) }
         }
@@ -107,8 +140,8 @@ impl Space {
             // The host's writes cannot be seen, so all of its memory counts as written.
             memory.mark_written(0..memory.len, &whole(&memory));
         }
-        let (memory, history, veil) = (Arc::new(memory), History::default(), Veil::default());
-        self.allocations.insert(at, Allocation { memory, gpu, history, veil, freed_by: None });
+        let (memory, (history, updates, veil, freed_by)) = (Arc::new(memory), Default::default());
+        self.allocations.insert(at, Allocation { memory, gpu, history, updates, veil, freed_by });
     }
 
     pub(super) fn initialize(&mut self, address: u64, bytes: &[u8]) {
@@ -126,7 +159,13 @@ impl Space {
     /// Removes the allocation that starts at `address`, or moves it `to` another.
     pub(super) fn remove(&mut self, address: u64, label: &Label, to: Option<u64>) {
         let Some(allocation) = self.allocations.remove(&address) else { return };
-        self.veiled.remove(&address);
+        let (most, largest) = QUARANTINED;
+        if matches!(allocation.memory.kind, MemoryKind::Pinned(_))
+            && allocation.memory.len <= largest
+        {
+            self.quarantine.truncate(most - 1);
+            self.quarantine.push_front(allocation.memory.clone());
+        }
         if self.freed.len() == REMEMBERED {
             self.freed.pop_front();
         }
@@ -136,6 +175,13 @@ impl Space {
             freed_by: label.clone(),
         });
         self.allocations.extend(to.map(|to| (to, allocation)));
+    }
+
+    /// Whether `address` cannot be in the program's own memory.
+    pub(super) fn is_ours(&self, address: u64) -> bool {
+        let holds =
+            |it: &Arc<Memory>| address.wrapping_sub(it.host_view.get() as u64) < it.len as u64;
+        address >= FIRST_ADDRESS || self.quarantine.iter().any(holds)
     }
 
     /// The allocation that starts at `address`.
@@ -175,9 +221,9 @@ impl Space {
         known: &VectorClock,
         by: &Label,
     ) -> Checked {
-        let Allocation { memory, history, .. } = self.starting_at(address)?;
-        let all = whole(memory);
-        match history.conflict(&all.bytes, Access::Write, |point| known.contains(point)) {
+        let allocation = &*self.starting_at(address)?;
+        let (memory, all) = (&allocation.memory, whole(&allocation.memory));
+        match allocation.conflict(&all.bytes, Access::Write, |point| known.contains(point)) {
             None => Ok(()),
             Some((bytes, work)) => {
                 Err(Finding::new(FindingKind::UseAfterFree, memory.name_bytes(&bytes, &all))
@@ -190,15 +236,16 @@ impl Space {
 
     /// Shows the host the downloads that it `knows` to be over.
     pub(super) fn unveil(&mut self, knows: &VectorClock) -> Checked {
-        let (allocations, mut outcome) = (&mut self.allocations, Ok(()));
-        self.veiled.retain(|address| {
-            let Some(Allocation { memory, veil, .. }) = allocations.get_mut(address) else {
-                return false;
-            };
-            outcome = outcome.clone().and(veil.uncover(memory, knows));
-            !veil.is_empty()
-        });
-        outcome
+        for downloads in self.downloads.values_mut() {
+            let over = downloads.partition_point(|(point, ..)| knows.contains(*point));
+            for (_, address, bytes) in downloads.drain(..over) {
+                if let Some(Allocation { memory, veil, .. }) = self.allocations.get_mut(&address) {
+                    veil.uncover(memory, &bytes, knows)?;
+                }
+            }
+        }
+        self.downloads.retain(|_, downloads| !downloads.is_empty());
+        Ok(())
     }
 
     /// Why work cannot use `address`.

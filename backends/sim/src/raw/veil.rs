@@ -23,10 +23,6 @@ pub(super) struct Veil {
 }
 
 impl Veil {
-    pub(super) fn is_empty(&self) -> bool {
-        self.covered.is_empty()
-    }
-
     /// Covers `bytes` until the host knows that `download` is over.
     ///
     /// # Safety
@@ -69,11 +65,17 @@ impl Veil {
         }
     }
 
-    /// Shows the bytes whose downloads the host `knows` to be over.
-    pub(super) fn uncover(&mut self, memory: &Memory, knows: &VectorClock) -> Checked {
+    /// Shows the downloads that overlap `bytes`, if the host `knows` them to be over.
+    pub(super) fn uncover(
+        &mut self,
+        memory: &Memory,
+        bytes: &Range<usize>,
+        knows: &VectorClock,
+    ) -> Checked {
         static POISONED: [u8; CHUNK] = [POISON; CHUNK];
         let Some(aside) = &self.aside else { return Ok(()) };
-        let over = self.covered.iter().filter(|(_, download)| knows.contains(download.point));
+        let over =
+            self.covered.overlapping(bytes).filter(|(_, download)| knows.contains(download.point));
         for (bytes, download) in Vec::from_iter(over.map(|(bytes, it)| (bytes.clone(), it.clone())))
         {
             let start = memory.host_view.offset(bytes.start).as_ptr::<u8>();

@@ -52,6 +52,7 @@ exports!(
         call.context()?;
         call.refuse_during_capture()?;
         if flags & DEVICE_LAUNCH != 0 {
+            valid(flags & AUTO_FREE_ON_LAUNCH == 0)?;
             return Err(unsupported("launching graphs from the device"));
         }
         made.check().and(valid(flags & !(AUTO_FREE_ON_LAUNCH | USE_NODE_PRIORITY) == 0))?;

@@ -8,10 +8,10 @@ use crate::context::Context;
 use crate::ffi::{In, exports};
 use crate::handle::Handle;
 use crate::status::{Result, unsupported, valid};
-use crate::stream::Stream;
+use crate::stream::{Kind, Stream};
 use crate::work::Work;
 use gangway_core::DeviceAddress;
-use gangway_sim::raw::{Op, Side};
+use gangway_sim::raw::{Mark, Op, Side};
 
 /// Where a process can have memory of its own.
 const HOST_ADDRESSES: std::ops::Range<Address> = 4096..1 << 56;
@@ -21,7 +21,7 @@ const MOST_ROWS: usize = 1 << 24;
 
 impl Call {
     fn side(&self, end: End, start: Address, len: usize) -> Result<Side> {
-        if self.memory.usable(start, len).is_some() || self.graph_memory(start, len).is_some() {
+        if self.is_known(start, len)? {
             return Ok(Side::Known(DeviceAddress::new(start)));
         }
         valid(!end.must_be_known && self.memory.holding(start).is_none())?;
@@ -52,9 +52,10 @@ impl Call {
 
     /// Whether CUDA's documentation says that the host waits for such a copy.
     fn is_awaited(&self, to: Side, from: Side, is_async: bool) -> bool {
-        let is_pinned = |address: DeviceAddress| {
-            self.memory.holding(address.get()).is_some_and(Allocation::is_on_host)
-        };
+        let counts =
+            if is_async { Allocation::is_on_host } else { Allocation::is_shared_with_host };
+        let is_pinned =
+            |address: DeviceAddress| self.memory.holding(address.get()).is_some_and(counts);
         match (to, from) {
             (Side::Known(to), Side::Known(from)) if is_async => is_pinned(to) && is_pinned(from),
             (Side::Known(to), Side::Known(from)) => is_pinned(to) || is_pinned(from),
@@ -62,6 +63,21 @@ impl Call {
             (Side::Known(to), _) => is_pinned(to),
             _ => true,
         }
+    }
+
+    /// All the work of the two GPUs and of the current context, if a copy is between the device memory
+    /// of two contexts. On the default stream, such a copy runs beside none of their work.
+    fn work_of_peers(&self, ends: [Address; 2]) -> Result<Option<Mark>> {
+        let owner = |end| self.memory.holding(end).filter(|it| !it.is_shared_with_host());
+        let [Some(to), Some(from)] = ends.map(owner) else { return Ok(None) };
+        if to.gpu == from.gpu && to.context.zip(from.context).is_none_or(|(a, b)| a == b) {
+            return Ok(None);
+        }
+        let mut work = self.all_work(self.context()?)?;
+        for context in self.contexts.find(|it| [to.gpu, from.gpu].contains(&it.gpu)) {
+            work.join(&self.all_work(context)?);
+        }
+        Ok(Some(work))
     }
 
     /// `stream` is `None` for a function that is not asynchronous.
@@ -82,11 +98,24 @@ impl Call {
                 (*from, waits_before) = (Side::Staged(start), stream.is_none());
             }
         }
+        let ends = [transfer.to, transfer.from].map(|end| end.row(0, 0));
+        if self.streams.get(target)?.kind == Kind::Legacy
+            && let Some(work) = self.work_of_peers(ends)?
+        {
+            self.system.wait(self.queue(target)?, &work);
+            waits_after = true;
+        }
         if waits_before {
             self.wait_for(target)?;
         }
         self.enqueue(target, Work::Copy(rows.into()))?;
-        if waits_after { self.wait_for(target) } else { Ok(()) }
+        if waits_after {
+            self.wait_for(target)?;
+        } else if stream.is_none() {
+            let work = self.queued_work(target)?;
+            ends.into_iter().for_each(|end| self.await_at_free(end, &work));
+        }
+        Ok(())
     }
 }
 
@@ -109,6 +138,22 @@ exports!(
 
     fn cuMemcpy2D_v2(call: &mut Call, copy: In<Copy2d>) -> Result {
         call.copy(copy.get()?.transfer()?, None)
+    }
+
+    fn cuMemcpy2DUnaligned_v2(call: &mut Call, copy: In<Copy2d>) -> Result {
+        call.copy(copy.get()?.transfer()?, None)
+    }
+
+    fn cuMemcpyPeer(
+        call: &mut Call,
+        to: Address,
+        to_context: Handle<Context>,
+        from: Address,
+        from_context: Handle<Context>,
+        len: usize,
+    ) -> Result {
+        call.living(to_context).and(call.living(from_context))?;
+        call.copy(row(device(to), device(from), len), None)
     }
 
     fn cuMemcpyAsync(

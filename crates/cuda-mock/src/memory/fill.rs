@@ -1,6 +1,6 @@
 //! Memsets.
 
-use super::{Address, Kind};
+use super::Address;
 use crate::call::Call;
 use crate::ffi::exports;
 use crate::handle::Handle;
@@ -48,7 +48,7 @@ impl Call {
         valid(fill.width > 0 && height > 0)?;
         valid(height == 1 || pitch >= fill.row_len() && pitch.is_multiple_of(size))?;
         let len = pitch.saturating_mul(height - 1).saturating_add(fill.row_len());
-        valid(self.memory.usable(to, len).is_some() || self.graph_memory(to, len).is_some())
+        valid(self.is_known(to, len)?)
     }
 
     /// `stream` is `None` for a function that is not asynchronous.
@@ -70,10 +70,14 @@ impl Call {
         }
         self.check_fill(fill)?;
         let memory = self.memory.holding(to).ok_or(Status::INVALID_VALUE)?;
-        let (is_on_host, gpu) = (memory.is_on_host(), self.gpu_of(self.context_of(target)?)?);
-        valid(is_on_host || memory.gpu == gpu || matches!(memory.kind, Kind::Managed))?;
+        let is_shared = memory.is_shared_with_host();
+        valid(is_shared || memory.gpu == self.gpu_of(self.context_of(target)?)?)?;
         self.enqueue(target, Work::Fill(fill))?;
-        if stream.is_none() && is_on_host { self.wait_for(target) } else { Ok(()) }
+        match stream {
+            None if is_shared => self.wait_for(target),
+            None => self.queued_work(target).map(|work| self.await_at_free(to, &work)),
+            Some(_) => Ok(()),
+        }
     }
 }
 

@@ -18,9 +18,9 @@ pub(crate) use transfer::Copy3d;
 use crate::call::Call;
 use crate::context::Context;
 use crate::handle::{Handle, Table};
-use crate::status::{Result, Status, ensure};
+use crate::status::{Failure, Result, Status, ensure};
 use gangway_core::{ByteSize, DeviceAddress, Ordinal};
-use gangway_sim::raw::Label;
+use gangway_sim::raw::{Label, Mark};
 use mapping::Physical;
 use std::collections::BTreeMap;
 
@@ -67,9 +67,14 @@ impl Allocation {
         matches!(self.kind, Kind::Pinned { .. } | Kind::Registered { .. })
     }
 
+    /// Whether the host may use it as soon as a copy or a fill that is not asynchronous returns.
+    fn is_shared_with_host(&self) -> bool {
+        self.is_on_host() || matches!(self.kind, Kind::Managed)
+    }
+
     /// Whether its bytes count against its GPU until it is removed.
     fn is_charged(&self) -> bool {
-        matches!(self.kind, Kind::Device | Kind::StreamOrdered | Kind::Variable)
+        matches!(self.kind, Kind::Device | Kind::StreamOrdered | Kind::OfGraph(_) | Kind::Variable)
     }
 }
 
@@ -79,6 +84,8 @@ pub(crate) struct Memory {
     reservations: BTreeMap<Address, (usize, Label)>,
     physical: Table<Physical>,
     of_graphs: Vec<GraphMemory>,
+    /// Each allocation's work from functions that are not asynchronous, and yet did not wait for it.
+    unawaited: BTreeMap<Address, Mark>,
 }
 
 impl Memory {
@@ -120,13 +127,39 @@ impl Memory {
 }
 
 impl Call {
-    /// Takes device memory from the simulator, and counts it against its GPU.
-    fn charge(&mut self, gpu: Ordinal, len: usize) -> Result<Address> {
+    fn check_room(&mut self, gpu: Ordinal, len: usize) -> Result {
         let free = self.total_memory() - self.gpu(gpu).used_bytes;
-        ensure(len <= free, Status::OUT_OF_MEMORY)?;
-        let start = self.system.allocate(gpu, len, self.label()).ok_or(Status::OUT_OF_MEMORY)?;
-        self.gpu(gpu).used_bytes += len;
-        Ok(start.get())
+        ensure(len <= free, Status::OUT_OF_MEMORY)
+    }
+
+    /// Takes device memory from the simulator, if its GPU has room now.
+    fn take(&mut self, gpu: Ordinal, len: usize) -> Result<Address> {
+        self.check_room(gpu, len)?;
+        Ok(self.system.allocate(gpu, len, self.label()).ok_or(Status::OUT_OF_MEMORY)?.get())
+    }
+
+    /// Takes device memory, and counts it against its GPU.
+    fn charge(&mut self, gpu: Ordinal, len: usize) -> Result<Address> {
+        self.take(gpu, len).inspect(|_| self.gpu(gpu).used_bytes += len)
+    }
+
+    /// Whether work can name a range. It is a finding if the range has been freed.
+    fn is_known(&self, start: Address, len: usize) -> Result<bool> {
+        if self.memory.usable(start, len).is_some() || self.graph_memory(start, len).is_some() {
+            return Ok(true);
+        } else if self.memory.holding(start).is_none()
+            && let Some(finding) = self.system.use_after_free(DeviceAddress::new(start))?
+        {
+            return Err(Failure::Misuse(Status::INVALID_VALUE, finding.to_string()));
+        }
+        Ok(false)
+    }
+
+    /// Has a free of the memory at `address` wait for `work`, which the program takes to be over.
+    fn await_at_free(&mut self, address: Address, work: &Mark) {
+        if let Some(start) = self.memory.holding(address).map(|it| it.start) {
+            self.memory.unawaited.entry(start).or_default().join(work);
+        }
     }
 
     /// Allocates device memory, which is not empty.
@@ -150,6 +183,7 @@ impl Call {
 
     /// Takes an allocation off the list. The simulator still has it.
     fn unlist(&mut self, start: Address) -> DeviceAddress {
+        self.memory.unawaited.remove(&start);
         if let Some(removed) = self.memory.allocations.remove(&start).filter(Allocation::is_charged)
         {
             self.gpu(removed.gpu).used_bytes -= removed.len;
@@ -159,6 +193,9 @@ impl Call {
 
     /// Frees memory that the program must know to be idle.
     fn free(&mut self, start: Address) -> Result {
+        if let Some(work) = self.memory.unawaited.get(&start) {
+            self.system.synchronize(work)?;
+        }
         let start = self.unlist(start);
         Ok(self.system.free(start, &self.label())?)
     }

@@ -12,7 +12,8 @@ use gangway_sim::raw::{Label, Op};
 use std::sync::Arc;
 
 /// The memory of an allocation node, which has the same address in every launch. It is kept for as
-/// long as a node names it or a launch has left it allocated.
+/// long as a node names it or a launch has left it allocated. It counts against its GPU only while it
+/// is allocated, since a driver gives the same pages to nodes whose lives are apart.
 pub(crate) type GraphMemory = Arc<Extent>;
 
 pub(crate) struct Extent {
@@ -34,6 +35,8 @@ impl Call {
     ) -> Result {
         let (Extent { start, len, gpu }, kind) = (&**memory, Kind::OfGraph(memory.clone()));
         let (start, len, gpu) = (*start, *len, *gpu);
+        self.check_room(gpu, len)?;
+        self.gpu(gpu).used_bytes += len;
         self.memory.insert(Allocation {
             start,
             len,
@@ -70,10 +73,7 @@ impl Call {
     /// Gives back the graph memory that nothing names any more.
     pub(crate) fn collect_graph_memory(&mut self) -> Result {
         let unused = self.memory.of_graphs.extract_if(.., |memory| Arc::strong_count(memory) == 1);
-        Vec::from_iter(unused).into_iter().try_for_each(|memory| {
-            self.gpu(memory.gpu).used_bytes -= memory.len;
-            self.discard(memory.start)
-        })
+        Vec::from_iter(unused).into_iter().try_for_each(|memory| self.discard(memory.start))
     }
 
     /// The graph memory, allocated or not, that holds a range. Captured work can name it.
@@ -98,7 +98,7 @@ exports!(
         }
         if call.membership(stream)?.is_some() {
             let gpu = call.gpu_of(context)?;
-            let memory = Arc::new(Extent { start: call.charge(gpu, len)?, len, gpu });
+            let memory = Arc::new(Extent { start: call.take(gpu, len)?, len, gpu });
             call.memory.of_graphs.push(memory.clone());
             out.set(memory.start)?;
             return call.enqueue(stream, Work::Allocate(memory));

@@ -12,6 +12,12 @@ pub(crate) const CASES: &[Case] = cases! {
     free_on_another_stream => FOUND, "use after free", "cuMemFreeAsync";
     use_before_the_allocation => FOUND, "data race", "cuMemAllocAsync";
     replay_on_freed_memory => FOUND, "use after free", "replayed by cuGraphLaunch";
+    fill_freed_memory => FOUND, "use after free", "freed by cuMemFree_v2", "given to cuMemsetD32_v2";
+    copy_after_an_ordered_free => FOUND, "use after free", "freed by cuMemFreeAsync", "given to cuMemcpyDtoH_v2";
+    download_to_freed_memory => FOUND, "use after free", "freed by cuMemFreeHost";
+    free_under_an_earlier_atomic => FOUND, "use after free", "kernel `tally`";
+    atomic_beside_a_fill => FOUND, "data race", "cuMemsetD32Async", "kernel `tally`";
+    overwrite_a_download => FOUND, "data race with the host", "cuMemcpyDtoHAsync_v2";
     race_of_streams => FOUND, "data race", "cuMemsetD32Async", "cuLaunchKernel";
     race_with_the_default_stream => FOUND, "data race";
     race_of_branches => FOUND, "data race", "cuGraphAddKernelNode";
@@ -89,6 +95,60 @@ fn replay_on_freed_memory() {
     let executable = instantiate(capture(stream, || ok!(cuMemsetD32Async(x, 1, WORDS, stream))));
     ok!(cuMemFree_v2(x));
     cu!(cuGraphLaunch(executable, stream));
+}
+
+fn fill_freed_memory() {
+    start();
+    let x = device(0);
+    ok!(cuMemFree_v2(x));
+    assert_eq!(cu!(cuMemsetD32_v2(x, 1, WORDS)), 1);
+}
+
+fn copy_after_an_ordered_free() {
+    start();
+    let x = new!(cuMemAllocAsync(BYTES, 0));
+    ok!(cuMemFreeAsync(x, 0));
+    cu!(cuMemcpyDtoH_v2(&mut 0_u64, x + 4, 4));
+}
+
+fn download_to_freed_memory() {
+    start();
+    let (host, x) = (pinned(0), device(1));
+    ok!(cuMemFreeHost(host));
+    cu!(cuMemcpyDtoHAsync_v2(host, x, BYTES, stream()));
+}
+
+/// Adds to `x` atomically, and runs that without the host's knowing.
+fn tally(stream: u64, x: u64) {
+    let table = pinned(0);
+    ok!(cuMemcpy(table, &x, 8));
+    assert_eq!(launch(stream, function(c"tally"), table, 0, 1), 0);
+    cu!(cuMemFreeHost(pinned(0)));
+}
+
+fn free_under_an_earlier_atomic() {
+    start();
+    let (x, second) = (device(0), stream());
+    tally(stream(), x);
+    tally(second, x);
+    ok!(cuStreamSynchronize(second));
+    cu!(cuMemFree_v2(x));
+}
+
+fn atomic_beside_a_fill() {
+    start();
+    let (x, first) = (device(0), stream());
+    ok!(cuMemsetD32Async(x, 0, WORDS, first));
+    tally(first, x);
+    tally(stream(), x);
+}
+
+fn overwrite_a_download() {
+    start();
+    let (host, stream) = (pinned(1), stream());
+    ok!(cuMemcpyDtoHAsync_v2(host, device(0), BYTES, stream));
+    poke(host, 2);
+    cu!(cuStreamSynchronize(stream));
 }
 
 fn race_of_streams() {

@@ -13,6 +13,7 @@ pub(crate) const CASES: &[Case] = cases! {
     another_function => 0, "cuMemPoolCreate: the mock driver does not support this function";
     the_runtimes_table => 0, "cuGetExportTable";
     a_cubin => 0, "this is a cubin", "nvcc --ptx";
+    wide_text => 0, "the text is UTF-16";
     an_instruction_that_is_lacking => 0, "cannot run the kernel", "`tex";
     a_module_file => 0;
     no_gpus, "--gpus", "0" => 0;
@@ -43,6 +44,12 @@ fn the_runtimes_table() {
 fn a_cubin() {
     start();
     assert_eq!(cu!(cuModuleLoadData(&mut 0_u64, b"\x7fELF\x02\x01\x01\0")), 209);
+}
+
+/// Windows PowerShell's `>` writes this.
+fn wide_text() {
+    start();
+    assert_eq!(cu!(cuModuleLoadData(&mut 0_u64, b"\xff\xfe.\0v\0")), 200);
 }
 
 fn an_instruction_that_is_lacking() {

@@ -9,6 +9,7 @@ mod bugs;
 mod command;
 mod failures;
 mod only_cudarc;
+mod right;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use std::process::{ExitCode, Output};
@@ -43,15 +44,22 @@ fn expect(output: &Output, code: i32, texts: &[&str]) -> Result<(), Failed> {
 }
 
 fn main() -> ExitCode {
-    let cases =
-        [bugs::CASES, command::CASES, backend::CASES, failures::CASES, only_cudarc::CASES].concat();
+    let cases = [
+        bugs::CASES,
+        right::CASES,
+        command::CASES,
+        backend::CASES,
+        failures::CASES,
+        only_cudarc::CASES,
+    ]
+    .concat();
     let programs = cases.iter().map(|case| case.0).chain(failures::CHILDREN.iter().copied());
     support::serve(&Vec::from_iter(programs));
     let trials = cases.into_iter().map(|((name, _), options, code, texts)| {
         let title = [&[name.trim_start_matches("programs::")], options].concat().join(" ");
         Trial::test(title, move || expect(&on_the_mock(name, options).output()?, code, texts))
     });
-    let trials = trials.chain(command::trials());
+    let trials = trials.chain(command::trials()).chain(right::trials());
     let trials = trials.map(|trial| trial.with_ignored_flag(!cfg!(target_os = "linux")));
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub(crate) const CASES: &[Case] = cases! {
     contexts, "--gpus", "2", "--leaks" => 0;
+    peer_copy_on_default_streams, "--gpus", "2" => 0;
     memory, "--leaks" => 0;
     streams_and_events, "--leaks" => 0;
     graphs, "--leaks" => 0;
@@ -55,6 +56,13 @@ fn contexts() {
     here.synchronize().unwrap();
     let copy = there.clone_dtod(&x).unwrap();
     assert_eq!(download(&there, &add(&there, &kernel(&second), &copy, 1)), [2; WORDS]);
+}
+
+/// cudarc has the source's context current by the time of the copy, so that is the stream it is on.
+fn peer_copy_on_default_streams() {
+    let [here, there] = [0, 1].map(|ordinal| CudaContext::new(ordinal).unwrap().default_stream());
+    let x = here.clone_htod(&[1; WORDS]).unwrap();
+    assert_eq!(download(&there, &there.clone_dtod(&x).unwrap()), [1; WORDS]);
 }
 
 fn memory() {
