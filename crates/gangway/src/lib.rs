@@ -28,6 +28,8 @@
 //! SDK to build. Drivers load at run time, and [`backends`] says which are missing and why.
 //!
 //! `dlpack` adds tensor exchange with PyTorch and others.
+//!
+//! `gguf`, `paddle` and `pytorch` each add the reader of those checkpoints. Safetensors needs none.
 
 mod backends;
 mod name;

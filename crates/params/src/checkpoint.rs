@@ -6,16 +6,15 @@ mod targets;
 use crate::catalog::Catalog;
 use crate::extents::Extents;
 use crate::patterns::{Patterns, has_wildcard};
-use crate::printable::quoted;
-use crate::source::Shard;
-use crate::{Loader, Parameters, Printable, Source, StoredTensor};
+use crate::printable::{listed, quoted};
+use crate::{Formats, Loader, MetadataValue, Parameters, Printable, Source, StoredTensor};
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
 use gangway_runtime::{Context, Tensor};
-use std::collections::{BTreeMap, HashSet, btree_map};
+use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map};
 use std::ops::RangeBounds;
 use std::path::Path;
 
-/// A safetensors checkpoint whose headers have been read and checked. Its data has not been read.
+/// A checkpoint whose headers have been read and checked. Its data has not been read.
 ///
 /// ```
 /// # use gangway::Checkpoint;
@@ -36,26 +35,38 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens a safetensors file, an index of shards, or a model's folder.
+    pub(crate) fn new(catalog: Catalog) -> Self {
+        Self { catalog }
+    }
+
+    /// Opens a file, an index of shards, or a model's folder. A file's format is told by its
+    /// content, and can be any of [`Formats::new`].
     ///
     /// What is not a usable checkpoint is refused here, with a
     /// [`CheckpointError`](crate::CheckpointError) as the error's detail.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { catalog: pollster::block_on(Catalog::open(path.as_ref()))? })
+        Formats::new().open(path)
     }
 
-    /// Opens a safetensors file that is kept in a store of the caller's.
+    /// Opens several paths, each as [`open`](Self::open) takes it, as one checkpoint. No name may
+    /// be in two of them.
+    pub fn open_files(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
+        Formats::new().open_files(paths)
+    }
+
+    /// Opens a file that is kept in a store of the caller's.
     pub async fn from_source(source: impl Source) -> Result<Self> {
         Self::from_sources([source]).await
     }
 
     /// Opens the shards of one checkpoint. No name may be in two of them.
     pub async fn from_sources(shards: impl IntoIterator<Item: Source>) -> Result<Self> {
-        let mut catalog = Catalog::default();
-        for source in shards {
-            catalog.add_shard(Shard::from_source(source).await?, None).await?;
-        }
-        Ok(Self { catalog })
+        Formats::new().open_sources(shards).await
+    }
+
+    /// The names of the formats that its files are in, such as `safetensors` or `gguf`.
+    pub fn formats(&self) -> impl Iterator<Item = &str> {
+        self.catalog.formats.iter().map(String::as_str)
     }
 
     /// How many tensors it has.
@@ -98,9 +109,32 @@ impl Checkpoint {
         self.catalog.tensors.iter()
     }
 
-    /// The free text of its headers. Where shards give one key different values, the last wins.
+    /// The entries of its [metadata](Self::typed_metadata) that are text, as all of a safetensors
+    /// file's are.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
+        self.catalog.text_metadata()
+    }
+
+    /// What its files say besides their tensors. Where shards give one key different values, the
+    /// last wins.
+    pub fn typed_metadata(&self) -> &BTreeMap<String, MetadataValue> {
         &self.catalog.metadata
+    }
+
+    /// Keeps the tensors whose names start with `key` and a dot, and takes that off their names.
+    /// This gives the state dict that a training checkpoint holds under a key such as `model`.
+    pub fn nested(mut self, key: &str) -> Result<Self> {
+        let inner = |name: &str| Some(name.strip_prefix(key)?.strip_prefix('.')?.to_owned());
+        if !self.iter().any(|(name, _)| inner(name).is_some()) {
+            let outer = self.iter().filter_map(|(name, _)| Some(name.split_once('.')?.0));
+            let keys = Vec::from_iter(outer.collect::<BTreeSet<_>>());
+            let keys = if keys.is_empty() { "no keys".into() } else { listed(&keys) };
+            let message = format!("no tensor is nested under {}; it has {keys}", quoted(key));
+            return Err(self.not_found(message));
+        }
+        let tensors = std::mem::take(&mut self.catalog.tensors).into_iter();
+        self.catalog.tensors = tensors.filter_map(|(name, it)| Some((inner(&name)?, it))).collect();
+        Ok(self)
     }
 
     /// Keeps the tensors whose whole name matches one of `patterns`, in which `*` stands for any

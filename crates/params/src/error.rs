@@ -38,8 +38,8 @@ pub enum Defect {
     /// The path is a pipe, a socket or a device, or a shard's path is a folder.
     #[error("not a regular file")]
     NotAFile,
-    /// The folder holds no safetensors file.
-    #[error("this folder holds no .safetensors file and no index of them")]
+    /// The folder holds no file that is named as a checkpoint is.
+    #[error("this folder holds no .safetensors file, no index, and no weights of another format")]
     NoWeights,
     /// The folder does not say which checkpoint is meant.
     #[error("this folder does not say which checkpoint to load; name one of {}", listed(.candidates))]
@@ -69,10 +69,10 @@ pub enum Defect {
     /// The file is a Git LFS pointer, whose contents have not been fetched.
     #[error("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")]
     LfsPointer,
-    /// The file is in another format.
-    #[error("this is {0}, and only safetensors files can be loaded")]
+    /// The file is in a format that none of the readers in use takes.
+    #[error("this is {0}, and no reader that is turned on takes it")]
     OtherFormat(OtherFormat),
-    /// The header is not the JSON that the format asks for.
+    /// The header is not what the format asks for.
     #[error("the header is damaged: {}", Printable(clipped(.0)))]
     BadHeader(String),
     /// A tensor's entry in the header contradicts itself or another.
@@ -135,6 +135,32 @@ pub enum Defect {
         /// The size of the allocation that failed.
         needed: u64,
     },
+    /// A pickle names something that is not on its format's list. Nothing in it has been run.
+    #[error("its pickle names {}, which is not a known constructor of tensors", quoted(.name))]
+    ForbiddenCallable {
+        /// The module and the name, as in `os.system`.
+        name: String,
+    },
+    /// The file may be sound, but uses something that its reader does not take.
+    #[error("{}, which Gangway cannot load; {}", Printable(.what), Printable(.remedy))]
+    Unsupported {
+        /// What that is, as in "it is a TorchScript archive".
+        what: String,
+        /// What to do about it.
+        remedy: String,
+    },
+    /// The parts of a split file do not make one whole checkpoint.
+    #[error("this split checkpoint is not whole: {}", Printable(.0))]
+    WrongSplit(String),
+    /// A Paddle model's parameters have no program beside them.
+    #[error("the names of these Paddle parameters are in the model's program, which is missing")]
+    MissingProgram,
+    /// The file is not a Paddle model's program.
+    #[error("not a usable Paddle program: {}", Printable(clipped(.0)))]
+    BadProgram(String),
+    /// A Paddle model's parameters are not those that its program declares.
+    #[error("this file is truncated, or belongs to another program: {}", Printable(.0))]
+    WrongProgram(String),
 }
 
 impl Defect {
@@ -151,7 +177,15 @@ impl Defect {
     /// What to do about it, unless its own message says so.
     fn remedy(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Ambiguous { .. } | Self::LfsPointer => return None,
+            Self::Ambiguous { .. } | Self::LfsPointer | Self::Unsupported { .. } => return None,
+            Self::ForbiddenCallable { .. } => {
+                "if you trust the file, load it in Python and save a state dict of dense tensors"
+            }
+            Self::WrongSplit(_) => "give every part, all from the same revision",
+            Self::MissingProgram => "put the program beside them, under the same name",
+            Self::BadProgram(_) | Self::WrongProgram(_) => {
+                "download or export the model again, and keep its two files together"
+            }
             Self::NotFound => "check the path; a model on a hub has to be downloaded first",
             Self::NotAFile => "save the checkpoint to a regular file and name that",
             Self::NoWeights => "name the folder that holds the weights, or download them",
@@ -212,7 +246,7 @@ fn broken_link(path: &Path) -> Option<String> {
     Some(format!("it is a link to {target}, which is not there"))
 }
 
-/// What a file is when it is not safetensors.
+/// What a file is when no reader takes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OtherFormat {
@@ -226,16 +260,23 @@ pub enum OtherFormat {
     Json,
     /// None of these.
     Unknown,
+    /// The `.pdiparams` of a Paddle inference model.
+    Paddle,
+    /// What `torch.save` wrote before PyTorch 1.6, which is no zip archive.
+    LegacyPyTorch,
 }
 
 impl OtherFormat {
     fn remedy(self) -> &'static str {
         match self {
-            Self::Pickle | Self::Gguf => "convert it, or download the model's safetensors files",
+            Self::Pickle => "turn on the `pytorch` or `paddle` feature of `gangway`, or convert it",
+            Self::Gguf => "turn on the `gguf` feature of `gangway`, or convert it",
+            Self::Paddle => "turn on the `paddle` feature of `gangway`, or convert it",
+            Self::LegacyPyTorch => "load it in PyTorch and save it again with `torch.save`",
             Self::WebPage | Self::Json => {
                 "check the download's address and your access to the model, and download it again"
             }
-            Self::Unknown => "check that it is a safetensors file, and download it again",
+            Self::Unknown => "check that it is a checkpoint, and download it again",
         }
     }
 }
@@ -245,6 +286,8 @@ impl fmt::Display for OtherFormat {
         f.write_str(match self {
             Self::Pickle => "a pickle or zip checkpoint, such as PyTorch saves",
             Self::Gguf => "a GGUF file",
+            Self::Paddle => "the parameters of a Paddle model",
+            Self::LegacyPyTorch => "a pickle in PyTorch's format from before version 1.6",
             Self::WebPage => "a web page, as a failed download leaves",
             Self::Json => "JSON text",
             Self::Unknown => "a damaged file or one of an unknown format",

@@ -2,7 +2,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | load a safetensors file, an index or a model's folder | [`Checkpoint`] |
+//! | load a file, an index or a model's folder | [`Checkpoint`] |
+//! | read a format of your own | [`Format`] |
 //! | set the staging budget, watch or cancel a load, load on several devices, refresh weights | [`Loader`] |
 //! | shard, fuse, transpose, convert or rename as it loads | [`StoredTensor`], [`Checkpoint::map`] |
 //! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorStream`] |
@@ -19,6 +20,7 @@
 //!   staging ring, so host memory stays within its budget.
 //! - **All or nothing.** New tensors take the place of old ones only when all have arrived.
 //! - **Files are read, not mapped.** A mapped file that shrinks kills the process.
+//! - **A pickle is data.** Nothing in it is run.
 //! - **A file's text is not trusted.** Messages escape its control characters.
 
 mod background;
@@ -33,6 +35,7 @@ mod format;
 mod limit;
 mod loader;
 mod names;
+mod opening;
 mod overwrite;
 mod parameters;
 mod patterns;
@@ -45,11 +48,14 @@ mod stream;
 mod sync;
 mod transfer;
 
-/// The attribute that an implementation of [`Source`] needs.
+/// The attribute that an implementation of [`Source`] or [`Format`] needs.
 pub use async_trait::async_trait;
 pub use checkpoint::Checkpoint;
 pub use encoding::Encoding;
 pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
+#[cfg(feature = "paddle")]
+pub use format::paddle::PaddleModel;
+pub use format::{CheckpointFile, Entry, Format, Formats, Header, MetadataArray, MetadataValue};
 pub use limit::Limit;
 pub use loader::{DiskReads, Loader};
 pub use names::NameReport;

@@ -1,6 +1,7 @@
 //! Showing text that came from a file.
 
 use std::fmt::{self, Display, Write};
+use std::path::Path;
 
 /// Displays text with its control characters escaped, so that a name from a file can neither
 /// drive a terminal nor reorder or break a line. Every message of this crate goes through it.
@@ -50,6 +51,11 @@ pub(crate) fn quoted(name: &str) -> String {
 pub(crate) fn quoted_bytes(name: &[u8]) -> String {
     // A character takes up to four bytes, and one more than fits makes `clipped` add its dots.
     quoted(&escaped(&name[..name.len().min(4 * (MOST_CHARACTERS + 1))]))
+}
+
+/// The last component of `path`, as messages show it.
+pub(crate) fn quoted_name(path: &Path) -> String {
+    quoted_bytes(path.file_name().unwrap_or(path.as_os_str()).as_encoded_bytes())
 }
 
 /// `bytes` as text, with each byte that is not UTF-8 written as `\xE9`.

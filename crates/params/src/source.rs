@@ -1,10 +1,7 @@
 //! Where a checkpoint's bytes are kept: a file, or a store of the user's.
 
 use crate::Printable;
-use crate::error::Refusal;
 use crate::file::ShardFile;
-use crate::format::header::{self, Header};
-use crate::format::signature::{self, PREFIX_BYTES};
 use crate::format::try_buffer;
 use async_trait::async_trait;
 use gangway_core::{Error, Result};
@@ -13,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The bytes of one safetensors file, kept somewhere other than the file system: an object store,
+/// The bytes of one checkpoint file, kept somewhere other than the file system: an object store,
 /// say. Give it to [`Checkpoint::from_source`](crate::Checkpoint::from_source).
 ///
 /// Several reads are under way at once. A blocking load polls them on its own threads, which
@@ -109,15 +106,6 @@ impl Shard {
 
     pub(crate) fn file(&self) -> Option<&ShardFile> {
         if let Store::File(file) = &self.store { Some(file) } else { None }
-    }
-
-    /// The header, and where the data starts.
-    pub(crate) async fn header(&self) -> Result<(Header, u64)> {
-        let at = |refusal: Refusal| refusal.at(&self.path);
-        let prefix = self.read_range(0..self.size.min(PREFIX_BYTES)).await?;
-        let range = signature::header_range(&prefix, self.size).map_err(|it| at(it.into()))?;
-        let json = self.read_range(range.clone()).await?;
-        Ok((header::parse(&json, range.end, self.size).map_err(at)?, range.end))
     }
 
     /// Reads a range whose length is within one of the [limits](crate::Limit).

@@ -62,7 +62,6 @@ impl StoredTensor {
 
     /// A [new](Self::new) tensor, with its elements so many apart along each dimension. They all
     /// lie within the shard.
-    #[expect(dead_code, reason = "safetensors has no strides")]
     pub(crate) fn with_strides(self, strides: &[usize]) -> Result<Self> {
         let mut pieces = self.pieces().into_owned();
         pieces.iter_mut().for_each(|piece| piece.strides = strides.to_vec());

@@ -103,8 +103,7 @@ pub(super) fn unusable_checkpoint_is_refused_first(fx: &Fixture) -> Outcome {
             b"version https://git-lfs.github.com/spec/v1\n".into(),
             "second: this is a Git LFS pointer",
         ),
-        (b"PK\x03\x04\0\0\x08\x08\0\0".into(), "second: this is a pickle"),
-        (b"GGUF\x03\0\0\0\0\0".into(), "second: this is a GGUF file"),
+        (b"<!DOCTYPE html><html>".into(), "second: this is a web page"),
         (file_of(&[]), "second: the index puts tensor `layer.1` in this shard"),
         (
             with_header(&format!(r#"{{"a": {0}, "b": {0}}}"#, entry("[1]"))),

@@ -1,9 +1,10 @@
 //! Finding the checkpoint in a model's folder. File names need not be UTF-8.
 
 use super::shard_name::ShardName;
+use super::signature::{self, PREFIX_BYTES};
+use crate::Defect;
 use crate::error::io_error;
 use crate::printable::{escaped, quoted_bytes};
-use crate::{Defect, OtherFormat};
 use gangway_core::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -15,8 +16,19 @@ use std::path::{Path, PathBuf};
 /// beside one of the first holds the same model in another layout.
 const USUAL_STEMS: [&[&str]; 2] = [
     &["model", "diffusion_pytorch_model", "adapter_model"],
-    &["consolidated", "open_clip_model", "pytorch_model", "pytorch_lora_weights"],
+    &["consolidated", "open_clip_model", "pytorch_model", "pytorch_lora_weights", "model_state"],
 ];
+
+/// What trainers save beside a model, in PyTorch's format. A rank's number can follow.
+const TRAINING_STEMS: [&str; 5] =
+    ["optimizer", "rng_state", "scaler", "scheduler", "training_args"];
+
+/// The extensions of one format's files.
+type Extensions<'a> = &'a [&'a str];
+
+pub(super) const SAFETENSORS: Extensions<'_> = &["safetensors"];
+pub(super) const OTHER_FORMATS: [Extensions<'_>; 4] =
+    [&["bin", "pt", "pth", "ckpt"], &["gguf"], &["pdiparams"], &["pdparams"]];
 
 /// The files of one checkpoint.
 #[derive(Debug)]
@@ -30,18 +42,23 @@ pub(crate) enum Found {
     Files(Vec<PathBuf>),
 }
 
-pub(crate) fn find(folder: &Path) -> Result<Found> {
-    let listing = Listing::read(folder)?;
-    if listing.is_hub_cache() {
-        return find_in_listing(&Listing::read(&snapshot(folder)?)?);
+/// Finds the checkpoint in the first of `formats` that the folder has files of.
+pub(crate) fn find(folder: &Path, formats: &[Extensions<'_>]) -> Result<Found> {
+    let mut listing = Listing::read(folder)?;
+    if listing.is_hub_cache(formats) {
+        listing = Listing::read(&snapshot(folder)?)?;
     }
-    find_in_listing(&listing)
+    for extensions in formats {
+        if let Some(found) = find_in_listing(&listing, extensions)? {
+            return Ok(found);
+        }
+    }
+    Err(listing.why_no_weights(formats))
 }
 
-fn find_in_listing(listing: &Listing) -> Result<Found> {
+fn find_in_listing(listing: &Listing, extensions: Extensions<'_>) -> Result<Option<Found>> {
     let folder = &listing.folder;
-    let indexes: Vec<_> = listing.files.iter().filter_map(|file| Candidate::index(file)).collect();
-    let weights = listing.weights();
+    let (indexes, weights) = (listing.indexes(extensions), listing.weights(extensions));
     let single_files = || weights.iter().filter(|candidate| candidate.shard.is_none());
 
     let beats_every_index = |file: &&Candidate<'_>| {
@@ -50,17 +67,14 @@ fn find_in_listing(listing: &Listing) -> Result<Found> {
     if !indexes.is_empty()
         && let Some(file) = choose(weights.iter().filter(beats_every_index), folder)?
     {
-        return listing.files_of(file);
+        return listing.files_of(file).map(Some);
     }
     if let Some(index) = choose(&indexes, folder)? {
         let unsharded = single_files().find(|file| file.stem == index.stem);
         let unsharded = unsharded.map(|file| folder.join(file.file));
-        return Ok(Found::Index { index: folder.join(index.file), unsharded });
+        return Ok(Some(Found::Index { index: folder.join(index.file), unsharded }));
     }
-    match choose(&weights, folder)? {
-        Some(chosen) => listing.files_of(chosen),
-        None => Err(listing.why_no_weights()),
-    }
+    choose(&weights, folder)?.map(|chosen| listing.files_of(chosen)).transpose()
 }
 
 /// The only candidate, or else the only one of the best rank.
@@ -82,7 +96,7 @@ fn ambiguous(names: impl IntoIterator<Item: AsRef<OsStr>>, folder: &Path) -> Err
     Defect::Ambiguous { candidates: candidates.collect() }.at(folder)
 }
 
-/// An index, a safetensors file, or one shard that stands for its set.
+/// An index, a file of weights, or one shard that stands for its set.
 struct Candidate<'a> {
     file: &'a OsStr,
     /// The name less its extensions and shard numbers. A variant stays: `model.fp16`.
@@ -92,19 +106,33 @@ struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     /// `model.safetensors.index.json`, with a variant such as `fp16` before or after `index`.
-    fn index(file: &'a OsStr) -> Option<Self> {
-        const MARKERS: [&[u8]; 2] = [b"safetensors", b"index"];
-        let parts = strip_extension(file.as_encoded_bytes(), ".json")?.split(|&byte| byte == b'.');
-        let (markers, stem): (Vec<_>, Vec<_>) = parts.partition(|part| MARKERS.contains(part));
-        let is_index = MARKERS.iter().all(|marker| markers.contains(marker));
+    fn index(file: &'a OsStr, extension: &str) -> Option<Self> {
+        let expected = [extension.as_bytes(), b"index"];
+        let parts = strip_extension(file.as_encoded_bytes(), "json")?.split(|&byte| byte == b'.');
+        let (markers, stem): (Vec<_>, Vec<_>) = parts.partition(|part| expected.contains(part));
+        let is_index = expected.iter().all(|marker| markers.contains(marker));
         is_index.then(|| Self { file, stem: stem.join(&b'.'), shard: None })
     }
 
-    fn weights(file: &'a OsStr) -> Option<Self> {
+    fn weights(file: &'a OsStr, extension: &str) -> Option<Self> {
         let shard = ShardName::parse(file);
         let unnumbered = shard.as_ref().map(ShardName::unnumbered);
         let name = unnumbered.as_deref().unwrap_or(file.as_encoded_bytes());
-        Some(Self { file, stem: strip_extension(name, ".safetensors")?.to_owned(), shard })
+        Some(Self { file, stem: strip_extension(name, extension)?.to_owned(), shard })
+    }
+
+    /// PyTorch's extensions are also given to a trainer's state, and `.bin` to anything at all.
+    fn may_be_model(&self, folder: &Path, extension: &str) -> bool {
+        let is_training_state = TRAINING_STEMS.iter().any(|stem| {
+            let rest = self.stem.strip_prefix(stem.as_bytes());
+            rest.is_some_and(|rest| rest.iter().all(|byte| matches!(byte, b'_' | b'0'..=b'9')))
+        });
+        match extension {
+            "bin" | "pt" | "pth" if is_training_state => false,
+            "bin" if self.rank().is_none() => read_start(&folder.join(self.file), PREFIX_BYTES)
+                .is_none_or(|prefix| signature::recognise(&prefix).is_some()),
+            _ => true,
+        }
     }
 
     /// Lower is better, and a name that no library gives has none. Shards that are numbered in an
@@ -123,7 +151,7 @@ impl<'a> Candidate<'a> {
 
 fn strip_extension<'a>(file: &'a [u8], extension: &str) -> Option<&'a [u8]> {
     let (stem, end) = file.split_at(file.len().checked_sub(extension.len())?);
-    end.eq_ignore_ascii_case(extension.as_bytes()).then_some(stem)
+    stem.strip_suffix(b".").filter(|_| end.eq_ignore_ascii_case(extension.as_bytes()))
 }
 
 /// The visible names in a folder, sorted. A symbolic link that leads nowhere counts as a file.
@@ -149,12 +177,20 @@ impl Listing {
         Ok(Self { folder: folder.to_owned(), files, folders })
     }
 
-    /// The safetensors files, by stem. The shards of one set are one candidate.
-    fn weights(&self) -> Vec<Candidate<'_>> {
+    fn indexes(&self, extensions: Extensions<'_>) -> Vec<Candidate<'_>> {
+        let index = |file| extensions.iter().find_map(|it| Candidate::index(file, it));
+        self.files.iter().map(OsString::as_os_str).filter_map(index).collect()
+    }
+
+    /// The files of weights, by stem. The shards of one set are one candidate.
+    fn weights(&self, extensions: Extensions<'_>) -> Vec<Candidate<'_>> {
         let mut sets = BTreeMap::new();
-        for candidate in self.files.iter().filter_map(|file| Candidate::weights(file)) {
-            let set = candidate.shard.map(|shard| shard.set());
-            sets.entry((candidate.stem.clone(), set)).or_insert(candidate);
+        for extension in extensions {
+            let named = self.files.iter().filter_map(|file| Candidate::weights(file, extension));
+            for candidate in named.filter(|it| it.may_be_model(&self.folder, extension)) {
+                let set = candidate.shard.map(|shard| shard.set());
+                sets.entry((candidate.stem.clone(), set, extension)).or_insert(candidate);
+            }
         }
         sets.into_values().collect()
     }
@@ -190,41 +226,25 @@ impl Listing {
         Ok(present.into_values().map(|file| self.folder.join(file)).collect())
     }
 
-    fn has_weights(&self) -> bool {
-        let mut files = self.files.iter();
-        files.any(|file| Candidate::index(file).or_else(|| Candidate::weights(file)).is_some())
+    fn has_weights(&self, formats: &[Extensions<'_>]) -> bool {
+        formats.iter().any(|it| !self.indexes(it).is_empty() || !self.weights(it).is_empty())
     }
 
     /// Whether this is a `models--owner--name` folder of the Hugging Face cache.
-    fn is_hub_cache(&self) -> bool {
+    fn is_hub_cache(&self, formats: &[Extensions<'_>]) -> bool {
         let has = |name: &str| self.folders.iter().any(|folder| folder == name);
-        has("snapshots") && (has("refs") || has("blobs")) && !self.has_weights()
+        has("snapshots") && (has("refs") || has("blobs")) && !self.has_weights(formats)
     }
 
-    fn why_no_weights(&self) -> Error {
+    fn why_no_weights(&self, formats: &[Extensions<'_>]) -> Error {
         let holds_weights = |name: &&OsString| {
-            Self::read(&self.folder.join(name)).is_ok_and(|listing| listing.has_weights())
+            Self::read(&self.folder.join(name)).is_ok_and(|listing| listing.has_weights(formats))
         };
         let candidates: Vec<_> = self.folders.iter().filter(holds_weights).collect();
         if !candidates.is_empty() {
             return ambiguous(candidates, &self.folder);
         }
-        match self.files.iter().find_map(|file| Some((file, other_format(file)?))) {
-            Some((file, format)) => Defect::OtherFormat(format).at(&self.folder.join(file)),
-            None => Defect::NoWeights.at(&self.folder),
-        }
-    }
-}
-
-/// The format of weights that are not safetensors, going by the file's name.
-fn other_format(file: &OsStr) -> Option<OtherFormat> {
-    match file.to_string_lossy().rsplit_once('.')? {
-        (_, "gguf") => Some(OtherFormat::Gguf),
-        (_, "pt" | "pth" | "ckpt" | "pkl" | "pdparams") => Some(OtherFormat::Pickle),
-        (stem, "bin") if stem.contains("pytorch") || stem.starts_with("adapter_model") => {
-            Some(OtherFormat::Pickle)
-        }
-        _ => None,
+        Defect::NoWeights.at(&self.folder)
     }
 }
 
@@ -245,6 +265,12 @@ fn snapshot(repository: &Path) -> Result<PathBuf> {
 fn main_ref(repository: &Path) -> Option<String> {
     /// More than any folder's name takes.
     const MOST_BYTES: u64 = 4096;
-    let path = Some(repository.join("refs/main")).filter(|path| path.is_file())?;
-    std::io::read_to_string(File::open(path).ok()?.take(MOST_BYTES)).ok()
+    String::from_utf8(read_start(&repository.join("refs/main"), MOST_BYTES)?).ok()
+}
+
+/// The first bytes of a regular file. Opening anything else could wait.
+fn read_start(path: &Path, most: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+    file.take(most).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

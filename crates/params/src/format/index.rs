@@ -1,12 +1,10 @@
 //! The index of a sharded checkpoint: `{"weight_map": {"tensor": "shard", ...}}`.
 
 use super::json::{self, Text};
-use super::{check_tensor_count, signature, try_buffer};
+use super::{check_tensor_count, signature};
 use crate::error::Refusal;
-use crate::printable::quoted_bytes;
 use crate::{Defect, Limit, OtherFormat};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::error::Category;
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
@@ -42,7 +40,7 @@ impl<'a> Index<'a> {
             None | Some(Defect::OtherFormat(OtherFormat::Json)) => {}
             Some(defect) => return Err(defect.into()),
         }
-        convert_to_utf8(contents)?;
+        json::convert_to_utf8(contents, Defect::BadIndex)?;
         json::check_limits(contents, "metadata")?;
         // The metadata can hold any float.
         json::replace_python_floats(contents);
@@ -50,7 +48,7 @@ impl<'a> Index<'a> {
         let mut pairs = Level::File
             .deserialize(&mut parser)
             .and_then(|pairs| parser.end().map(|()| pairs))
-            .map_err(|error| Defect::BadIndex(explain(&error, contents)))?;
+            .map_err(|error| Defect::BadIndex(json::explain(&error, contents)))?;
         check_tensor_count(pairs.len())?;
         remove_repeats(&mut pairs)?;
 
@@ -96,54 +94,6 @@ fn remove_repeats(pairs: &mut Vec<Pair<'_>>) -> Result<(), Defect> {
         return Ok(());
     };
     Err(Defect::BadIndex(format!("it puts {name} in {first} and in {second}")))
-}
-
-fn explain(error: &serde_json::Error, text: &[u8]) -> String {
-    /// How much of a long line is shown on each side of the error.
-    const MARGIN: usize = 80;
-    match error.classify() {
-        Category::Eof if text.trim_ascii().is_empty() => "it is empty".into(),
-        Category::Eof => format!("it is truncated ({error})"),
-        Category::Syntax => {
-            let mut lines = text.split(|&byte| byte == b'\n');
-            let line = lines.nth(error.line().saturating_sub(1)).unwrap_or_default();
-            let column = error.column().min(line.len());
-            let near = &line[column.saturating_sub(MARGIN)..line.len().min(column + MARGIN)];
-            format!("it is not valid JSON ({error}): {}", quoted_bytes(near.trim_ascii()))
-        }
-        Category::Data | Category::Io => error.to_string(),
-    }
-}
-
-/// Editors and shells on Windows write a byte order mark, and often UTF-16.
-fn convert_to_utf8(bytes: &mut Vec<u8>) -> Result<(), Defect> {
-    let (units, unit): (_, fn([u8; 2]) -> u16) = match &bytes[..] {
-        [0xFF, 0xFE, units @ ..] => (units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => (units, u16::from_be_bytes),
-        // JSON starts with an ASCII character, which gives away UTF-16 that has no mark.
-        units @ [1..=0x7F, 0, ..] => (units, u16::from_le_bytes),
-        units @ [0, 1..=0x7F, ..] => (units, u16::from_be_bytes),
-        _ => {
-            let text = str::from_utf8(bytes).map_err(|error| {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                Defect::BadIndex(format!("line {line} is not UTF-8; save the file as UTF-8"))
-            })?;
-            bytes.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-            return Ok(());
-        }
-    };
-    let (units, odd_byte) = units.as_chunks();
-    let characters = || char::decode_utf16(units.iter().copied().map(unit));
-    let len = characters().map(|it| it.ok().map(char::len_utf8)).sum::<Option<usize>>();
-    let Some(len) = len.filter(|_| odd_byte.is_empty()) else {
-        return Err(Defect::BadIndex("it is neither UTF-8 nor UTF-16 text".into()));
-    };
-    let mut utf8 = try_buffer(len)?;
-    for character in characters().flatten() {
-        utf8.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
-    }
-    *bytes = utf8;
-    Ok(())
 }
 
 fn components(spelling: &str) -> impl Iterator<Item = &str> {

@@ -4,10 +4,12 @@
 //! nesting that it skips. [`check_limits`] bounds all three before it runs, and [`Text`] leaves
 //! strings in the file's buffer until the whole file has been accepted.
 
-use crate::Limit;
+use super::try_buffer;
 use crate::error::Refusal;
 use crate::printable::{quoted, quoted_bytes};
+use crate::{Defect, Limit};
 use serde::de::{self, Deserialize, Deserializer};
+use serde_json::error::Category;
 use serde_json::value::RawValue;
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -88,6 +90,58 @@ pub(super) fn replace_python_floats(json: &mut [u8]) {
 pub(super) fn reason(error: &serde_json::Error) -> String {
     let message = error.to_string();
     message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason).to_owned()
+}
+
+/// The message for a whole file, `text`, that did not parse.
+pub(super) fn explain(error: &serde_json::Error, text: &[u8]) -> String {
+    /// How much of a long line is shown on each side of the error.
+    const MARGIN: usize = 80;
+    match error.classify() {
+        Category::Eof if text.trim_ascii().is_empty() => "it is empty".into(),
+        Category::Eof => format!("it is truncated ({error})"),
+        Category::Syntax => {
+            let mut lines = text.split(|&byte| byte == b'\n');
+            let line = lines.nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let column = error.column().min(line.len());
+            let near = &line[column.saturating_sub(MARGIN)..line.len().min(column + MARGIN)];
+            format!("it is not valid JSON ({error}): {}", quoted_bytes(near.trim_ascii()))
+        }
+        Category::Data | Category::Io => error.to_string(),
+    }
+}
+
+/// Editors and shells on Windows write a byte order mark, and often UTF-16.
+pub(super) fn convert_to_utf8(
+    bytes: &mut Vec<u8>,
+    bad: fn(String) -> Defect,
+) -> Result<(), Defect> {
+    let (units, unit): (_, fn([u8; 2]) -> u16) = match &bytes[..] {
+        [0xFF, 0xFE, units @ ..] => (units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => (units, u16::from_be_bytes),
+        // JSON starts with an ASCII character, which gives away UTF-16 that has no mark.
+        units @ [1..=0x7F, 0, ..] => (units, u16::from_le_bytes),
+        units @ [0, 1..=0x7F, ..] => (units, u16::from_be_bytes),
+        _ => {
+            let text = str::from_utf8(bytes).map_err(|error| {
+                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                bad(format!("line {line} is not UTF-8; save the file as UTF-8"))
+            })?;
+            bytes.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+            return Ok(());
+        }
+    };
+    let (units, odd_byte) = units.as_chunks();
+    let characters = || char::decode_utf16(units.iter().copied().map(unit));
+    let len = characters().map(|it| it.ok().map(char::len_utf8)).sum::<Option<usize>>();
+    let Some(len) = len.filter(|_| odd_byte.is_empty()) else {
+        return Err(bad("it is neither UTF-8 nor UTF-16 text".into()));
+    };
+    let mut utf8 = try_buffer(len)?;
+    for character in characters().flatten() {
+        utf8.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+    *bytes = utf8;
+    Ok(())
 }
 
 /// A valid JSON string, still in its file's buffer. It compares as the text that it decodes to.

@@ -1,8 +1,8 @@
-//! The `__metadata__` of a header: a map from strings to strings.
+//! The `__metadata__` of a safetensors header: a map from strings to strings.
 
 use super::json::{self, Text};
 use crate::error::Refusal;
-use crate::{Defect, Limit};
+use crate::{Defect, Limit, MetadataValue};
 use serde::de::{Deserializer as _, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
@@ -12,14 +12,15 @@ pub(super) const KEY: &str = "__metadata__";
 
 /// Checks and counts the entries before it builds them, since a short entry takes many times its
 /// size in a map.
-pub(super) fn parse(metadata: &RawValue) -> Result<BTreeMap<String, String>, Refusal> {
+pub(super) fn parse(metadata: &RawValue) -> Result<BTreeMap<String, MetadataValue>, Refusal> {
     let text = metadata.get();
     if text == "null" {
         return Ok(BTreeMap::new());
     }
     let bad = |error| Defect::BadHeader(format!("in `{KEY}`: {}", json::reason(&error)));
     check_count(serde_json::Deserializer::from_str(text).deserialize_map(Counter).map_err(bad)?)?;
-    Ok(serde_json::from_str(text).map_err(bad)?)
+    let texts: BTreeMap<String, String> = serde_json::from_str(text).map_err(bad)?;
+    Ok(texts.into_iter().map(|(key, text)| (key, text.into())).collect())
 }
 
 /// Refuses a checkpoint of too many entries.

@@ -47,6 +47,8 @@ pub(crate) fn recognise(prefix: &[u8]) -> Option<Defect> {
     let format = match prefix {
         _ if opens_with(b"version https://git-lfs") => return Some(Defect::LfsPointer),
         [b'G', b'G', b'U', b'F', ..] => OtherFormat::Gguf,
+        _ if is_legacy_pytorch(prefix) => OtherFormat::LegacyPyTorch,
+        _ if is_pdiparams(prefix) => OtherFormat::Paddle,
         [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => OtherFormat::Pickle,
         _ if opens_with(b"<!doctype") || opens_with(b"<html") => OtherFormat::WebPage,
         [0xFF, 0xFE, b'{', 0, ..] | [0xFE, 0xFF, 0, b'{', ..] => OtherFormat::Json,
@@ -54,4 +56,18 @@ pub(crate) fn recognise(prefix: &[u8]) -> Option<Defect> {
         _ => return None,
     };
     Some(Defect::OtherFormat(format))
+}
+
+/// Before version 1.6, `torch.save` wrote several pickles, the first of them a magic number.
+pub(super) fn is_legacy_pytorch(prefix: &[u8]) -> bool {
+    const MAGIC: &[u8] = b"\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+    // From protocol 4, a frame's opcode and length come first.
+    matches!(prefix, [0x80, _, 0x95, _, _, _, _, _, _, _, _, rest @ ..] | [0x80, _, rest @ ..]
+        if rest.starts_with(MAGIC))
+}
+
+/// The format has no signature, so this goes by the first record: a version of 0, no levels of
+/// detail, another version of 0, and a short protobuf message that starts with its first field.
+pub(super) fn is_pdiparams(prefix: &[u8]) -> bool {
+    matches!(prefix.strip_prefix(&[0; 16]), Some([_, 0..=3, 0, 0, 0x08, ..]))
 }

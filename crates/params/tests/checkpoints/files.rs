@@ -2,7 +2,7 @@
 
 use crate::{Folder, file, holding, names_at, refusal};
 use gangway_core::{DType, ErrorKind};
-use gangway_params::{Checkpoint, Defect, Limit, OtherFormat};
+use gangway_params::{Checkpoint, CheckpointError, Defect, Formats, Limit, OtherFormat};
 use rstest::rstest;
 use std::fmt::Write;
 
@@ -72,7 +72,7 @@ fn a_file_cut_anywhere_is_called_truncated() {
 #[case::plain_zip(b"PK\x03\x04\0\0\0\0\0\0\0\0", Defect::OtherFormat(OtherFormat::Pickle))]
 #[case::pickle(
     b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.",
-    Defect::OtherFormat(OtherFormat::Pickle)
+    Defect::OtherFormat(OtherFormat::LegacyPyTorch)
 )]
 #[case::short_pickle(b"\x80\x04}\x94.", Defect::OtherFormat(OtherFormat::Pickle))]
 #[case::page(b"\n<!DOCTYPE html><html>", Defect::OtherFormat(OtherFormat::WebPage))]
@@ -81,8 +81,11 @@ fn a_file_cut_anywhere_is_called_truncated() {
 #[case::zeros(&[0; 64], Defect::OtherFormat(OtherFormat::Unknown))]
 #[case::too_long(&file("{}", 3), Defect::TrailingBytes { expected: 10, actual: 13 })]
 fn other_files_are_told_apart(#[case] contents: &[u8], #[case] expected: Defect) {
-    let (error, detail) = refusal(Folder::new().write("model.safetensors", contents));
-    assert_eq!((error.kind(), detail.defect), (ErrorKind::BadCheckpoint, expected));
+    let folder = Folder::new();
+    let error =
+        Formats::safetensors().open(folder.write("model.safetensors", contents)).unwrap_err();
+    let defect = &error.detail::<CheckpointError>().unwrap().defect;
+    assert_eq!((error.kind(), defect), (ErrorKind::BadCheckpoint, &expected));
 }
 
 #[rstest]

@@ -1,7 +1,7 @@
 //! Folders as libraries and download tools leave them.
 
 use crate::{Folder, holding, index, names_at, refusal};
-use gangway_params::{Defect, OtherFormat};
+use gangway_params::Defect;
 use rstest::rstest;
 
 /// Each file holds one tensor that is named after it. An index lists one shard that does the same.
@@ -62,8 +62,6 @@ fn a_pipeline_lists_its_parts() {
 
 #[rstest]
 #[case::nothing(&[], "", Defect::NoWeights)]
-#[case::pickle(&["pytorch_model.bin"], "pytorch_model.bin", Defect::OtherFormat(OtherFormat::Pickle))]
-#[case::gguf(&["q4.gguf"], "q4.gguf", Defect::OtherFormat(OtherFormat::Gguf))]
 #[case::last_shard(&["m-001-of-002.safetensors"], "m-002-of-002.safetensors", Defect::MissingShard)]
 #[case::first_shard(&["m-002-of-002.safetensors"], "m-001-of-002.safetensors", Defect::MissingShard)]
 #[case::endless(&["m-1-of-4000000000.safetensors"], "m-2-of-4000000000.safetensors", Defect::MissingShard)]

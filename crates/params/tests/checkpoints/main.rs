@@ -4,10 +4,16 @@ mod damage;
 mod disks;
 mod files;
 mod folders;
+mod fuzz;
+mod gguf;
 mod indexes;
 mod memory;
 mod messages;
+mod own_format;
+mod paddle;
 mod plans;
+mod pytorch;
+mod samples;
 mod saving;
 mod selecting;
 

@@ -15,7 +15,7 @@ fn tensor(entry: &str) -> Vec<u8> {
 #[case::no_weights("config.json", "{}".into(), &["name the folder"])]
 #[case::truncated(FILE, holding(&["a"])[..20].into(), &["download it again"])]
 #[case::trailing(FILE, file("{}", 1), &["download it again"])]
-#[case::pickle("pytorch_model.bin", "".into(), &["convert it"])]
+#[case::pickle("pytorch_model.bin", b"\x80\x02cos\nsystem\n".into(), &["`os.system`", "state dict"])]
 #[case::page(FILE, "<html></html>".into(), &["access"])]
 #[case::not_json(FILE, file("{w", 0), &["column 2", "download it again"])]
 #[case::no_shape(FILE, tensor(r#"{"dtype":"U8","data_offsets":[0,1]}"#), &["`w`", "`shape`"])]

@@ -8,36 +8,24 @@ use super::json::{self, Text};
 use super::{check_tensor_count, metadata};
 use crate::error::Refusal;
 use crate::printable::{clipped, quoted};
-use crate::{Defect, Limit, Printable};
-use gangway_core::DType;
-use gangway_runtime::Shape;
+use crate::{CheckpointFile, Defect, Entry, Header, Limit, Printable};
+use gangway_core::{DType, Result};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer as _, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 
-/// A header whose tensors exactly cover the rest of their file.
-#[derive(Debug)]
-pub(crate) struct Header {
-    /// In the order of their data.
-    pub(crate) entries: Vec<Entry>,
-    pub(crate) metadata: BTreeMap<String, String>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub(crate) name: String,
-    pub(crate) dtype: DType,
-    pub(crate) shape: Shape,
-    /// Counted from the end of the header.
-    pub(crate) bytes: Range<u64>,
+/// Reads the header that lies in `range`. Its tensors must exactly cover the rest of the file.
+pub(super) async fn read(file: &CheckpointFile<'_>, range: Range<u64>) -> Result<Header> {
+    let json = file.read(range.clone()).await?;
+    parse(&json, range.end, file.size()).map_err(|refusal| file.error(refusal))
 }
 
 /// Reads the header `json`, which ends at `data_start` in a file of `size` bytes. No name, shape
 /// or metadata is copied out of it until all of it has been checked.
-pub(crate) fn parse(json: &[u8], data_start: u64, size: u64) -> Result<Header, Refusal> {
+fn parse(json: &[u8], data_start: u64, size: u64) -> Result<Header, Refusal> {
     json::check_limits(json, metadata::KEY)?;
     let mut refusal = None;
     let mut parser = serde_json::Deserializer::from_slice(json);
@@ -53,7 +41,11 @@ pub(crate) fn parse(json: &[u8], data_start: u64, size: u64) -> Result<Header, R
         expected if expected < size => Err(Defect::TrailingBytes { expected, actual: size }.into()),
         _ => Ok(Header {
             metadata: metadata.map(metadata::parse).transpose()?.unwrap_or_default(),
-            entries: entries.into_iter().map(RawEntry::build).collect::<Result<_, _>>()?,
+            entries: entries
+                .into_iter()
+                .map(|it| it.build(data_start))
+                .collect::<Result<_, _>>()?,
+            part: None,
         }),
     }
 }
@@ -84,7 +76,7 @@ fn covered_bytes(entries: &[RawEntry<'_>]) -> Result<u64, Defect> {
 }
 
 fn bad_tensor(name: Text<'_>, problem: impl Into<String>) -> Defect {
-    Defect::BadTensor { name: name.decode().into_owned(), problem: problem.into() }
+    super::bad_tensor(&name.decode(), problem)
 }
 
 fn unreadable(name: Text<'_>, reason: &str) -> Defect {
@@ -136,10 +128,10 @@ impl<'a> RawEntry<'a> {
         Ok(Self { name, dtype, shape: fields.shape, bytes: start as u64..end as u64 })
     }
 
-    fn build(self) -> Result<Entry, Refusal> {
+    fn build(self, data_start: u64) -> Result<Entry, Refusal> {
         let Self { name, dtype, shape, bytes } = self;
-        let shape = parse_shape(name, shape)?.into();
-        Ok(Entry { name: name.decode().into_owned(), dtype, shape, bytes })
+        let shape = parse_shape(name, shape)?;
+        Ok(Entry::new(name.decode(), dtype, shape, data_start + bytes.start))
     }
 }
 
@@ -154,7 +146,7 @@ fn parse_field<T: DeserializeOwned>(
 
 /// The type, and the bits of one element.
 fn parse_dtype(name: Text<'_>, value: &RawValue) -> Result<(DType, usize), Refusal> {
-    let known = serde_json::from_str::<safetensors::Dtype>(value.get()).ok();
+    let known = serde_json::from_str::<::safetensors::Dtype>(value.get()).ok();
     if let Some(found) = known.and_then(|it| Some((it.to_string().parse().ok()?, it.bitsize()))) {
         return Ok(found);
     }
