@@ -3,6 +3,7 @@
 mod bench;
 mod conform;
 mod devices;
+mod inspect;
 mod load;
 mod output;
 mod support_table;
@@ -28,6 +29,8 @@ enum Command {
     Conform(conform::Conform),
     /// Turn the JSON reports of `conform` into a Markdown table
     SupportTable(support_table::SupportTable),
+    /// List a checkpoint's tensors and metadata, with no device
+    Inspect(inspect::Inspect),
     /// Load a safetensors checkpoint onto a device
     Load(load::Load),
     /// Measure loading, copies, allocation, launches and graphs on a device
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Devices(command) => command.run().map(|()| ExitCode::SUCCESS),
         Command::Conform(command) => command.run(),
         Command::SupportTable(command) => command.run().map(|()| ExitCode::SUCCESS),
+        Command::Inspect(command) => command.run().map(|()| ExitCode::SUCCESS),
         Command::Load(command) => command.run().map(|()| ExitCode::SUCCESS),
         Command::Bench(command) => command.run(),
     };

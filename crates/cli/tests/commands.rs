@@ -157,3 +157,56 @@ fn reports_become_the_support_table() {
     assert_eq!(rows[0][1..4], ["Area", "`sim:0`", "`sim:no-graphs`"]);
     assert!(rows[2][2].contains("passed") && rows[2][3].ends_with("skipped"), "{table}");
 }
+
+/// Copies one of the sample checkpoints that the real tools wrote.
+fn copy_sample(place: &Workplace, name: &str, copy: &str) {
+    let path = format!("{}/../params/tests/samples/{name}", env!("CARGO_MANIFEST_DIR"));
+    place.write(copy, fs::read(path).unwrap());
+}
+
+#[test]
+fn inspect_lists_tensors_and_metadata() {
+    let place = Workplace::new();
+    copy_sample(&place, "gguf/model.gguf", "quantised");
+    copy_sample(&place, "pytorch/strided.pt", "strided");
+    let arguments = "inspect quantised strided model.safetensors";
+    let (inspected, text) = (place.json(arguments), place.text(arguments));
+
+    assert_eq!(inspected["formats"], json!(["gguf", "pytorch", "safetensors"]));
+    assert_eq!(inspected["metadata"]["u64"], json!({"type": "U64", "value": u64::MAX}));
+    assert_eq!(inspected["metadata"]["nested"], json!({"type": "[Array]", "value": [[1, 2], [3]]}));
+    let tensors = inspected["tensors"].as_array().unwrap();
+    let named = |name: &str| tensors.iter().find(|tensor| tensor["name"] == name).unwrap();
+    let quantised = json!({
+        "name": "Q4_0", "dtype": "U8", "shape": [2, 36], "bytes": 72, "encoding": "Q4_0",
+        "logical_shape": [2, 64], "strides": null, "file": "quantised",
+    });
+    assert_eq!(*named("Q4_0"), quantised);
+    assert_eq!(named("transposed")["strides"], json!([1, 6]));
+    assert_eq!(named(HOSTILE_NAME)["bytes"], 3);
+
+    for line in [
+        r#"tokens: [String] = ["a", "重み", ""]"#,
+        "Q4_0    [2, 64]                  72 B  Q4_0",
+        "F32     [6, 4]                   96 B  transposed  (strides [1, 6])",
+    ] {
+        assert!(text.lines().any(|it| it == line), "{text}");
+    }
+    assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
+}
+
+#[test]
+fn load_takes_every_format() {
+    let place = Workplace::new();
+    copy_sample(&place, "paddle/model.json", "weights.json");
+    for (sample, count) in [
+        ("gguf/model.gguf", 10),
+        ("pytorch/views.pt", 8),
+        ("paddle/nested.pdparams", 2),
+        ("paddle/model.pdiparams", 4),
+    ] {
+        copy_sample(&place, sample, "weights");
+        let loaded = place.json("load weights --device sim");
+        assert_eq!(loaded["tensors"].as_array().unwrap().len(), count, "{sample}");
+    }
+}
