@@ -9,6 +9,8 @@ use std::borrow::Cow;
 
 /// A pitched copy of shorter rows wastes the link.
 const NARROWEST_STRIP: usize = 256;
+/// A network is slower still, and a strip that is larger than a slot is read once for each slot.
+const NARROWEST_STRIP_OF_A_SOURCE: usize = 16;
 
 /// In row-major order, each slot of a large transposed tensor would need a few bytes from every row
 /// in the file. So such a tensor is made in strips, each of which is a few whole rows of the file.
@@ -57,8 +59,8 @@ impl Job {
     /// How many bytes one thread takes at a time in host memory. It fills them in the file's order,
     /// so a transposed tensor needs only enough rows to make the reads long.
     pub(super) fn host_unit(&self) -> usize {
-        let rows = LONGEST_READ / NARROWEST_STRIP;
-        self.strips().map_or(LONGEST_READ, |it| it.pitch.saturating_mul(rows))
+        let unit = |it: Strips| it.pitch.saturating_mul(LONGEST_READ.div_ceil(it.width));
+        self.strips().map_or(LONGEST_READ, unit)
     }
 }
 
@@ -66,12 +68,13 @@ fn cut(tensor: &StoredTensor) -> Option<Cut> {
     let (dims, size) = (tensor.shape().dims(), tensor.size().get());
     let pieces = tensor.recipe().filter(|_| size > LONGEST_READ)?.all();
     let count = |piece: &&Piece| piece.ranges.iter().map(|it| it.len()).product::<usize>();
-    let Piece { ranges, strides, .. } = pieces.iter().max_by_key(count)?;
+    let Piece { shard, ranges, strides, .. } = pieces.iter().max_by_key(count)?;
     let moving = || (0..dims.len()).filter(|&dim| ranges[dim].len() > 1 && strides[dim] > 0);
     let dim = moving().rev().max_by_key(|&dim| strides[dim])?;
     let step = row_major(dims)[dim] * (tensor.dtype().bits() / 8);
     // A strip of one piece, such as one expert of a stack, should fill a slot.
     let rows: usize = ranges[..dim].iter().map(|it| it.len()).product();
-    let len = (LONGEST_READ / (rows * step)).max(NARROWEST_STRIP.div_ceil(step));
+    let narrowest = if shard.is_file() { NARROWEST_STRIP } else { NARROWEST_STRIP_OF_A_SOURCE };
+    let len = (LONGEST_READ / (rows * step)).max(narrowest.div_ceil(step));
     (moving().next() != Some(dim) && len < dims[dim]).then_some(Cut { dim, len, step })
 }
