@@ -8,8 +8,17 @@ use crate::{Options, admits, host_memory};
 use gangway::{Checkpoint, DeviceClass, Result};
 use gangway_workloads::{Direction, Row, Setup};
 
-const LOADERS: &[&str] = &["InstantTensor", "fastsafetensors", "Run:ai", "safetensors"];
+pub(crate) const LOADERS: &[&str] = &["InstantTensor", "fastsafetensors", "Run:ai", "safetensors"];
 const PLAIN_SAFETENSORS: &str = "safetensors load_file";
+pub(crate) const WARM_LOADERS: &[(&str, &str)] = &[
+    ("safetensors, prefetch", "prefetch"),
+    ("InstantTensor, mmap", "instanttensor MMAP"),
+    ("InstantTensor, buffered io_uring", "instanttensor URING_BUFFERED"),
+    (PLAIN_SAFETENSORS, "safetensors"),
+    ("fastsafetensors", "fastsafetensors"),
+    ("Run:ai streamer", "runai"),
+    ("safetensors, pread", "safetensors pread"),
+];
 
 fn goals(row: Row) -> &'static [Goal] {
     match row {
@@ -39,14 +48,7 @@ fn python_peers(row: Row) -> &'static [(&'static str, &'static str)] {
         Row::Staged(Direction::Up) => &[("PyTorch", "upload")],
         Row::Staged(Direction::Down) => &[("PyTorch", "download")],
         Row::PinCold => &[("PyTorch", "pin")],
-        Row::LoadWarm => &[
-            ("InstantTensor, mmap", "instanttensor MMAP"),
-            ("InstantTensor, buffered io_uring", "instanttensor URING_BUFFERED"),
-            (PLAIN_SAFETENSORS, "safetensors"),
-            ("fastsafetensors", "fastsafetensors"),
-            ("Run:ai streamer", "runai"),
-            ("safetensors, pread", "safetensors pread"),
-        ],
+        Row::LoadWarm => WARM_LOADERS,
         Row::LoadCold => &[
             ("InstantTensor, direct", "instanttensor URING AIO"),
             ("Run:ai streamer", "runai"),

@@ -7,6 +7,7 @@ mod comparison;
 mod driver;
 mod goal;
 mod host_memory;
+mod loading;
 mod names;
 mod pools;
 mod python;
@@ -21,6 +22,7 @@ mod workers;
 use clap::Parser;
 use gangway::{ByteSize, DeviceName, Error, ErrorKind, Result};
 use gangway_workloads::{Row, Schedule, Setup};
+use loading::Loading;
 use report::Report;
 use restricted::Restriction;
 use scaling::Scaling;
@@ -44,6 +46,9 @@ struct Options {
     /// Run the rows that swap a paged cache's blocks instead
     #[arg(long, conflicts_with = "scaling")]
     swaps: bool,
+    /// Run the rows that stream, convert, shard and save a model instead
+    #[arg(long, conflicts_with_all = ["scaling", "swaps"])]
+    loading: bool,
     /// The device
     #[arg(long, default_value = "auto")]
     device: DeviceName,
@@ -113,6 +118,12 @@ impl Options {
             }
         } else if self.swaps {
             let rows = self.chosen(&Swap::ALL)?;
+            report.begin();
+            for (id, row) in rows {
+                report.add(id, || row.run(&setup, self))?;
+            }
+        } else if self.loading {
+            let rows = self.chosen(&Loading::ALL)?;
             report.begin();
             for (id, row) in rows {
                 report.add(id, || row.run(&setup, self))?;

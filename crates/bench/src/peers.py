@@ -9,6 +9,7 @@ import gc
 import json
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -69,6 +70,16 @@ def with_safetensors(files, backend=None):
     return {k: v for file in files for k, v in load_file(file, device=DEVICE, **options).items()}
 
 
+def with_prefetch(files):
+    from safetensors import safe_open
+
+    if not hasattr(safe_open, "prefetch"):
+        raise ModuleNotFoundError("safetensors 0.9")
+    opened = [safe_open(file, framework="pt", device=DEVICE, backend="pread") for file in files]
+    loaders = [file.prefetch(threads=4) for file in opened]
+    return {name: tensor for loader in loaders for name, tensor in loader}
+
+
 def with_instanttensor(files, *backends):
     from instanttensor import Backend, safe_open
 
@@ -100,6 +111,7 @@ def with_runai(files):
 
 LOADERS = {
     "safetensors": with_safetensors,
+    "prefetch": with_prefetch,
     "instanttensor": with_instanttensor,
     "fastsafetensors": with_fastsafetensors,
     "runai": with_runai,
@@ -109,7 +121,8 @@ LOADERS = {
 def check_weights(tensors, folder):
     checksums = json.loads(Path(folder, "checksums.json").read_text())
     expect(tensors.keys() == checksums.keys(), "the names differ")
-    for name, tensor in tensors.items():
+    # Of very many tensors, a thousand are checked.
+    for name, tensor in list(tensors.items())[:: len(tensors) // 1000 + 1]:
         expect(tensor.is_cuda, f"{name} is not on the device")
         words = tensor.flatten().clone().view(torch.int64)
         weights = torch.arange(1, 2 * len(words), 2, device=DEVICE)
@@ -133,6 +146,69 @@ def load(peer, folder, tiny):
     yield one_round(folder, True)
     while True:
         yield one_round(folder, False)
+
+
+def share(name, tensor, shape):
+    """Rank 3 of 8, as in loading/plans.rs."""
+    if "_proj" not in name:
+        return tensor[:]
+    dim = int("o_proj" in name or "down_proj" in name)
+    cut = slice(3 * shape[dim] // 8, 4 * shape[dim] // 8)
+    return tensor[:, cut] if dim else tensor[cut]
+
+
+def slices(way, folder, tiny):
+    from safetensors import safe_open
+
+    def load_shares(files):
+        tensors = {}
+        for file in files:
+            with safe_open(file, "pt", device=DEVICE if way == "device" else "cpu") as opened:
+                for name in opened.keys():
+                    stored = opened.get_slice(name)
+                    tensors[name] = share(name, stored, stored.get_shape()).contiguous().to(DEVICE)
+        return tensors
+
+    def one_round(folder, is_checked):
+        files = sorted(map(str, Path(folder).glob("*.safetensors")))
+        seconds, tensors = timed(lambda: load_shares(files))
+        if is_checked:
+            for name, whole in with_safetensors(files[:1]).items():
+                pair = share(name, whole, whole.shape), tensors[name]
+                expect(torch.equal(*(it.view(torch.int16) for it in pair)), name)
+        del tensors
+        empty_caches()
+        return seconds
+
+    yield one_round(tiny, False)
+    yield one_round(folder, True)
+    while True:
+        yield one_round(folder, False)
+
+
+def save(way, folder, **_):
+    from safetensors.torch import save_file
+
+    tensors = with_safetensors(sorted(map(str, Path(folder).glob("*.safetensors"))))
+
+    def write(path):
+        save_file(tensors, path)
+        if way == "synced":
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+
+    def one_round(is_checked):
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            path = os.path.join(scratch, "model.safetensors")
+            seconds, _ = timed(lambda: write(path))
+            if is_checked:
+                check_weights(with_safetensors([path]), folder)
+        return seconds
+
+    yield 0
+    yield one_round(True)
+    while True:
+        yield one_round(False)
 
 
 def offload(folder, **_):
@@ -162,6 +238,9 @@ def start(peer, size=None, **folders):
     torch.cuda.set_device(DEVICE)
     if peer == "offload":
         rounds = offload(**folders)
+    elif peer.startswith(("slices ", "save ")):
+        name, way = peer.split()
+        rounds = (slices if name == "slices" else save)(way, **folders)
     elif folders:
         rounds = load(peer, **folders)
     else:

@@ -19,7 +19,12 @@ const BYTES_OVER_AREA: u64 = 26 * (SHARDS * LAYERS_IN_SHARD) as u64;
 const CHECKSUMS: &str = "checksums.json";
 const WORDS_AT_ONCE: usize = 1 << 17;
 
+/// Of very many tensors, about so many are checked.
+const MOST_CHECKED: usize = 1000;
+
 type Checksums = BTreeMap<String, u64>;
+/// Gives the names and shapes in a shard.
+type ShardContents<'a> = dyn Fn(usize) -> Vec<(String, Vec<usize>)> + Sync + 'a;
 
 /// A folder of safetensors shards with their index, and `checksums.json`. That gives each tensor's
 /// 64-bit words, weighted by 1, 3, 5 and so on, and summed with wrapping.
@@ -33,11 +38,23 @@ pub struct RandomCheckpoint {
 impl RandomCheckpoint {
     /// Writes a checkpoint of about `bytes` in a subfolder of `parent`, or reuses the one there.
     pub(crate) fn within(parent: &Path, bytes: u64) -> Result<Self> {
-        let width = ((bytes / BYTES_OVER_AREA).isqrt() as usize / 16 * 16).max(16);
-        let folder = parent.join(format!("gangway-bench-{width}"));
+        let width = ((bytes / BYTES_OVER_AREA).isqrt() as usize / 32 * 32).max(32);
+        Self::at(parent.join(format!("gangway-bench-{width}")), &|shard| layers(shard, width))
+    }
+
+    /// Writes about `count` tensors of 4 KiB in a subfolder of `parent`, or reuses those there.
+    pub fn of_small_tensors(parent: &Path, count: usize) -> Result<Self> {
+        let experts = |shard| {
+            let name = |expert| format!("model.layers.{shard}.mlp.experts.{expert}.weight");
+            (0..count.div_ceil(SHARDS)).map(|expert| (name(expert), vec![32, 64])).collect()
+        };
+        Self::at(parent.join(format!("gangway-bench-{count}-small")), &experts)
+    }
+
+    fn at(folder: PathBuf, tensors: &ShardContents<'_>) -> Result<Self> {
         let open = || {
             if !folder.join(CHECKSUMS).exists() {
-                write_folder(&folder, width)?;
+                write_folder(&folder, tensors)?;
             }
             let checksums = serde_json::from_slice(&fs::read(folder.join(CHECKSUMS))?);
             Ok((checksums.map_err(io::Error::from)?, Checkpoint::open(&folder)?.size()))
@@ -57,7 +74,13 @@ impl RandomCheckpoint {
         self.size
     }
 
-    pub(crate) fn cache(&self) -> Result<()> {
+    /// How many tensors it has.
+    pub fn count(&self) -> usize {
+        self.checksums.len()
+    }
+
+    /// Puts it into the page cache.
+    pub fn cache(&self) -> Result<()> {
         self.each_shard(page_cache::cache)
     }
 
@@ -70,7 +93,7 @@ impl RandomCheckpoint {
     }
 
     /// Times a load from `open` until the data is on the device, starting with empty pools.
-    pub(crate) fn workload<'a>(&'a self, setup: &'a Setup) -> Workload<'a> {
+    pub fn workload<'a>(&'a self, setup: &'a Setup) -> Workload<'a> {
         Workload::once(
             None,
             |loaded| {
@@ -88,15 +111,18 @@ impl RandomCheckpoint {
     /// Fails unless `weights` hold its bytes.
     pub fn check(&self, weights: &Parameters) -> Result<()> {
         let mut buffer = Vec::<u64>::new();
-        self.checksums.iter().try_for_each(|(name, &expected)| {
-            let tensor = weights.get(name)?;
-            let len = tensor.size().get() / 8;
-            buffer.resize(len.max(buffer.len()), 0);
-            let words = &mut buffer[..len];
-            tensor.view_bytes(ByteSize::ZERO, [len], DType::U64)?.copy_to_slice(words)?;
-            expect_same(&[checksum(words, 0)], &[expected])
-                .map_err(|error| error.context(format_args!("the checksum of {name}")))
-        })
+        expect_same(&[weights.len()], &[self.count()])?;
+        self.checksums.iter().step_by(self.count() / MOST_CHECKED + 1).try_for_each(
+            |(name, &expected)| {
+                let tensor = weights.get(name)?;
+                let len = tensor.size().get() / 8;
+                buffer.resize(len.max(buffer.len()), 0);
+                let words = &mut buffer[..len];
+                tensor.view_bytes(ByteSize::ZERO, [len], DType::U64)?.copy_to_slice(words)?;
+                expect_same(&[checksum(words, 0)], &[expected])
+                    .map_err(|error| error.context(format_args!("the checksum of {name}")))
+            },
+        )
     }
 }
 
@@ -118,9 +144,9 @@ fn in_parallel<T: Send>(work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<
     })
 }
 
-fn write_folder(folder: &Path, width: usize) -> Result<()> {
+fn write_folder(folder: &Path, tensors: &ShardContents<'_>) -> Result<()> {
     fs::create_dir_all(folder)?;
-    let shards = in_parallel(|shard| write_shard(folder, shard, width))?;
+    let shards = in_parallel(|shard| write_shard(folder, shard, tensors(shard)))?;
     let mut homes = Map::new();
     for (shard, tensors) in shards.iter().enumerate() {
         homes.extend(tensors.keys().map(|name| (name.clone(), shard_name(shard).into())));
@@ -131,7 +157,7 @@ fn write_folder(folder: &Path, width: usize) -> Result<()> {
     Ok(fs::write(folder.join(CHECKSUMS), json!(checksums).to_string())?)
 }
 
-fn write_shard(folder: &Path, shard: usize, width: usize) -> Result<Checksums> {
+fn layers(shard: usize, width: usize) -> Vec<(String, Vec<usize>)> {
     let (narrow, wide) = (width / 4, width / 2 * 7);
     let shapes: [(&str, &[usize]); 9] = [
         ("input_layernorm", &[width]),
@@ -144,17 +170,24 @@ fn write_shard(folder: &Path, shard: usize, width: usize) -> Result<Checksums> {
         ("self_attn.q_proj", &[width, width]),
         ("self_attn.v_proj", &[narrow, width]),
     ];
+    let in_layer = |layer| {
+        shapes.map(|(part, shape)| (format!("model.layers.{layer}.{part}.weight"), shape.to_vec()))
+    };
+    (shard * LAYERS_IN_SHARD..(shard + 1) * LAYERS_IN_SHARD).flat_map(in_layer).collect()
+}
+
+fn write_shard(
+    folder: &Path,
+    shard: usize,
+    shapes: Vec<(String, Vec<usize>)>,
+) -> Result<Checksums> {
     let (mut header, mut tensors, mut end) = (Map::new(), Vec::new(), 0);
-    for layer in shard * LAYERS_IN_SHARD..(shard + 1) * LAYERS_IN_SHARD {
-        for (part, shape) in shapes {
-            let name = format!("model.layers.{layer}.{part}.weight");
-            let bytes = 2 * shape.iter().product::<usize>();
-            let entry =
-                json!({"dtype": "BF16", "shape": shape, "data_offsets": [end, end + bytes]});
-            header.insert(name.clone(), entry);
-            tensors.push((name, bytes / 8));
-            end += bytes;
-        }
+    for (name, shape) in shapes {
+        let bytes = 2 * shape.iter().product::<usize>();
+        let entry = json!({"dtype": "BF16", "shape": shape, "data_offsets": [end, end + bytes]});
+        header.insert(name.clone(), entry);
+        tensors.push((name, bytes / 8));
+        end += bytes;
     }
     let mut header = json!(header).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');

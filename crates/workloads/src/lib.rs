@@ -18,6 +18,7 @@ pub use chains::{Body, Chains, Feed, Model, STEP_NAME, STEP_PTX, Step};
 pub use checkpoint::RandomCheckpoint;
 pub use measure::{Schedule, Timing, Workload, expect_same, figure, measure, timed};
 pub use memory::{BLOCK, SMALL_TENSORS};
+pub use page_cache::cache as cache_file;
 pub use row::Row;
 pub use setup::{Setup, random_words};
 pub use transfers::Direction;

@@ -4,7 +4,8 @@ use gangway::{Error, Result};
 use std::fs::File;
 use std::io;
 
-pub(crate) fn cache(mut file: &File) -> Result<()> {
+/// Reads a file into the page cache, unless it is there.
+pub fn cache(mut file: &File) -> Result<()> {
     if !cached_share(file).is_ok_and(|share| share > 0.99) {
         io::copy(&mut file, &mut io::sink())?;
     }
