@@ -14,8 +14,9 @@ use std::time::Instant;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Load {
-    /// A safetensors file, an index of shards, or a model's folder
-    path: PathBuf,
+    /// A checkpoint's file in any format, an index of shards, or a model's folder. Several load as one
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     device: DeviceOption,
     /// Convert the F64, F32, F16 and BF16 tensors to this type as they load, such as bf16 or f8_e4m3
@@ -74,7 +75,7 @@ impl Load {
     }
 
     fn load(&self, ctx: &Context) -> Result<Parameters> {
-        let mut checkpoint = Checkpoint::open(&self.path)?;
+        let mut checkpoint = Checkpoint::open_files(&self.paths)?;
         if !self.select.is_empty() {
             checkpoint = checkpoint.select(&self.select)?;
         }

@@ -31,7 +31,7 @@ enum Command {
     SupportTable(support_table::SupportTable),
     /// List a checkpoint's tensors and metadata, with no device
     Inspect(inspect::Inspect),
-    /// Load a safetensors checkpoint onto a device
+    /// Load a checkpoint onto a device
     Load(load::Load),
     /// Measure loading, copies, allocation, launches and graphs on a device
     Bench(bench::Bench),

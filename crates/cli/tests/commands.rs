@@ -112,6 +112,7 @@ fn a_closed_pipe_is_not_an_error() {
 }
 
 #[rstest]
+#[case("load model.safetensors cut --device sim", "cut: the file is truncated")]
 #[case("load . --device sim --dtype i8", "cannot convert to I8")]
 #[case("load . --device sim --select empt", "no tensor's name matches `empt`")]
 #[case("load cut --device sim --json", "cut: the file is truncated")]

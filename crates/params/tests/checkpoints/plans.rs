@@ -2,10 +2,12 @@
 
 use crate::{Folder, names};
 use gangway_core::ErrorKind::{self, *};
-use gangway_core::{DType, Result};
+use gangway_core::{ByteSize, DType, Result};
 use gangway_params::{Checkpoint, Durability, Rank, Saver, StoredTensor};
+use gangway_params::{CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait};
 use gangway_runtime::Tensor;
 use rstest::rstest;
+use std::num::NonZeroUsize;
 
 /// `q` is `F32[4, 6]`, `k` is `F32[2, 6]` and `ids` is `I64[2, 6]`.
 fn model() -> Checkpoint {
@@ -89,5 +91,66 @@ fn wide_rows_of_a_file_are_cut_and_converted() -> Result<()> {
         let expected = [0, 1, 2].map(|row| [7, 8].map(|column| (row * columns + column) as f64));
         assert_eq!(cut.to_host()?.to_vec::<f64>()?, expected.as_flattened());
     }
+    Ok(())
+}
+
+/// Its files hold the bytes 0 to 11, as two rows of two blocks and as views with strides.
+struct Counting;
+
+#[async_trait]
+impl Format for Counting {
+    fn name(&self) -> &str {
+        "counting"
+    }
+
+    fn recognises(&self, prefix: &[u8]) -> bool {
+        prefix.starts_with(&[0, 1, 2, 3])
+    }
+
+    async fn read(&self, _: &CheckpointFile<'_>) -> Result<Header> {
+        let encoding = Encoding::new("Q", NonZeroUsize::new(8).unwrap(), ByteSize::new(3));
+        Ok(Header::new(vec![
+            Entry::quantized("blocks", encoding, [2, 16], 0),
+            Entry::new("strided", DType::U8, [2, 6], 0).strides([1, 2]),
+            Entry::new("expanded", DType::U8, [2, 1, 3], 9).strides([0, usize::MAX, 1]),
+        ]))
+    }
+}
+
+fn counting() -> Result<Checkpoint> {
+    Formats::new().with(Counting).open(Folder::new().write("w", Vec::from_iter(0..12_u8)))
+}
+
+#[test]
+fn quantised_tensors_are_cut_between_blocks_and_keep_their_encoding() -> Result<()> {
+    let checkpoint = counting()?.to_dtype(DType::F16)?;
+    let blocks = checkpoint.get("blocks")?;
+    let halves = [1, 0].map(|rank| blocks.shard(1, Rank::new(rank, 2).unwrap()).unwrap());
+    let stacked = Checkpoint::from_iter([("w", StoredTensor::stack(0, halves)?)]);
+    let loaded = stacked.load(&gangway::open("sim")?)?;
+    assert_eq!(loaded.get("w")?.to_bytes()?, [3, 4, 5, 9, 10, 11, 0, 1, 2, 6, 7, 8]);
+    assert_eq!(loaded.encoding("w").map(Encoding::name), Some("Q"));
+    assert_eq!(loaded.logical_shape("w")?.dims(), [2, 2, 8]);
+    for (refused, kind) in [
+        (blocks.shard(1, Rank::new(0, 3)?), Misaligned),
+        (blocks.transpose(0, 1), WrongType),
+        (blocks.to_dtype(DType::F16), WrongType),
+        (StoredTensor::stack(2, [blocks]), WrongType),
+        (StoredTensor::concat(0, [blocks, checkpoint.get("strided")?]), WrongType),
+    ] {
+        let error = refused.unwrap_err();
+        assert!(error.kind() == kind && error.to_string().contains('Q'), "{error:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn strided_tensors_are_cut_and_joined_by_their_elements() -> Result<()> {
+    let checkpoint = counting()?;
+    let (strided, expanded) = (checkpoint.get("strided")?, checkpoint.get("expanded")?);
+    assert_eq!(strided.transpose(0, 1)?.strides(), None);
+    let parts = [StoredTensor::stack(1, [strided.narrow(1, 4..)?])?, expanded.narrow(2, 1..)?];
+    let joined = StoredTensor::concat(2, parts)?.to_host()?;
+    assert_eq!(joined.to_bytes()?, [8, 10, 10, 11, 9, 11, 10, 11]);
     Ok(())
 }
