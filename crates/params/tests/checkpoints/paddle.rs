@@ -105,6 +105,28 @@ fn a_program_may_be_saved_by_an_editor(#[case] save: fn(String) -> Vec<u8>) {
     assert_eq!(loaded(&checkpoint), expected("paddle/model.pdiparams"));
 }
 
+/// Every LSTM and GRU has one. A program that is saved for inference alone has no flags.
+#[rstest]
+#[case::flag(json!({"#": "p", "A": [0, 1, 1, "state"], "O": {"%": 1000}, "OA": [0, 1, 0]}))]
+#[case::no_flags(parameter("lstm_0.dropout_state__non_persistable_deepcopy_2"))]
+fn a_parameter_that_is_not_persistable_has_no_record(#[case] operation: Value) {
+    let program = edited(|ops| ops.insert(0, operation));
+    let checkpoint = Checkpoint::open(write(&Folder::new(), program, parameters())).unwrap();
+    assert_eq!(loaded(&checkpoint), expected("paddle/model.pdiparams"));
+}
+
+#[rstest]
+fn only_a_model_with_no_parameters_needs_no_file_of_them(
+    #[values("model.json", "model", "model.pdiparams")] name: &str,
+) {
+    let folder = Folder::new();
+    folder.write("model.json", bytes_of(PIR));
+    let error = PaddleModel::open(folder.path().join(name)).unwrap_err();
+    assert_eq!(error.kind(), gangway::ErrorKind::NotFound);
+    folder.write("model.json", edited(|ops| ops.retain(|op| op["#"] != "p")));
+    assert_eq!(PaddleModel::open(folder.path().join(name)).unwrap().scope.iter().count(), 0);
+}
+
 #[test]
 fn a_persistable_data_operation_is_a_parameter() {
     let program = edited(|ops| {

@@ -1,6 +1,6 @@
 //! A whole inference model, as parameter sync takes it.
 
-use super::{Outline, find_program, is_program, parameters_of, pdiparams};
+use super::{Outline, PROGRAM_EXTENSIONS, find_program, is_program, parameters_of, pdiparams};
 use crate::catalog::Catalog;
 use crate::format::folder::{self, Found};
 use crate::format::signature::{self, PREFIX_BYTES};
@@ -36,6 +36,9 @@ impl PaddleModel {
     /// folder that holds one model.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        if let Some(model) = Self::without_parameters(path)? {
+            return Ok(model);
+        }
         if is_program(path) && path.is_file() {
             return Self::open_pair(path, path.with_extension("pdiparams"));
         }
@@ -49,6 +52,24 @@ impl PaddleModel {
         };
         let parameters = Shard::open(&parameters, 1)?;
         pollster::block_on(Self::read(find_program(&parameters)?, parameters))
+    }
+
+    /// Paddle writes no `.pdiparams` for a program that has no parameters.
+    fn without_parameters(path: &Path) -> Result<Option<Self>> {
+        let is_file_name = is_program(path) || path.extension().is_some_and(|it| it == "pdiparams");
+        let beside = |extension| match is_file_name {
+            true => path.with_extension(extension),
+            false => path.with_added_extension(extension),
+        };
+        if (path.exists() && !is_file_name) || beside("pdiparams").symlink_metadata().is_ok() {
+            return Ok(None);
+        }
+        let named = is_program(path).then(|| path.to_owned());
+        let found = || PROGRAM_EXTENSIONS.map(beside).into_iter().find(|it| it.is_file());
+        let Some(program) = named.or_else(found) else { return Ok(None) };
+        let outline = pollster::block_on(Outline::read(&Shard::open(&program, 1)?))?;
+        let is_whole = outline.parameters.is_empty();
+        Ok(is_whole.then(|| Self { program: outline.into_program(), scope: Scope::default() }))
     }
 
     /// Opens a model whose two files have unrelated names, such as `__model__` and `__params__`.

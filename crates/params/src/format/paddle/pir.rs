@@ -160,7 +160,15 @@ impl<'a> Op<'a> {
         match &*self.kind {
             "p" => {
                 let fields: Vec<&RawValue> = list(self.attributes)?;
-                serde_json::from_str(fields.get(3).map_or("null", |name| name.get())).map(Some)
+                let name: String =
+                    serde_json::from_str(fields.get(3).map_or("null", |it| it.get()))?;
+                // The dropout state of an LSTM is not saved. Paddle marks its name too, which is all
+                // that a program with no flags has.
+                let is_persistable = match list::<u8>(self.output_attributes)?.first() {
+                    Some(&flag) => flag != 0,
+                    None => !name.contains("__non_persistable"),
+                };
+                Ok(is_persistable.then_some(name))
             }
             "1.data" => {
                 let flags = attribute::<Vec<Data<bool>>>(self.output_attributes, "persistable")?;
