@@ -262,8 +262,6 @@ pub enum OtherFormat {
     Unknown,
     /// The `.pdiparams` of a Paddle inference model.
     Paddle,
-    /// What `torch.save` wrote before PyTorch 1.6, which is no zip archive.
-    LegacyPyTorch,
 }
 
 impl OtherFormat {
@@ -272,7 +270,6 @@ impl OtherFormat {
             Self::Pickle => "turn on the `pytorch` or `paddle` feature of `gangway`, or convert it",
             Self::Gguf => "turn on the `gguf` feature of `gangway`, or convert it",
             Self::Paddle => "turn on the `paddle` feature of `gangway`, or convert it",
-            Self::LegacyPyTorch => "load it in PyTorch and save it again with `torch.save`",
             Self::WebPage | Self::Json => {
                 "check the download's address and your access to the model, and download it again"
             }
@@ -287,7 +284,6 @@ impl fmt::Display for OtherFormat {
             Self::Pickle => "a pickle or zip checkpoint, such as PyTorch saves",
             Self::Gguf => "a GGUF file",
             Self::Paddle => "the parameters of a Paddle model",
-            Self::LegacyPyTorch => "a pickle in PyTorch's format from before version 1.6",
             Self::WebPage => "a web page, as a failed download leaves",
             Self::Json => "JSON text",
             Self::Unknown => "a damaged file or one of an unknown format",

@@ -47,7 +47,6 @@ pub(crate) fn recognise(prefix: &[u8]) -> Option<Defect> {
     let format = match prefix {
         _ if opens_with(b"version https://git-lfs") => return Some(Defect::LfsPointer),
         [b'G', b'G', b'U', b'F', ..] => OtherFormat::Gguf,
-        _ if is_legacy_pytorch(prefix) => OtherFormat::LegacyPyTorch,
         _ if is_pdiparams(prefix) => OtherFormat::Paddle,
         [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..] => OtherFormat::Pickle,
         _ if opens_with(b"<!doctype") || opens_with(b"<html") => OtherFormat::WebPage,
@@ -59,6 +58,7 @@ pub(crate) fn recognise(prefix: &[u8]) -> Option<Defect> {
 }
 
 /// Before version 1.6, `torch.save` wrote several pickles, the first of them a magic number.
+#[cfg(any(feature = "paddle", feature = "pytorch"))]
 pub(super) fn is_legacy_pytorch(prefix: &[u8]) -> bool {
     const MAGIC: &[u8] = b"\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
     // From protocol 4, a frame's opcode and length come first.

@@ -72,7 +72,7 @@ fn a_file_cut_anywhere_is_called_truncated() {
 #[case::plain_zip(b"PK\x03\x04\0\0\0\0\0\0\0\0", Defect::OtherFormat(OtherFormat::Pickle))]
 #[case::pickle(
     b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.",
-    Defect::OtherFormat(OtherFormat::LegacyPyTorch)
+    Defect::OtherFormat(OtherFormat::Pickle)
 )]
 #[case::short_pickle(b"\x80\x04}\x94.", Defect::OtherFormat(OtherFormat::Pickle))]
 #[case::page(b"\n<!DOCTYPE html><html>", Defect::OtherFormat(OtherFormat::WebPage))]

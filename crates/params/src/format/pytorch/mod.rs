@@ -3,13 +3,15 @@
 mod archive;
 mod tensors;
 
-use super::{pickle, unsupported};
+use super::{pickle, signature, unsupported};
 use crate::{CheckpointFile, Defect, Format, Header};
 use archive::{Archive, Record};
 use async_trait::async_trait;
 use gangway_core::Result;
 use std::ops::Range;
 use tensors::Storages;
+
+const ZIP: &[u8; 4] = b"PK\x03\x04";
 
 pub(super) struct PyTorch;
 
@@ -20,10 +22,15 @@ impl Format for PyTorch {
     }
 
     fn recognises(&self, prefix: &[u8]) -> bool {
-        prefix.starts_with(b"PK\x03\x04")
+        prefix.starts_with(ZIP) || signature::is_legacy_pytorch(prefix)
     }
 
     async fn read(&self, file: &CheckpointFile<'_>) -> Result<Header> {
+        if file.read_array(0).await? != *ZIP {
+            let what = "it is a pickle in PyTorch's format from before version 1.6";
+            let remedy = "load it in PyTorch and save it again with `torch.save`";
+            return Err(file.refuse(unsupported(what, remedy)));
+        }
         let (mut archive, records) = Archive::open(file).await?;
         let find = |name: &str| records.iter().find(|record| record.name == name.as_bytes());
         if find("constants.pkl").is_some() {
