@@ -21,6 +21,7 @@ pub(super) struct Group {
 
 struct Storage {
     contents: StoredTensor,
+    cost: usize,
     /// The tensors in it, each with its offset.
     views: Vec<(String, ByteSize, Shape, DType)>,
 }
@@ -35,28 +36,45 @@ pub(super) struct Work {
 /// A checkpoint's groups, in file order.
 pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Vec<Group> {
     let extents = Extents::of(checkpoint.iter().map(|(_, tensor)| tensor));
-    let mut storages: Vec<_> =
-        extents.contents().map(|contents| Storage { contents, views: Vec::new() }).collect();
+    let (most, alignment) = (SMALL_TOGETHER.min(budget.get() / 4), ctx.info().limits.alignment);
+    let storage = |contents: StoredTensor| {
+        let cost = contents.size().get().next_multiple_of(alignment.get());
+        Storage { contents, cost, views: Vec::new() }
+    };
+    let mut storages: Vec<_> = extents.contents().map(storage).collect();
     for ((name, _), (tensor, index, offset)) in checkpoint.iter().zip(extents.members()) {
         storages[index].views.push((name.clone(), offset, tensor.shape().clone(), tensor.dtype()));
     }
-    let (most, alignment) = (SMALL_TOGETHER.min(budget.get() / 4), ctx.info().limits.alignment);
     let mut groups = Vec::<Group>::new();
     for mut storage in storages {
         storage.views.sort_by_key(|&(_, offset, ..)| offset);
-        let size = storage.contents.size();
-        let cost = size.get().next_multiple_of(alignment.get());
-        let group = match groups.last_mut() {
-            Some(last) if last.cost.saturating_add(cost) <= most => last,
-            _ => groups.push_mut(Group::default()),
-        };
-        (group.size, group.cost) = (group.size + size, group.cost + cost);
-        group.storages.push(storage);
+        match groups.last_mut() {
+            Some(last) if last.cost.saturating_add(storage.cost) <= most => last.push(storage),
+            _ => groups.push_mut(Group::default()).push(storage),
+        }
     }
     groups
 }
 
 impl Group {
+    fn push(&mut self, storage: Storage) {
+        (self.size, self.cost) = (self.size + storage.contents.size(), self.cost + storage.cost);
+        self.storages.push(storage);
+    }
+
+    pub(super) fn is_divisible(&self) -> bool {
+        self.storages.len() > 1
+    }
+
+    /// Its earlier storages, and its later ones.
+    pub(super) fn halves(self) -> [Self; 2] {
+        let (middle, mut halves) = (self.storages.len() / 2, <[Self; 2]>::default());
+        for (index, storage) in self.storages.into_iter().enumerate() {
+            halves[usize::from(index >= middle)].push(storage);
+        }
+        halves
+    }
+
     /// Allocates its tensors, and plans their uploads.
     pub(super) fn start(
         &self,
@@ -65,7 +83,7 @@ impl Group {
     ) -> Result<(Work, Vec<(String, Tensor)>)> {
         let (mut inputs, mut shards) = (Inputs::default(), Shards::default());
         let (mut uploads, mut tensors) = (Vec::new(), Vec::new());
-        for Storage { contents, views } in &self.storages {
+        for Storage { contents, views, .. } in &self.storages {
             let storage = ctx.empty([contents.size().get()], DType::U8)?;
             for (name, offset, shape, dtype) in views {
                 tensors.push((name.clone(), storage.view_bytes(*offset, shape, *dtype)?));

@@ -121,6 +121,11 @@ impl Queue {
                 (state.in_use, state.was_full_at) = (state.in_use - group.cost, Some(others));
                 state.waiting.push_front(group);
             }
+            // Nothing more will be freed, but its tensors may fit a few at a time.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && group.is_divisible() => {
+                state.in_use -= group.cost;
+                group.halves().into_iter().rev().for_each(|half| state.waiting.push_front(half));
+            }
             Err(error) => return Err(error),
         }
         state.is_allocating = false;

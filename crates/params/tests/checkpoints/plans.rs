@@ -3,9 +3,9 @@
 use crate::{Folder, names};
 use gangway_core::ErrorKind::{self, *};
 use gangway_core::{ByteSize, DType, Result};
-use gangway_params::{Checkpoint, Durability, Rank, Saver, StoredTensor};
+use gangway_params::{Checkpoint, Durability, Parameters, Rank, Saver, StoredTensor};
 use gangway_params::{CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait};
-use gangway_runtime::Tensor;
+use gangway_runtime::{MemoryKind, Tensor};
 use rstest::rstest;
 use std::num::NonZeroUsize;
 
@@ -152,5 +152,19 @@ fn strided_tensors_are_cut_and_joined_by_their_elements() -> Result<()> {
     let parts = [StoredTensor::stack(1, [strided.narrow(1, 4..)?])?, expanded.narrow(2, 1..)?];
     let joined = StoredTensor::concat(2, parts)?.to_host()?;
     assert_eq!(joined.to_bytes()?, [8, 10, 10, 11, 9, 11, 10, 11]);
+    Ok(())
+}
+
+#[test]
+fn small_tensors_stream_through_a_device_that_has_no_room_for_them_together() -> Result<()> {
+    let (ctx, folder) = (gangway::open("sim")?, Folder::new());
+    let weights =
+        (0..9_u8).map(|it| Ok((it.to_string(), Tensor::from_vec([4096], vec![it; 4096])?)));
+    let weights = weights.collect::<Result<Parameters>>()?;
+    Saver::new().durability(Durability::PageCache).save_folder(&weights, folder.path())?;
+    ctx.set_cap(MemoryKind::Device, ByteSize::kib(10))?;
+    let stream = Checkpoint::open(folder.path())?.stream(&ctx, ByteSize::gib(1))?;
+    let loaded = stream.map(|item| item?.1.to_vec::<u8>()).collect::<Result<Vec<_>>>()?;
+    assert_eq!(loaded, Vec::from_iter((0..9_u8).map(|it| vec![it; 4096])).as_slice());
     Ok(())
 }
