@@ -161,6 +161,9 @@ pub enum Defect {
     /// A Paddle model's parameters are not those that its program declares.
     #[error("this file is truncated, or belongs to another program: {}", Printable(.0))]
     WrongProgram(String),
+    /// Each attempt to open a checkpoint met a save, and could have mixed old shards with new ones.
+    #[error("it was saved again while it was being opened, several times over")]
+    KeptChanging,
 }
 
 impl Defect {
@@ -204,7 +207,9 @@ impl Defect {
                 "remove the file that does not belong, or add the model's index"
             }
             Self::OverLimit(limit) => limit.remedy(),
-            Self::Changed { .. } => "open the checkpoint again once nothing is writing it",
+            Self::Changed { .. } | Self::KeptChanging => {
+                "open the checkpoint again once nothing is writing it"
+            }
             Self::Replaced => "open it again, or raise `ulimit -n` so that every shard stays open",
             Self::NoMemory { .. } => "free some memory, or raise `ulimit -v`",
         })

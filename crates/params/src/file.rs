@@ -17,6 +17,7 @@ pub(crate) struct ShardFile {
     access: Access,
     pub(crate) size: u64,
     modified: Option<SystemTime>,
+    identity: Identity,
 }
 
 enum Access {
@@ -24,7 +25,7 @@ enum Access {
     Kept(File),
     /// It is opened for each read. The path is canonical, so that neither a new working directory
     /// nor a link that is pointed elsewhere leads to another file.
-    Reopened { canonical: PathBuf, identity: Identity },
+    Reopened { canonical: PathBuf },
 }
 
 impl ShardFile {
@@ -39,19 +40,18 @@ impl ShardFile {
         let metadata = file.metadata().map_err(failed)?;
         // A file that no path leads to, such as a `memfd`, can only be kept.
         let access = match (!may_keep(&file, shard_count)).then(|| path.canonicalize()) {
-            Some(Ok(canonical)) => {
-                Access::Reopened { canonical, identity: Identity::of(&metadata) }
-            }
+            Some(Ok(canonical)) => Access::Reopened { canonical },
             _ => Access::Kept(file),
         };
-        Ok(Self { access, size: metadata.len(), modified: metadata.modified().ok() })
+        let identity = Identity::of(&metadata);
+        Ok(Self { access, size: metadata.len(), modified: metadata.modified().ok(), identity })
     }
 
     /// Fills `into`. A mapping is hardly faster, and kills the process if the file shrinks.
     pub(crate) fn read(&self, path: &Path, offset: u64, into: &mut [u8]) -> Result<()> {
         let read = match &self.access {
             Access::Kept(file) => read_exact_at(file, offset, into),
-            Access::Reopened { canonical, .. } => {
+            Access::Reopened { canonical } => {
                 // Opening a pipe would wait, so the path is checked first, and then what was opened.
                 self.check_unchanged(path)?;
                 let file = open_for_reading(canonical).map_err(|error| io_error(path, error))?;
@@ -69,14 +69,21 @@ impl ShardFile {
     pub(crate) fn check_unchanged(&self, path: &Path) -> Result<()> {
         match &self.access {
             Access::Kept(file) => self.compare(path, file.metadata()),
-            Access::Reopened { canonical, .. } => self.compare(path, fs::metadata(canonical)),
+            Access::Reopened { canonical } => self.compare(path, fs::metadata(canonical)),
         }
     }
 
+    /// Whether `path` still leads to it, unwritten.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|now| {
+            Identity::of(&now) == self.identity && self.compare(path, Ok(now)).is_ok()
+        })
+    }
+
     fn compare(&self, path: &Path, now: io::Result<Metadata>) -> Result<()> {
-        if let Access::Reopened { identity, .. } = &self.access {
+        if let Access::Reopened { .. } = self.access {
             let is_gone = match &now {
-                Ok(now) => !now.is_file() || Identity::of(now) != *identity,
+                Ok(now) => !now.is_file() || Identity::of(now) != self.identity,
                 Err(error) => error.kind() == io::ErrorKind::NotFound,
             };
             if is_gone {

@@ -12,6 +12,9 @@ use gangway_core::{Error, ErrorKind, Result};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+/// A save changes its folder up to three times, and each can spoil an attempt to open it.
+const ATTEMPTS: usize = 8;
+
 /// A checkpoint whose files are being read. It is async only to share its code with sources.
 pub(crate) struct Opening<'a> {
     formats: &'a Formats,
@@ -24,8 +27,18 @@ impl<'a> Opening<'a> {
         Self { formats, catalog: Catalog::default(), splits: Splits::default() }
     }
 
-    /// Reads files, indexes and folders.
-    pub(crate) async fn paths(mut self, paths: &[&Path]) -> Result<Catalog> {
+    /// Reads files, indexes and folders, and starts again if a save replaces one meanwhile.
+    pub(crate) async fn of_paths(formats: &'a Formats, paths: &[&Path]) -> Result<Catalog> {
+        for _ in 1..ATTEMPTS {
+            match Self::new(formats).paths(paths).await {
+                Err(error) if defect_of(&error) == Some(&Defect::KeptChanging) => {}
+                result => return result,
+            }
+        }
+        Self::new(formats).paths(paths).await
+    }
+
+    async fn paths(mut self, paths: &[&Path]) -> Result<Catalog> {
         if let [only] = paths {
             self.catalog.path = Some(only.into());
         }
@@ -34,16 +47,26 @@ impl<'a> Opening<'a> {
             if !seen.insert(path.clone()) {
                 continue;
             }
-            if !path.is_dir() {
-                self.add_file_or_index(&path, paths.len()).await?;
-                continue;
-            }
-            match folder::find(&path, &self.formats.extensions())? {
-                Found::Index { index, unsharded } => self.add_index(&index, unsharded).await?,
-                Found::Files(files) => self.add_files(&files).await?,
+            match path.is_dir() {
+                true => self.add_folder(&path).await?,
+                false => self.add_file_or_index(&path, paths.len()).await?,
             }
         }
         self.finish().await
+    }
+
+    async fn add_folder(&mut self, path: &Path) -> Result<()> {
+        let extensions = self.formats.extensions();
+        let found = folder::find(path, &extensions)?;
+        let added = match &found {
+            Found::Index { index, unsharded } => self.add_index(index, unsharded.clone()).await,
+            Found::Files(files) => self.add_files(files).await,
+        };
+        // A save adds or removes the index when it changes the folder's layout.
+        match folder::find(path, &extensions) {
+            Ok(now) if now == found => added,
+            _ => Err(Defect::KeptChanging.at(path)),
+        }
     }
 
     /// Reads the rest of each split set that a file has turned out to be a part of.
@@ -85,10 +108,23 @@ impl<'a> Opening<'a> {
         Ok(())
     }
 
-    /// Adds the shards of the index at `path`, or the file `unsharded` if they are all gone:
-    /// `save_pretrained` deletes the shards of an earlier save, and leaves their index.
+    /// A save replaces the index before any shard. So if the index is still there once the shards
+    /// are open, they are all of one checkpoint.
     async fn add_index(&mut self, path: &Path, unsharded: Option<PathBuf>) -> Result<()> {
-        let mut contents = read_index(path).await?;
+        let index = Shard::open(path, 1)?;
+        let added = self.add_listed(&index, unsharded).await;
+        match index.file().is_some_and(|file| file.is_at(path)) {
+            true => added,
+            false => Err(Defect::KeptChanging.at(path)),
+        }
+    }
+
+    /// Adds the shards of the index in `file`, or the file `unsharded` if they are all gone:
+    /// `save_pretrained` deletes the shards of an earlier save, and leaves their index.
+    async fn add_listed(&mut self, file: &Shard, unsharded: Option<PathBuf>) -> Result<()> {
+        let path = &*file.path;
+        index::check_size(file.size).map_err(|defect| defect.at(path))?;
+        let mut contents = file.read_range(0..file.size).await?;
         let index = Index::parse(&mut contents).map_err(|refusal| refusal.at(path))?;
         let shard_count = index.shards().count();
         // The path is not resolved: in a hub's cache the index is a link into another folder.
@@ -133,12 +169,6 @@ fn file_meant_by(path: &Path) -> PathBuf {
         return parameters;
     }
     path.to_owned()
-}
-
-async fn read_index(path: &Path) -> Result<Vec<u8>> {
-    let file = Shard::open(path, 1)?;
-    index::check_size(file.size).map_err(|defect| defect.at(path))?;
-    file.read_range(0..file.size).await
 }
 
 /// Opens one of a checkpoint's `shard_count` files. If it is not there, the error is `missing`.

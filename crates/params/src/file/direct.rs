@@ -37,7 +37,7 @@ impl ShardFile {
             // The flag cannot be set on the file that others read, and its path may lead elsewhere now.
             Access::Kept(file) => open(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
                 .map_err(|error| refusal(path, error)),
-            Access::Reopened { canonical, .. } => {
+            Access::Reopened { canonical } => {
                 self.check_unchanged(path)?;
                 let file = open(canonical).map_err(|error| refusal(path, error))?;
                 self.compare(path, file.metadata()).map(|()| file)

@@ -31,7 +31,7 @@ pub(super) const OTHER_FORMATS: [Extensions<'_>; 4] =
     [&["bin", "pt", "pth", "ckpt"], &["gguf"], &["pdiparams"], &["pdparams"]];
 
 /// The files of one checkpoint.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Found {
     Index {
         index: PathBuf,

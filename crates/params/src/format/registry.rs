@@ -60,7 +60,7 @@ impl Formats {
             let message = "the list of a checkpoint's files is empty";
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        pollster::block_on(Opening::new(self).paths(&paths)).map(Checkpoint::new)
+        pollster::block_on(Opening::of_paths(self, &paths)).map(Checkpoint::new)
     }
 
     /// [`Checkpoint::from_sources`], with these formats.

@@ -2,11 +2,14 @@
 
 use crate::{Folder, names_at};
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
-use gangway_params::{Checkpoint, Saver};
+use gangway_params::{Checkpoint, Durability, Saver};
+use gangway_params::{CheckpointFile, Format, Formats, Header, async_trait};
 use gangway_runtime::Tensor;
 use rstest::rstest;
 use serde_json::{Value, json};
 use std::fs;
+use std::path::Path;
+use std::sync::Once;
 
 fn files(folder: &Folder) -> Vec<String> {
     let entries = fs::read_dir(folder.path()).unwrap();
@@ -83,5 +86,65 @@ fn a_save_keeps_permissions_and_leaves_a_links_target() -> Result<()> {
     Saver::new().save([("w", &Tensor::zeros([1], DType::U8)?)], &link)?;
     assert_eq!((names_at(&link), fs::read(blob)?), (vec!["w".into()], b"shared".into()));
     assert_eq!(fs::metadata(link)?.permissions().mode() & 0o777, 0o600);
+    Ok(())
+}
+
+/// Saves two tensors that hold `value`, as two shards or as one file.
+fn save_pair(folder: &Path, value: u8, is_sharded: bool) -> Result<()> {
+    let (saver, tensor) =
+        (Saver::new().durability(Durability::PageCache), Tensor::from_vec([1], vec![value])?);
+    match [("a", &tensor), ("b", &tensor)] {
+        pair if is_sharded => saver.save_sharded(pair, folder, ByteSize::new(1)),
+        pair => saver.save_folder(pair, folder),
+    }
+}
+
+/// It takes no file, and runs its closure as each is opened.
+struct Interrupting<F>(F);
+
+#[async_trait]
+impl<F: Fn() + Send + Sync + 'static> Format for Interrupting<F> {
+    fn name(&self) -> &str {
+        "interrupting"
+    }
+
+    fn recognises(&self, _: &[u8]) -> bool {
+        self.0();
+        false
+    }
+
+    async fn read(&self, _: &CheckpointFile<'_>) -> Result<Header> {
+        unreachable!()
+    }
+}
+
+#[rstest]
+#[case::same_names(true, true)]
+#[case::shards_gone(true, false)]
+#[case::no_old_index(false, true)]
+fn a_save_between_the_opening_of_two_shards_does_not_mix_them(
+    #[case] has_index: bool,
+    #[case] is_sharded: bool,
+) -> Result<()> {
+    let (folder, once) = (Folder::new(), Once::new());
+    let path = folder.path().to_owned();
+    save_pair(&path, 1, true)?;
+    if !has_index {
+        fs::remove_file(path.join("model.safetensors.index.json"))?;
+    }
+    let save = move || once.call_once(|| save_pair(&path, 2, is_sharded).unwrap());
+    let loaded = Formats::new().with(Interrupting(save)).open(folder.path())?.load_pageable()?;
+    assert_eq!([loaded.get("a")?.to_bytes()?, loaded.get("b")?.to_bytes()?], [[2], [2]]);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_is_saved_during_every_open_is_refused() -> Result<()> {
+    let folder = Folder::new();
+    let path = folder.path().to_owned();
+    let save = move || save_pair(&path, 1, true).unwrap();
+    save();
+    let error = Formats::new().with(Interrupting(save)).open(folder.path()).unwrap_err();
+    assert!(error.kind() == ErrorKind::BadCheckpoint && error.to_string().contains("saved again"));
     Ok(())
 }
