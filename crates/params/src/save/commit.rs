@@ -9,7 +9,7 @@ use super::layout::{self, Layout};
 use super::output::Output;
 use crate::printable::quoted_bytes;
 use gangway_core::{Error, ErrorKind, Result};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +33,11 @@ pub(super) fn stage_file(path: &Path, size: u64, durability: Durability) -> Resu
     // A folder can allow writing and not listing.
     for name in names_in(parent(path), |name| name.starts_with(&prefix)).unwrap_or_default() {
         let leftover = parent(path).join(name);
-        if leftover.is_file() && File::open(&leftover).is_ok_and(|file| file.try_lock().is_ok()) {
+        // The lock is held until it is gone, so that a save which has just made it finds out.
+        if leftover.is_file()
+            && let Ok(file) = File::open(&leftover)
+            && file.try_lock().is_ok()
+        {
             _ = fs::remove_file(leftover);
         }
     }
@@ -96,7 +100,37 @@ pub(super) struct Folder<'a> {
     durability: Durability,
     /// The files that the new checkpoint replaces, its index aside.
     old: Vec<String>,
-    _lock: Option<File>,
+    /// Those of the old weights, which the new files get.
+    permissions: Option<Permissions>,
+    _lock: Option<Lock>,
+}
+
+/// Closing it would leave the folder locked for as long as a child that was forked meanwhile lives.
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
+/// Takes the lock of `file`, if that is free and its file system has locks.
+fn is_held_by_another(file: &File) -> bool {
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
+/// A shard may be opened again for each write, so its owner must be able to write it.
+fn writable(permissions: Permissions) -> Option<Permissions> {
+    #[cfg(unix)]
+    let permissions: Permissions = {
+        use std::os::unix::fs::PermissionsExt;
+        PermissionsExt::from_mode(permissions.mode() | 0o600)
+    };
+    Some(permissions).filter(|it| !it.readonly())
+}
+
+fn busy() -> Error {
+    Error::new(ErrorKind::InUse, "another save is writing this folder")
 }
 
 enum Step {
@@ -123,9 +157,10 @@ impl<'a> Folder<'a> {
             sync_folder(parent(path), durability)?;
         }
         let lock = File::open(path).ok();
-        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
-            return Err(Error::new(ErrorKind::InUse, "another save is writing this folder"));
+        if lock.as_ref().is_some_and(is_held_by_another) {
+            return Err(busy());
         }
+        let lock = lock.map(Lock);
         let mut old = names_in(path, |name| is_weights(name) || name.starts_with(STAGED))?;
         for name in old.iter().map(String::as_str).chain([INDEX]) {
             if fs::symlink_metadata(path.join(name)).is_ok_and(|it| it.is_dir()) {
@@ -139,13 +174,24 @@ impl<'a> Folder<'a> {
             let is_unused = |name: &mut String| {
                 name.starts_with(STAGED) && memchr::memmem::find(&index, name.as_bytes()).is_none()
             };
-            old.extract_if(.., is_unused).for_each(|name| _ = fs::remove_file(path.join(name)));
+            let unused: Vec<_> = old.extract_if(.., is_unused).map(|it| path.join(it)).collect();
+            // On Windows and across a network, only files have locks.
+            let files = unused.iter().filter(|it| it.is_file());
+            if files.flat_map(File::open).any(|file| is_held_by_another(&file)) {
+                return Err(busy());
+            }
+            unused.iter().for_each(|leftover| _ = fs::remove_file(leftover));
         }
-        Ok(Self { path, durability, old, _lock: lock })
+        let permissions = old.iter().find_map(|name| fs::metadata(path.join(name)).ok());
+        let permissions = permissions.and_then(|old| writable(old.permissions()));
+        Ok(Self { path, durability, old, permissions, _lock: lock })
     }
 
     fn create(&self, size: u64) -> Result<Output> {
-        Output::create(self.path, STAGED, size, self.durability)
+        let output = Output::create(self.path, STAGED, size, self.durability)?;
+        // Some file systems have no permissions to set.
+        _ = self.permissions.clone().map(|it| fs::set_permissions(output.path(), it));
+        Ok(output)
     }
 
     /// A hidden file for each of `layouts`.
@@ -229,6 +275,10 @@ impl Commit<'_> {
     }
 
     fn run_watched(mut self, mut after_each: impl FnMut()) -> Result<()> {
+        // Where nothing kept a second save out, it has taken closed shards for leftovers.
+        if !self.shards.iter().all(|shard| shard.path().exists()) {
+            return Err(busy());
+        }
         // A file that is open and locked cannot be read on Windows.
         self.shards.iter_mut().for_each(Output::close);
         for (index, step) in self.steps.iter().enumerate() {
@@ -315,5 +365,35 @@ mod tests {
         let open = || Folder::open(path.path(), Durability::PageCache);
         let _first = open().unwrap();
         assert_eq!(open().err().map(|error| error.kind()), cfg!(unix).then_some(ErrorKind::InUse));
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_child_that_was_forked_during_a_save_does_not_keep_the_folder_locked() {
+        let path = tempfile::tempdir().unwrap();
+        let open = || Folder::open(path.path(), Durability::PageCache).unwrap();
+        // A fork copies descriptors just so.
+        let _inherited = open()._lock.as_ref().unwrap().0.try_clone().unwrap();
+        open();
+    }
+
+    #[test]
+    fn where_a_folder_has_no_lock_two_saves_leave_a_whole_checkpoint() {
+        let (path, tensor) = (tempfile::tempdir().unwrap(), Tensor::from_vec([1], vec![2_u8]));
+        save(path.path(), 1, Some(2), |_| {});
+        let tensor = tensor.unwrap();
+        let layouts = layout::of(&[("a", &tensor)], ByteSize::MAX, &Default::default()).unwrap();
+        let open = || Folder::open(path.path(), Durability::PageCache);
+        let mut first = open().unwrap();
+        first._lock = None;
+        let mut shards = first.stage(&layouts).unwrap();
+        assert_eq!(open().err().map(|error| error.kind()), Some(ErrorKind::InUse));
+
+        // Nothing tells a shard that is closed from what a crash left.
+        shards[0].close();
+        open().unwrap();
+        let committed = first.commit(&layouts, shards, Names::Numbered).and_then(Commit::run);
+        assert_eq!(values(path.path()), [1; 4]);
+        assert_eq!(committed.unwrap_err().kind(), ErrorKind::InUse);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Durability;
 use gangway_core::Result;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,11 +24,16 @@ impl Output {
         size: u64,
         durability: Durability,
     ) -> Result<Self> {
-        // Other libraries choose their reader by the extension.
-        let unique = RandomState::new().hash_one(std::process::id());
-        let path = folder.join(format!("{prefix}{unique:016x}.safetensors"));
-        let file = File::create_new(&path)?;
-        _ = file.try_lock();
+        let (path, file) = loop {
+            // Other libraries choose their reader by the extension.
+            let unique = RandomState::new().hash_one(std::process::id());
+            let path = folder.join(format!("{prefix}{unique:016x}.safetensors"));
+            let file = File::create_new(&path)?;
+            // Until it is locked, another save can take it for a leftover and remove it.
+            if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && path.try_exists()? {
+                break (path, file);
+            }
+        };
         let output = Self { path, file: Some(file), durability, is_kept: false };
         output.with_file(|file| reserve(file, size))?;
         Ok(output)

@@ -148,3 +148,30 @@ fn a_checkpoint_that_is_saved_during_every_open_is_refused() -> Result<()> {
     assert!(error.kind() == ErrorKind::BadCheckpoint && error.to_string().contains("saved again"));
     Ok(())
 }
+
+#[cfg(unix)]
+#[rstest]
+fn a_private_folder_of_weights_stays_private(
+    #[values(false, true)] was_sharded: bool,
+    #[values(false, true)] is_sharded: bool,
+) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new();
+    let paths = || files(&folder).into_iter().map(|name| folder.path().join(name));
+    save_pair(folder.path(), 1, was_sharded)?;
+    paths().try_for_each(|path| fs::set_permissions(path, fs::Permissions::from_mode(0o600)))?;
+    save_pair(folder.path(), 2, is_sharded)?;
+    for path in paths() {
+        assert_eq!(fs::metadata(path)?.permissions().mode() & 0o777, 0o600);
+    }
+    Ok(())
+}
+
+#[test]
+fn saves_to_one_file_at_once_all_succeed() {
+    let (folder, tensor) = (Folder::new(), Tensor::zeros([1], DType::U8).unwrap());
+    let (saver, path) = (Saver::new().durability(Durability::PageCache), folder.path().join("w"));
+    let save = || (0..150).for_each(|_| saver.save([("w", &tensor)], &path).unwrap());
+    std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(save)));
+    assert_eq!(files(&folder), ["w"]);
+}
