@@ -52,6 +52,9 @@ impl StoredTensor {
         }
         dims[dim] = range.len();
         let pieces = self.pieces();
+        // Taking each expert of a stack would otherwise pass over all the others.
+        let near = self.recipe().filter(|_| dim == 0 && !range.is_empty());
+        let pieces = near.map_or(&pieces[..], |all| all.near(std::slice::from_ref(&range)));
         let kept = pieces.iter().filter_map(|piece| piece.narrow(dim, &range).transpose());
         self.made_of(dims, kept.collect::<Result<_>>()?)
     }

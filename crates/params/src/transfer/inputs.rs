@@ -92,7 +92,8 @@ impl Inputs {
         let first = self.jobs.partition_point(|&(start, _)| start <= offset) - 1;
         let mut wanted = Vec::new();
         for (start, job) in &self.jobs[first..] {
-            let (tensor, start) = job.strip_at(offset.saturating_sub(*start) as usize)?;
+            let (tensor, start) =
+                job.strip_at(offset.saturating_sub(*start) as usize, slot.len())?;
             let out;
             (out, slot) = slot.split_at_mut(slot.len().min(tensor.size().get() - start));
             wanted.push((tensor, start, out));

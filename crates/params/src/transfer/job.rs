@@ -44,16 +44,25 @@ impl Job {
         Some(Strips { pitch: self.tensor.shape().dims()[dim] * step, width: len * step })
     }
 
-    /// The strip that has `byte` of its [strips](Self::strips), and where the byte is in that.
-    pub(super) fn strip_at(&self, byte: usize) -> Result<(Cow<'_, StoredTensor>, usize)> {
+    /// The rows of a [strip](Self::strips) that have up to `wanted` bytes from `byte` on, and where
+    /// that byte is in them.
+    pub(super) fn strip_at(
+        &self,
+        byte: usize,
+        wanted: usize,
+    ) -> Result<(Cow<'_, StoredTensor>, usize)> {
         let Some(Cut { dim, len, .. }) = self.strips else {
             return Ok((Cow::Borrowed(&self.tensor), byte));
         };
         let extent = self.tensor.shape().dims()[dim];
         let strip_size = self.len() / extent * len;
         let first = byte / strip_size * len;
-        let strip = self.tensor.narrow(dim, first..extent.min(first + len))?;
-        Ok((Cow::Owned(strip), byte % strip_size))
+        let (columns, start) = (first..extent.min(first + len), byte % strip_size);
+        // A whole strip of a stack has a piece of every expert, and a slot needs one or two.
+        let rows = self.tensor.shape().dims()[0];
+        let row = self.len() / extent / rows * columns.len();
+        let part = self.tensor.rows(start / row..rows.min((start + wanted).div_ceil(row)))?;
+        Ok((Cow::Owned(part.narrow(dim, columns)?), start % row))
     }
 
     /// How many bytes one thread takes at a time in host memory. It fills them in the file's order,
@@ -77,4 +86,22 @@ fn cut(tensor: &StoredTensor) -> Option<Cut> {
     let narrowest = if shard.is_file() { NARROWEST_STRIP } else { NARROWEST_STRIP_OF_A_SOURCE };
     let len = (LONGEST_READ / (rows * step)).max(narrowest.div_ceil(step));
     (moving().next() != Some(dim) && len < dims[dim]).then_some(Cut { dim, len, step })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::Shard;
+    use gangway_core::DType;
+
+    #[test]
+    fn a_slot_of_a_transposed_stack_plans_only_its_own_experts() -> Result<()> {
+        let file = tempfile::NamedTempFile::new()?;
+        let (shard, shape) = (Shard::open(file.path(), 1)?.into(), [2048, 1024].into());
+        let expert = StoredTensor::new(shard, 0..2 << 20, shape, DType::U8).transpose(0, 1)?;
+        let job = Job::new(&StoredTensor::stack(0, vec![expert; 100])?)?;
+        let (strip, start) = job.strip_at((150 << 20) + 7, 1 << 20)?;
+        assert_eq!((strip.shape().dims(), start), (&[2, 1024, 1024][..], 7));
+        Ok(())
+    }
 }
