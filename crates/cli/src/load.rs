@@ -65,16 +65,16 @@ impl Load {
         let device = self.device.name.resolve();
         let ctx = device.open()?;
         let start = Instant::now();
-        let weights = self.load(&ctx)?;
+        let (weights, bytes) = self.load(&ctx)?;
         let seconds = start.elapsed().as_secs_f64();
 
-        let bytes = weights.iter().map(|(_, tensor)| tensor.size().get()).sum();
-        let tensors = self.describe(&weights, bytes)?;
+        let tensors = self.describe(&weights)?;
         let loaded = Loaded { device: device.to_string(), bytes, seconds, tensors };
         if self.json { print_json(&loaded) } else { print(loaded) }
     }
 
-    fn load(&self, ctx: &Context) -> Result<Parameters> {
+    /// Gives the bytes that were moved too, in which tied tensors count once.
+    fn load(&self, ctx: &Context) -> Result<(Parameters, usize)> {
         let mut checkpoint = Checkpoint::open_files(&self.paths)?;
         if !self.select.is_empty() {
             checkpoint = checkpoint.select(&self.select)?;
@@ -83,15 +83,17 @@ impl Load {
             checkpoint = checkpoint.to_dtype(dtype)?;
         }
         let reads = if self.direct { DiskReads::Direct } else { DiskReads::Cached };
-        let bar = progress_bar("loading", checkpoint.size().get());
+        let bytes = checkpoint.size().get();
+        let bar = progress_bar("loading", bytes);
         let mut loader = Loader::new().disk_reads(reads).progress(|so_far| {
             bar.set_position(so_far.done.get() as u64);
             ControlFlow::Continue(())
         });
-        loader.load(&checkpoint, ctx)
+        Ok((loader.load(&checkpoint, ctx)?, bytes))
     }
 
-    fn describe<'a>(&self, weights: &'a Parameters, bytes: usize) -> Result<Vec<LoadedTensor<'a>>> {
+    fn describe<'a>(&self, weights: &'a Parameters) -> Result<Vec<LoadedTensor<'a>>> {
+        let bytes = weights.iter().map(|(_, tensor)| tensor.size().get()).sum();
         let bar = self.checksums.then(|| progress_bar("reading back", bytes));
         let mut buffer = Vec::new();
         let describe = |(name, tensor): (&'a String, &'a Tensor)| {

@@ -166,6 +166,13 @@ fn copy_sample(place: &Workplace, name: &str, copy: &str) {
 }
 
 #[test]
+fn load_counts_tied_tensors_once() {
+    let place = Workplace::new();
+    copy_sample(&place, "pytorch/views.pt", "views");
+    assert_eq!(place.json("load views --device sim --select base --select tied")["bytes"], 24 * 4);
+}
+
+#[test]
 fn inspect_lists_tensors_and_metadata() {
     let place = Workplace::new();
     copy_sample(&place, "gguf/model.gguf", "quantised");
