@@ -62,8 +62,9 @@ impl Entry {
     /// Its name and its tensor, unless it contradicts itself or leaves `shard`.
     pub(crate) fn place(self, shard: &Arc<Shard>) -> Result<(String, StoredTensor), Refusal> {
         let Layout { shape, span, is_strided } = self.layout()?;
-        // An empty tensor's offset can be anything.
-        let bytes = if span == 0 { 0..0 } else { self.offset..self.offset.saturating_add(span) };
+        // An empty tensor's offset can be anything, and gives only its place in a stream.
+        let start = if span == 0 { self.offset.min(shard.size) } else { self.offset };
+        let bytes = start..start.saturating_add(span);
         if bytes.end > shard.size {
             let truncated = Defect::Truncated { expected: bytes.end, actual: shard.size };
             return Err(truncated.noting(format!("for tensor {}", quoted(&self.name))));
