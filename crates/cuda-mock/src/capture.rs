@@ -92,7 +92,7 @@ impl Call {
 
     /// For a use of a stream that cannot be captured.
     pub(crate) fn refuse_if_captured(&mut self, stream: Handle<Stream>) -> Result {
-        let own = Vec::from_iter(self.membership(stream)?.map(|member| member.capture));
+        let own = Vec::from_iter(self.streams.get(stream)?.capture.as_ref().map(|it| it.capture));
         self.ruin_any(own, Status::STREAM_CAPTURE_UNSUPPORTED)?;
         self.ruin_any(self.implicit_captures(stream)?, Status::STREAM_CAPTURE_IMPLICIT)
     }
@@ -124,7 +124,10 @@ impl Call {
         mut recorded: Membership,
     ) -> Result {
         let capture = recorded.capture;
-        let is_ruined = self.captures.get(capture).map_err(|_| Status::INVALID_VALUE)?.is_ruined;
+        let Ok(&Capture { is_ruined, .. }) = self.captures.get(capture) else {
+            let own = self.membership(stream)?.map(|member| member.capture);
+            return Err(self.ruin(own, Status::INVALID_VALUE));
+        };
         ensure(!is_ruined, Status::STREAM_CAPTURE_INVALIDATED)?;
         if self.streams.get(stream)?.kind == Kind::Legacy {
             return Err(self.ruin([capture], Status::STREAM_CAPTURE_IMPLICIT));

@@ -13,6 +13,8 @@ use gangway_sim::raw::Mark;
 const LIMITS: [usize; 7] = [1024, 1 << 20, 8 << 20, 2, 2048, 64, 0];
 const SCHEDULING_FLAGS: u32 = 0x07;
 const ALL_FLAGS: u32 = 0xff;
+/// Every context maps pinned memory, whether or not it was asked to.
+const MAP_HOST: u32 = 0x08;
 
 pub(crate) struct Context {
     pub(crate) gpu: Ordinal,
@@ -227,7 +229,7 @@ exports!(
     }
 
     fn cuCtxGetFlags(call: &mut Call, flags: Out<u32>) -> Result {
-        flags.set(call.current()?.flags)
+        flags.set(call.current()?.flags | MAP_HOST)
     }
 
     fn cuCtxSetFlags(call: &mut Call, flags: u32) -> Result {

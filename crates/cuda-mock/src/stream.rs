@@ -193,6 +193,7 @@ exports!(
         context: Out<Handle<Context>>,
     ) -> Result {
         let stream = call.stream(stream)?;
+        call.membership(stream)?;
         context.set(call.context_of(stream)?)
     }
 

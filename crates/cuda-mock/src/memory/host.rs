@@ -6,7 +6,8 @@ use crate::ffi::{Out, exports};
 use crate::status::{Result, Status, ensure, valid};
 use gangway_core::{Access, HostAddress};
 
-/// All pinned memory is mapped, whatever its flags.
+/// All pinned memory is portable and mapped, whatever its flags, and the driver reports only the second.
+const PORTABLE: u32 = 1;
 const DEVICE_MAP: u32 = 2;
 const ALLOCATION_FLAGS: u32 = 7;
 const REGISTRATION_FLAGS: u32 = 15;
@@ -53,7 +54,8 @@ impl Call {
     fn host_flags(&self, address: Address) -> Result<u32> {
         self.context()?;
         match self.memory.holding(address).map(|it| &it.kind) {
-            Some(Kind::Pinned { flags } | Kind::Registered { flags }) => Ok(flags | DEVICE_MAP),
+            Some(Kind::Pinned { flags }) => Ok(flags & !PORTABLE | DEVICE_MAP),
+            Some(Kind::Registered { flags }) => Ok(flags | DEVICE_MAP),
             _ => Err(Status::INVALID_VALUE.into()),
         }
     }

@@ -26,7 +26,7 @@ impl Call {
 
 exports!(
     fn cuMemAllocManaged(call: &mut Call, start: Out<Address>, len: usize, flags: u32) -> Result {
-        valid(matches!(flags, ATTACH_GLOBAL | ATTACH_HOST))?;
+        valid(len > 0 && matches!(flags, ATTACH_GLOBAL | ATTACH_HOST))?;
         call.allocate_host(start, len, Kind::Managed)
     }
 

@@ -75,6 +75,12 @@ impl Call {
         }
     }
 
+    fn check_reserved(&self, start: Address, len: usize) -> Result {
+        let end = start.saturating_add(len as u64);
+        let reserved = self.memory.reservations.range(..=start).next_back();
+        valid(reserved.is_some_and(|(first, (whole, _))| end <= first + *whole as u64))
+    }
+
     /// The mappings that make up a range exactly, each with its memory and whether work can use it.
     fn mappings(
         &self,
@@ -173,10 +179,9 @@ exports!(
         flags: u64,
     ) -> Result {
         whole_pages(&[start as usize, len]).and(valid(flags == 0))?;
-        let (end, label) = (start.saturating_add(len as u64), call.label());
-        let reserved = call.memory.reservations.range(..=start).next_back();
-        valid(reserved.is_some_and(|(first, (whole, _))| end <= first + *whole as u64))?;
-        valid(!call.memory.overlaps(start, end))?;
+        call.check_reserved(start, len)?;
+        valid(!call.memory.overlaps(start, start + len as u64))?;
+        let label = call.label();
         let physical = call.memory.physical.get_mut(handle)?;
         valid(!physical.is_released)?;
         ensure(offset == 0 && len == physical.len, Status::NOT_SUPPORTED)?;
@@ -219,6 +224,10 @@ exports!(
     }
 
     fn cuMemUnmap(call: &mut Call, start: Address, len: usize) -> Result {
+        whole_pages(&[start as usize, len]).and(call.check_reserved(start, len))?;
+        if !call.memory.overlaps(start, start + len as u64) {
+            return Ok(());
+        }
         for (start, handle, has_access) in call.mappings(start, len)? {
             let (from, physical) = (call.unlist(start), call.memory.physical.get_mut(handle)?);
             physical.is_mapped = false;

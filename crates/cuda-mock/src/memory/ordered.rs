@@ -128,6 +128,7 @@ exports!(
                 call.submit_op(queue, &Op::Free(start), &label)
             }
             Kind::OfGraph(memory) => call.release(queue, &memory, &label),
+            Kind::Pinned { .. } | Kind::Registered { .. } => Err(Status::INVALID_VALUE.into()),
             _ => Err(Status::NOT_SUPPORTED.into()),
         }?;
         call.collect_graph_memory()

@@ -85,7 +85,12 @@ exports!(
     ) -> Result {
         // SAFETY: the caller gives the count of both lists, and each place is for its attribute.
         (0..count as usize).try_for_each(|index| unsafe {
-            call.pointer_attribute(attributes.at(index)?, address)?.0.give(places.at(index)?)
+            let which = attributes.at(index)?;
+            match call.pointer_attribute(which, address)? {
+                // The driver leaves the start and size of an unknown address's range unwritten.
+                (_, false) if matches!(which, 11 | 12) => Ok(()),
+                (value, _) => value.give(places.at(index)?),
+            }
         })
     }
 
