@@ -10,7 +10,10 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
-use std::process;
+use std::{process, thread};
+
+/// As much as a main thread usually has.
+const STACK_SIZE: usize = 8 << 20;
 
 /// If the suite started this process as a worker for one of `targets`, runs the cases that it is
 /// sent and exits. Otherwise does nothing. See [`Target::check`].
@@ -44,7 +47,10 @@ fn serve(target: &Target) -> io::Result<()> {
                 let case = case::find(&id).ok_or(io::ErrorKind::NotFound)?;
                 let info = backend.info().clone();
                 resident = (!case.own_process).then_some(backend);
-                let (ending, faulted) = run(target, case, info);
+                let (ending, faulted) = match case.own_process {
+                    true => run(target, case, info),
+                    false => on_a_new_thread(|| run(target, case, info))?,
+                };
                 if process::id() != pid {
                     return Err(io::Error::other("a forked child ran on past its case"));
                 }
@@ -62,6 +68,15 @@ fn serve(target: &Target) -> io::Result<()> {
         send(&socket, &reply)?;
     }
     Ok(())
+}
+
+/// A case can leave a driver's context current, which would hide a later one's need of it.
+fn on_a_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("case".into()).stack_size(STACK_SIZE);
+        let ended = thread.spawn_scoped(scope, work)?.join();
+        Ok(ended.unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    })
 }
 
 /// C buffers what it prints to a pipe, and that text would count against a later case.
