@@ -42,7 +42,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("unregister_leaves_the_results", "After `unregister` the memory holds what work wrote, and can be registered again with new contents.", unregister_leaves_the_results).needs(&[HostRegistration]),
     Case::new("unregistered_memory_is_left_alone", "After `unregister` the memory is not written again.", unregistered_memory_is_left_alone).needs(&[HostRegistration]),
     Case::new("registrations_share_a_page", "Two ranges in one page are registered and unregistered apart, and the rest of the page is never written.", registrations_share_a_page).needs(&[HostRegistration]),
-    Case::new("backends_register_one_page", "Two backends can each register a range of one page, with different access, and one range works after the other backend is closed.", backends_register_one_page).needs(&[HostRegistration]),
+    Case::new("backends_register_one_page", "Two backends can each register a range of one page, and one range works after the other backend is closed. If their access differs, the second can be `Unsupported`.", backends_register_one_page).needs(&[HostRegistration]),
     Case::new("fill_in_an_unaligned_registration", "A fill at an aligned address works in a range that is registered at an odd one.", fill_in_an_unaligned_registration).needs(&[HostRegistration, Fill]),
     Case::new("read_only_registration", "Memory that cannot be written is registered for reading, and is never written.", read_only_registration).needs(&[ReadOnlyRegistration]),
     Case::new("registered_is_as_good_as_pinned", "A large registered range works as pinned memory does, and kernels reach it alike.", registered_is_as_good_as_pinned).needs(&[PinByRegistration]),

@@ -78,7 +78,8 @@ pub unsafe trait HostPinned: Send + Sync {
     unsafe fn free_host(&self, memory: MemoryHandle) -> Result<()>;
 
     /// Page-locks memory where it lies, keeping its contents. `access` is what the device may do:
-    /// [`Access::Read`] for memory that cannot be written, otherwise [`Access::ReadWrite`].
+    /// [`Access::Read`] for memory that cannot be written, otherwise [`Access::ReadWrite`]. A range
+    /// can share a page with another, but may be refused as `Unsupported` if their access differs.
     ///
     /// Goes with [`Capability::HostRegistration`](crate::Capability::HostRegistration) and
     /// [`Capability::ReadOnlyRegistration`](crate::Capability::ReadOnlyRegistration).

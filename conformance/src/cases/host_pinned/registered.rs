@@ -3,7 +3,7 @@
 use super::{bytes_at, register_unaligned};
 use crate::cases::{Fixture, Outcome};
 use crate::rig::{PATTERNS, Rig, Sort, expect_bytes, noise};
-use gangway_core::{Access, Capability};
+use gangway_core::{Access, Capability, ErrorKind};
 
 pub(super) fn registrations_share_a_page(fx: &Fixture) -> Outcome {
     let rig = Rig::open(fx)?;
@@ -38,8 +38,16 @@ pub(super) fn backends_register_one_page(fx: &Fixture) -> Outcome {
     let pages = rig.pages(&bytes, Access::ReadWrite)?;
     let can_be_read_only = fx.info().supports(Capability::ReadOnlyRegistration);
     let access = if can_be_read_only { Access::Read } else { Access::ReadWrite };
-    let first = other.register(pages.offset(100), 200, access)?;
-    let second = rig.register(pages.offset(300), 200, Access::ReadWrite)?;
+    let mut first = other.register(pages.offset(100), 200, access)?;
+    let register_second = || rig.register(pages.offset(300), 200, Access::ReadWrite);
+    let second = match register_second() {
+        Err(refusal) if refusal.kind() == ErrorKind::Unsupported && access == Access::Read => {
+            other.free(first)?;
+            first = other.register(pages.offset(100), 200, Access::ReadWrite)?;
+            register_second()?
+        }
+        second => second?,
+    };
     let copied = other.device(first.len)?;
     other.copy_now(copied, first)?;
     expect_bytes("copied from the first backend's range", &other.read(copied)?, &bytes[100..300])?;

@@ -12,6 +12,7 @@ const DEVICE_MAP: u32 = 2;
 const ALLOCATION_FLAGS: u32 = 7;
 const REGISTRATION_FLAGS: u32 = 15;
 const READ_ONLY: u32 = 8;
+const HOST_PAGE: Address = 4096;
 /// The largest allocation in the host's memory. Pages that are never touched cost the host nothing.
 const LARGEST: usize = 64 << 30;
 
@@ -49,6 +50,15 @@ impl Call {
         let (gpu, context) = (self.gpu_of(context)?, Some(context));
         self.memory.insert(Allocation { start, len, kind, gpu, context, label });
         out.set(start)
+    }
+
+    /// A page is locked either for reading or for writing too, whichever ranges lie on it.
+    fn shares_a_page_with_other_access(&self, start: Address, end: Address, flags: u32) -> bool {
+        let (first, end) = (start - start % HOST_PAGE, end.saturating_add(HOST_PAGE - 1));
+        let below = self.memory.allocations.range(..end - end % HOST_PAGE).rev();
+        below.take_while(|(_, it)| it.end() > first).any(
+            |(_, it)| matches!(it.kind, Kind::Registered { flags: own } if (own ^ flags) & READ_ONLY != 0),
+        )
     }
 
     fn host_flags(&self, address: Address) -> Result<u32> {
@@ -89,6 +99,7 @@ exports!(
             call.memory.holding(start).is_none_or(|it| matches!(it.kind, Kind::Registered { .. })),
         )?;
         ensure(!call.memory.overlaps(start, end), Status::HOST_MEMORY_ALREADY_REGISTERED)?;
+        valid(!call.shares_a_page_with_other_access(start, end, flags))?;
         let access = if flags & READ_ONLY == 0 { Access::ReadWrite } else { Access::Read };
         let unreadable =
             |error| Status::OPERATING_SYSTEM.because(format!("/proc/self/maps: {error}"));
