@@ -15,9 +15,24 @@ use gangway_core::{
 pub(crate) struct Memory {
     pub(crate) device: DeviceAddress,
     pub(crate) host: Option<HostAddress>,
+    pub(crate) mappings: Mappings,
+}
+
+/// How the driver has mapped the memory behind a handle.
+#[derive(Clone, Copy)]
+pub(crate) enum Mappings {
+    One,
+    /// One for each so many bytes.
+    Every(usize),
+    /// It is another library's.
+    Unknown,
 }
 
 impl Memory {
+    pub(crate) fn on_device(device: DeviceAddress, mappings: Mappings) -> Self {
+        Self { device, host: None, mappings }
+    }
+
     pub(crate) fn into_handle(self) -> MemoryHandle {
         MemoryHandle::from_ptr(Box::into_raw(Box::new(self)))
     }
@@ -38,8 +53,24 @@ impl Memory {
     #[inline]
     pub(crate) unsafe fn at(region: Region) -> Self {
         // SAFETY: the contracts are the same.
-        let Self { device, host } = unsafe { Self::of(region.memory) };
-        Self { device: device.offset(region.offset), host: host.map(|at| at.offset(region.offset)) }
+        let Self { device, host, mappings } = unsafe { Self::of(region.memory) };
+        let host = host.map(|at| at.offset(region.offset));
+        Self { device: device.offset(region.offset), host, mappings }
+    }
+
+    /// Whether `len` bytes from the start of `region` on can lie in several mappings.
+    ///
+    /// # Safety
+    ///
+    /// That of [`of`](Self::of), for the region's handle.
+    #[inline]
+    pub(crate) unsafe fn may_span_mappings(region: Region, len: usize) -> bool {
+        // SAFETY: the contracts are the same.
+        match unsafe { Self::of(region.memory) }.mappings {
+            Mappings::One => false,
+            Mappings::Every(mapping) => len > mapping - region.offset % mapping,
+            Mappings::Unknown => true,
+        }
     }
 
     /// # Safety
@@ -72,7 +103,7 @@ unsafe impl<D: Driver> Allocator for Gpu<D> {
         // SAFETY: the call needs only a current device.
         let start = unsafe { make!(driver, allocate(request.size.get())) };
         let device = DeviceAddress::new(start.map_err(allocation_error)?.addr() as u64);
-        Ok(Memory { device, host: None }.into_handle())
+        Ok(Memory::on_device(device, Mappings::One).into_handle())
     }
 
     unsafe fn free(&self, memory: MemoryHandle) -> Result<()> {
@@ -102,7 +133,7 @@ unsafe impl<D: Driver> Allocator for Gpu<D> {
 
     unsafe fn adopt_memory(&self, address: DeviceAddress, size: ByteSize) -> Result<Region> {
         self.enter()?.check_own_memory(address, size)?;
-        Ok(Region::new(Memory { device: address, host: None }.into_handle(), size.get()))
+        Ok(Region::new(Memory::on_device(address, Mappings::Unknown).into_handle(), size.get()))
     }
 
     unsafe fn disown_memory(&self, region: Region) -> Result<()> {

@@ -137,6 +137,24 @@ impl<D: Driver> Gpu<D> {
     }
 }
 
+/// Whether `command` can be a copy by the driver, one of whose ends lies in several mappings.
+///
+/// # Safety
+///
+/// The command's regions are alive.
+#[inline]
+unsafe fn copies_across_mappings(command: &Command<'_>) -> bool {
+    // SAFETY: the contracts are the same.
+    let spans = |start, len| unsafe { Memory::may_span_mappings(start, len) };
+    match *command {
+        Command::Copy { to, from } => spans(to, to.len) || spans(from, from.len),
+        Command::CopyPitched(ref copy) => [copy.to, copy.from]
+            .into_iter()
+            .any(|end| spans(end.first_row, end.pitch.saturating_mul(copy.rows))),
+        _ => false,
+    }
+}
+
 // SAFETY: the drivers' streams and events keep the trait's promises, and `Driver` vouches for what
 // counts as a fault.
 unsafe impl<D: Driver> Device for Gpu<D> {
@@ -157,7 +175,12 @@ unsafe impl<D: Driver> Device for Gpu<D> {
     }
 
     unsafe fn submit(&self, stream: StreamHandle, command: &Command<'_>, _: Origin) -> Result<()> {
-        let driver = self.enter_to_queue(stream)?;
+        // CUDA follows a copy from one mapping into the next only if its context is current.
+        // SAFETY: the caller vouches for the command's regions.
+        let driver = match unsafe { copies_across_mappings(command) } {
+            true => self.enter(),
+            false => self.enter_to_queue(stream),
+        }?;
         let mut arguments = Arguments::new();
         // SAFETY: the caller vouches for the stream and for all that the command names.
         unsafe {

@@ -1,6 +1,6 @@
 //! Pinned and registered memory. It is coherent, so host access needs no call.
 
-use crate::allocator::{Memory, allocation_error};
+use crate::allocator::{Mappings, Memory, allocation_error};
 use crate::calls::{call, make};
 use crate::device::Gpu;
 use crate::driver::{reclassify, status_of};
@@ -26,7 +26,8 @@ unsafe fn map<D: Driver>(
         make!(driver, kernel_address(start)).inspect_err(|_| _ = (unlock.function)(start))
     };
     let device = DeviceAddress::new(mapped?.addr() as u64);
-    Ok(Memory { device, host: Some(HostAddress::new(start)) }.into_handle())
+    let host = Some(HostAddress::new(start));
+    Ok(Memory { device, host, mappings: Mappings::One }.into_handle())
 }
 
 /// Refuses a range that overlaps pinned memory. The drivers answer for one address at a time, so

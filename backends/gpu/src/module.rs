@@ -1,6 +1,6 @@
 //! A module: one image with many kernels, and its variables.
 
-use crate::allocator::Memory;
+use crate::allocator::{Mappings, Memory};
 use crate::calls::call;
 use crate::driver::status_of;
 use crate::image::{Bodies, Image, Loaded};
@@ -134,7 +134,7 @@ fn find_variable<D: Driver>(
         call!(driver, find_variable(&raw mut start, &raw mut len, image.module(), symbol))
     } {
         Ok(()) => {
-            let memory = Memory { device: DeviceAddress::new(start.addr() as u64), host: None };
+            let memory = Memory::on_device(DeviceAddress::new(start.addr() as u64), Mappings::One);
             Ok(Some(Region::new(memory.into_handle(), len)))
         }
         Err(error) if status_of(&error) == Some(Status::NOT_FOUND) => Ok(None),

@@ -2,7 +2,7 @@
 //! mapping of its own.
 
 use crate::Driver;
-use crate::allocator::{Memory, allocation_error};
+use crate::allocator::{Mappings, Memory, allocation_error};
 use crate::thread_state::Entered;
 use gangway_core::{ByteSize, DeviceAddress, Error, MemoryHandle, Region, Result};
 use std::collections::BTreeSet;
@@ -67,7 +67,8 @@ impl Reservation {
         page_size: ByteSize,
     ) -> Result<MemoryHandle> {
         let device = calls(driver)?.reserve(size).map_err(allocation_error)?;
-        let (memory, mapped) = (Memory { device, host: None }, Mutex::default());
+        let memory = Memory::on_device(device, Mappings::Every(page_size.get()));
+        let mapped = Mutex::default();
         let made = Self { memory, len: size.get(), page_len: page_size.get(), mapped };
         Ok(MemoryHandle::from_ptr(Box::into_raw(Box::new(made))))
     }

@@ -50,6 +50,15 @@ impl Call {
         (0..height * depth).map(copy).collect()
     }
 
+    /// The driver follows a range from one mapping into the next only in a current context.
+    fn spans_mappings(&self, row: &Op) -> bool {
+        let &Op::Copy { to, from, len } = row else { return false };
+        [to, from].into_iter().any(|side| {
+            let Side::Known(start) = side else { return false };
+            self.memory.holding(start.get()).is_some_and(|it| it.end() < start.get() + len as u64)
+        })
+    }
+
     /// Whether CUDA's documentation says that the host waits for such a copy.
     fn is_awaited(&self, to: Side, from: Side, is_async: bool) -> bool {
         let counts =
@@ -84,6 +93,7 @@ impl Call {
     fn copy(&mut self, transfer: Transfer, stream: Option<Handle<Stream>>) -> Result {
         let target = self.stream_for_work(stream.unwrap_or(Handle::NULL))?;
         let mut rows = self.rows(transfer)?;
+        valid(self.context().is_ok() || !rows.iter().any(|row| self.spans_mappings(row)))?;
         if rows.is_empty() {
             return Ok(());
         } else if self.membership(target)?.is_some() {

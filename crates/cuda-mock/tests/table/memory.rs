@@ -12,7 +12,9 @@ pub(crate) const PROGRAMS: &[Program] = programs![
     pitched_copies,
     fills,
     stream_ordered,
-    virtual_memory
+    virtual_memory,
+    across_mappings_with_no_context,
+    two_registrations_of_a_page,
 ];
 
 fn device_memory() {
@@ -250,12 +252,13 @@ fn stream_ordered() {
     see!(cuMemFree_v2(y));
 }
 
+const PAGE: u64 = 2 << 20;
+/// `CUmemAllocationProp`: pinned, on the first GPU.
+const PROPERTIES: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
+/// `CUmemAccessDesc`: the first GPU reads and writes.
+const ACCESS: [u32; 3] = [1, 0, 3];
+
 fn virtual_memory() {
-    const PAGE: u64 = 2 << 20;
-    /// `CUmemAllocationProp`: pinned, on the first GPU.
-    const PROPERTIES: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
-    /// `CUmemAccessDesc`: the first GPU reads and writes.
-    const ACCESS: [u32; 3] = [1, 0, 3];
     let (context, mut out) = (start(), 0_u64);
     show!(new!(cuMemGetAllocationGranularity(&PROPERTIES, 0)));
     see!(cuMemAddressReserve(&mut out, 0, 0, 0, 0));
@@ -295,4 +298,35 @@ fn virtual_memory() {
     see!(cuMemRelease(first));
     see!(cuMemAddressFree(start, PAGE));
     see!(cuMemAddressFree(start, 4 * PAGE));
+}
+
+fn across_mappings_with_no_context() {
+    let (context, stream, x) = (start(), stream(), device(0));
+    let first = new!(cuMemAddressReserve(2 * PAGE, 0, 0, 0));
+    for page in [first, first + PAGE] {
+        ok!(cuMemMap(page, PAGE, 0, new!(cuMemCreate(PAGE, &PROPERTIES, 0)), 0));
+    }
+    ok!(cuMemSetAccess(first, 2 * PAGE, &ACCESS, 1));
+    let across = first + PAGE - 8;
+    let graph = instantiate(capture(stream, || ok!(cuMemcpyAsync(x, across, BYTES, stream))));
+    ok!(cuCtxSetCurrent(0));
+    see!(cuMemsetD8Async(across, 1, BYTES, stream));
+    see!(cuMemcpyAsync(first, x, BYTES, stream));
+    see!(cuMemcpyAsync(across, x, BYTES, stream));
+    see!(cuMemcpyAsync(x, across, BYTES, stream));
+    see!(cuGraphLaunch(graph, stream));
+    show!(new!(cuCtxGetCurrent()) == context);
+    ok!(cuCtxSetCurrent(context));
+    see!(cuMemcpyAsync(across, x, BYTES, stream));
+    ok!(cuCtxSynchronize());
+    show!(read(across));
+}
+
+fn two_registrations_of_a_page() {
+    start();
+    for flags in [[0, 0], [8, 0], [0, 8], [8, 8]] {
+        let page = pages(1);
+        ok!(cuMemHostRegister_v2(page + 100, 200, flags[0]));
+        println!("{flags:?} -> {}", cu!(cuMemHostRegister_v2(page + 300, 200, flags[1])));
+    }
 }
