@@ -113,6 +113,12 @@ pub(crate) const CASES: &[Case] = &[
         |fx| serving::regrown_tensor(fx, expandable::options(), 110),
     )
     .needs(PAGES),
+    Case::new(
+        "expandable_regrowing_keeps_pages",
+        "A tensor that is regrown in small steps commits about what it grows by, and not its size, at each.",
+        expandable::regrowing_keeps_pages,
+    )
+    .needs(PAGES),
     Case::new("expandable_steady_loops", "A warm loop commits and decommits nothing.", |fx| {
         serving::steady_loops(fx, expandable::options())
     })

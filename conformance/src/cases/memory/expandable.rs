@@ -1,13 +1,15 @@
 //! The pool on virtual memory.
 
-use super::serving::{has_mark, marked, needs_mib};
+use super::serving::{has_mark, marked, needs_mib, regrown};
 use super::{
     Fixture, MIB, Outcome, delay, filled, holds_no_memory, holds_only, refused, with_stream,
 };
 use gangway_core::fault::{Fault, FaultInjector};
-use gangway_core::layer::Call;
-use gangway_core::{ByteSize, Capability, DType, ErrorKind, Result};
+use gangway_core::layer::{Call, Layer};
+use gangway_core::{Backend, ByteSize, Capability, DType, ErrorKind, Origin, Region, Result};
 use gangway_runtime::{Context, ContextOptions, DevicePool, MemoryKind, Shape, Stream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(super) fn options() -> ContextOptions {
     ContextOptions::new().device_pool(DevicePool::Expandable)
@@ -92,4 +94,32 @@ pub(super) fn failed_commit(fx: &Fixture) -> Outcome {
         }
     }
     has_mark(&marked(&s, 5 * MIB, 3)?, 3).and(has_mark(&kept, 2))
+}
+
+/// Adds up the bytes that are committed.
+struct Commits(Arc<AtomicUsize>);
+
+// SAFETY: every call reaches the inner backend unchanged.
+unsafe impl Layer for Commits {
+    fn knows(&self, capability: Capability) -> bool {
+        capability == Capability::VirtualMemory
+    }
+
+    unsafe fn commit(&self, inner: &Backend, pages: Region, origin: Origin) -> Result<()> {
+        self.0.fetch_add(pages.len, Relaxed);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.allocator().commit(pages, origin) }
+    }
+}
+
+pub(super) fn regrowing_keeps_pages(fx: &Fixture) -> Outcome {
+    needs_mib(fx, 512)?;
+    let committed = Arc::<AtomicUsize>::default();
+    let backend = fx.backend()?.layered(Commits(committed.clone()));
+    let (_, s) = with_stream(Context::with_options(backend, &options())?)?;
+    let first = marked(&s, 96 * MIB, 7)?;
+    let last = (97..=128).try_fold(first, |old, mib| regrown(&s, &old, mib * MIB))?;
+    let mib = committed.load(Relaxed) / MIB;
+    assert!(mib <= 2 * (127 + 128), "{mib} MiB were committed for a peak of 255");
+    has_mark(&last, 7)
 }

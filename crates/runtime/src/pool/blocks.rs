@@ -188,6 +188,31 @@ impl<S: Clone> Blocks<S> {
         pending.first().copied()
     }
 
+    /// The size of the block before `id`, if that is taken.
+    pub(super) fn size_before(&self, id: BlockId) -> Option<usize> {
+        let before = &self.entries[self.entries[id].previous?];
+        before.pending.is_none().then_some(before.size)
+    }
+
+    /// Like [`take`](Self::take), but leaves `gap` bytes free first if the [run](Self::best_run)
+    /// that starts with `id` has room for both. It also returns the block that it took.
+    pub(super) fn take_after_gap(
+        &mut self,
+        id: BlockId,
+        size: usize,
+        gap: usize,
+        reuse: Reuse,
+    ) -> (BlockId, Option<SyncPoint>) {
+        let Entry { class, previous, .. } = self.entries[id];
+        if self.best_run(class, gap + size, reuse, |run| run.previous == previous).is_none() {
+            return (id, self.take(id, size));
+        }
+        let behind = self.take(id, gap + size);
+        let taken = self.split(id, gap).expect("the block is longer than the gap");
+        self.release(id, behind.into_iter().collect());
+        (taken, behind)
+    }
+
     /// Cuts a taken block after `size` bytes. Returns the rest, also taken, if there is any.
     pub(super) fn split(&mut self, id: BlockId, size: usize) -> Option<BlockId> {
         let entry = &self.entries[id];

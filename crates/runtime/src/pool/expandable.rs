@@ -20,6 +20,8 @@ const SMALL_RANGE: usize = 1 << 30;
 /// A driver charges by the page, so what is committed all at once has about this many pages.
 const COARSE_PAGES: usize = 64;
 const LARGEST_COARSE_PAGE: usize = 64 << 20;
+/// A gap between two blocks can waste a page, which must be little beside them.
+const PAGES_WORTH_A_GAP: usize = 32;
 
 /// A block that is taken but not issued, as it may lack pages. Those that it has cannot go.
 struct Claim {
@@ -113,9 +115,21 @@ impl Pool {
                 state.blocks.add_segment(Arc::new(segment), class, size)
             }
         };
-        let behind = state.blocks.take(id, size);
+        let is_large = size >= PAGES_WORTH_A_GAP * self.page_size().get();
+        let (id, behind) = match state.blocks.size_before(id) {
+            Some(old) if is_large && old < size && size - old <= old / 8 => {
+                state.blocks.take_after_gap(id, size, self.gap_after(old), request.reuse)
+            }
+            _ => (id, state.blocks.take(id, size)),
+        };
         let entry = &state.blocks.entries[id];
         Ok(Claim { id, segment: entry.segment.clone(), bytes: entry.bytes(), behind })
+    }
+
+    /// A tensor that is regrown in small steps takes turns between two places. Room after the first
+    /// lets each keep its pages, where the tensor would otherwise move to new ones at every step.
+    fn gap_after(&self, size: usize) -> usize {
+        (size / 2).next_multiple_of(self.page_size().get())
     }
 
     fn new_range(&self, ask: Ask) -> Result<Segment> {
