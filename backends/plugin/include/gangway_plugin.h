@@ -376,7 +376,8 @@ typedef uint32_t gw_command_kind;
 #define GW_COMMAND_RECORD_EVENT 6u
 /* Copies listed blocks of `from` to listed blocks of `to`, in any order, and touches no others. The
  * regions can overlap, but nothing that a move writes is touched by another. There can be no moves.
- * When the command runs, `table` starts with the same moves, so there is no list to keep. */
+ * When the command runs, `table` starts with the same moves, so there is no list to keep. It
+ * can be host memory if `to` or `from` is. */
 #define GW_COMMAND_COPY_BLOCKS 7u
 /* Copies rows in any order, and touches nothing between them. `to` and `from` are the first rows.
  * The two ends can interleave, but no row of one overlaps a row of the other. This kind and the
@@ -623,9 +624,10 @@ typedef struct gw_host_pinned_table {
    * no registered range and lasts until it is unregistered. With GW_ACCESS_READ it is never
    * written. It is not touched after unregister_host, or after this call fails.
    *
-   * Ranges share no byte, but they can share a page, even on different gw_devices and with
-   * different access. If the driver locks whole pages, a page stays locked until its last range is
-   * unregistered. The rest of a page is the user's live data: never write it, even to restore it. */
+   * Ranges share no byte, but they can share a page, even on different gw_devices. If their access
+   * differs, the later one may be refused with GW_ERROR_UNSUPPORTED. If the driver locks whole pages,
+   * a page stays locked until its last range is unregistered. The rest of a page is the user's live
+   * data: never write it, even to restore it. */
   gw_status (*register_host)(gw_device *device, void *address, size_t size, gw_access access,
                              gw_memory **memory, gw_error *error);
   /* Ends a registration, leaving in the host's memory all that finished work wrote. */

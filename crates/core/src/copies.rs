@@ -35,7 +35,7 @@ pub struct BlockCopy<'a> {
     pub moves: &'a [BlockMove],
     /// Memory that starts with the [bytes of the moves](Self::table_bytes) when the command runs,
     /// for a kernel to read. It is aligned to 8 bytes, can be longer, and is not among the blocks
-    /// that are written. So a backend keeps no list of its own.
+    /// that are written. It can be pinned memory if an end is. So a backend keeps no list of its own.
     pub table: Region,
 }
 

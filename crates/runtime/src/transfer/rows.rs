@@ -118,14 +118,22 @@ impl Stream {
         rows: Rows,
         origin: Origin,
     ) -> Result<()> {
-        let has_table = rows.list().is_some() && self.context().supports(Capability::BlockCopies);
-        let least =
-            if rows.slot().is_some() && self.is_capturing() { MIN_SLOT_CAPACITY } else { 1 };
-        let table = has_table.then(|| self.0.allocate_table(rows.count().max(least), origin));
-        let table = table.transpose()?;
-        let copy = Op::CopyRows(Box::new(RowCopy { ends, rows, table: table.as_ref() }));
-        // SAFETY: the caller has checked the rows, and the table is the copy's own and has room.
-        unsafe { self.0.submit(&copy, None, origin) }
+        let submit = |table: Option<&Tensor>| {
+            let copy = Op::CopyRows(Box::new(RowCopy { ends, rows: rows.clone(), table }));
+            // SAFETY: the caller has checked the rows, and the table is the copy's own and has room.
+            unsafe { self.0.submit(&copy, None, origin) }
+        };
+        let Some(list) = rows.list().filter(|_| self.context().supports(Capability::BlockCopies))
+        else {
+            return submit(None);
+        };
+        let is_capturing = self.is_capturing();
+        // What reaches blocks on the host reaches a table there too, which spares it an upload.
+        if !is_capturing && (ends.to.storage().is_host() || ends.from.storage().is_host()) {
+            return self.0.with_pinned_moves(list, origin, |table| submit(Some(table)));
+        }
+        let least = if rows.slot().is_some() && is_capturing { MIN_SLOT_CAPACITY } else { 1 };
+        submit(Some(&self.0.allocate_table(rows.count().max(least), origin)?))
     }
 }
 

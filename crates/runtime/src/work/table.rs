@@ -1,9 +1,10 @@
 //! Filling tables: the arrays of pointers that kernels take, and the lists of block copies.
 //!
 //! A table's array is a device tensor of the work's own. It is filled by a copy that is ordered
-//! like any other, so work that is already queued keeps the entries that it was queued with.
+//! like any other, so work that is already queued keeps the entries that it was queued with. Only
+//! an eager block copy with an end on the host has its table there, filled before it is submitted.
 
-use super::{Argument, Op, Pair, Queue, RowCopy, Tape, ViewId};
+use super::{Argument, BlockList, Op, Pair, Queue, RowCopy, Tape, ViewId};
 use crate::context::Effect;
 use crate::order::VectorClock;
 use crate::pool::{PoolKind, Reuse};
@@ -32,7 +33,8 @@ impl Queue {
     /// Fills the tables of work that is about to be queued.
     pub(super) fn fill_tables(&self, op: &Op<'_, &Tensor>, origin: Origin) -> Result<()> {
         if let Op::CopyRows(copy) = op {
-            return copy.table.map_or(Ok(()), |array| self.fill_with_moves(array, copy, origin));
+            let unfilled = copy.table.filter(|array| !array.storage().is_host());
+            return unfilled.map_or(Ok(()), |array| self.fill_with_moves(array, copy, origin));
         }
         let locate = |tensor: &Tensor| Ok((tensor.region()?, tensor.storage().is_host()));
         op.tables().try_for_each(|(array, entries)| self.fill(array, entries, locate, origin))
@@ -95,25 +97,39 @@ impl Queue {
         let held = context.hold_epoch();
         let addresses = entries.iter().map(address).collect::<Result<Vec<u64>>>()?;
         drop(held);
-        self.write_table(array, bytemuck::cast_slice(&addresses), origin)
+        self.upload(array, &self.pin(bytemuck::cast_slice(&addresses), origin)?, origin)
     }
 
     fn fill_with_moves<B>(&self, array: &Tensor, copy: &RowCopy<B>, origin: Origin) -> Result<()> {
-        let bytes = copy.rows.list().map_or(&[][..], |list| bytemuck::cast_slice(&list.moves));
-        if !bytes.is_empty() {
-            self.wait_for_backlog(bytes.len())?;
-            self.write_table(array, bytes, origin)?;
-            self.add_to_backlog(bytes.len());
+        match copy.rows.list().filter(|list| !list.moves.is_empty()) {
+            Some(list) => self.with_pinned_moves(list, origin, |it| self.upload(array, it, origin)),
+            None => Ok(()),
         }
+    }
+
+    /// Lends a list that is not empty, as a table in pinned memory, to work that `queue` queues here.
+    pub(crate) fn with_pinned_moves(
+        &self,
+        list: &BlockList,
+        origin: Origin,
+        queue: impl FnOnce(&Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let bytes: &[u8] = bytemuck::cast_slice(&list.moves);
+        self.wait_for_backlog(bytes.len())?;
+        queue(&self.pin(bytes, origin)?)?;
+        self.add_to_backlog(bytes.len());
         Ok(())
     }
 
-    /// Writes the start of `array`, which has room. There is at least one entry.
-    fn write_table(&self, array: &Tensor, bytes: &[u8], origin: Origin) -> Result<()> {
+    fn pin(&self, bytes: &[u8], origin: Origin) -> Result<Tensor> {
         let (kind, shape) = (PoolKind::Pinned(HostCaching::Cached), [bytes.len()].into());
-        let staged = self.context.allocate(kind, shape, DType::U8, Reuse::Idle, origin)?;
-        staged.overwrite(bytes, origin)?;
-        let copy = Pair { to: &array.byte_view(0..bytes.len()), from: &staged };
+        let pinned = self.context.allocate(kind, shape, DType::U8, Reuse::Idle, origin)?;
+        pinned.overwrite(bytes, origin).map(|()| pinned)
+    }
+
+    /// Writes the start of `array`, which has room. There is at least one entry.
+    fn upload(&self, array: &Tensor, entries: &Tensor, origin: Origin) -> Result<()> {
+        let copy = Pair { to: &array.byte_view(0..entries.byte_len), from: entries };
         // SAFETY: the two are equally long, not empty, and in different storages.
         unsafe { self.run(&Op::Copy(copy), None, origin) }
     }
