@@ -11,6 +11,9 @@ use ocl::ffi;
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 
+/// NVIDIA's driver fills only part of a range of 4 GiB or more, and reports no error.
+const LONGEST_FILL: usize = 1 << 30;
+
 /// A position in a buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct BufferOffset<'a> {
@@ -136,5 +139,8 @@ pub(crate) fn fill(
     let body = range.start.next_multiple_of(width)..range.end / width * width;
     let mut ends = (range.start..body.start).chain(body.end..range.end);
     ends.try_for_each(|offset| fill_aligned(offset..offset + 1, 1))?;
-    if body.is_empty() { Ok(()) } else { fill_aligned(body, width) }
+    let mut starts = body.clone().step_by(LONGEST_FILL);
+    starts.try_for_each(|start| {
+        fill_aligned(start..start + LONGEST_FILL.min(body.end - start), width)
+    })
 }
