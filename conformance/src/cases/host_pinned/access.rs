@@ -3,7 +3,7 @@
 use super::{SIZES, address, host_sorts};
 use crate::cases::{Fixture, Outcome, Stop};
 use crate::rig::kernels::{step, step_args, stepped};
-use crate::rig::{Attempt, Rig, Sort, expect_bytes, noise};
+use crate::rig::{Attempt, Overlap, Rig, Sort, cannot_tell, expect_bytes, noise};
 use gangway_core::{Access, Capability, ZeroCopy};
 
 /// Under Valgrind the comparison also reports bytes that came straight from `malloc`.
@@ -35,7 +35,13 @@ pub(super) fn access_waits_for_no_stream(fx: &Fixture) -> Outcome {
             })?)
         };
         let what = format!("a host access to idle {sort:?} memory");
-        rig.overlap(stream, 1, attempt)?.expect_seen(what)?;
+        let overlap = rig.overlap(stream, 1, attempt)?;
+        // SAFETY: it is live host memory.
+        let is_copied = unsafe { rig.backend.host().zero_copy(memory.memory) } == ZeroCopy::No;
+        if sort == Sort::Registered && is_copied && overlap != Overlap::Seen {
+            return Err(cannot_tell(format_args!("{what} is a copy, which can wait for the link")));
+        }
+        overlap.expect_seen(what)?;
     }
     rig.close()
 }
