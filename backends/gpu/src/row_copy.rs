@@ -13,10 +13,9 @@ const BLOCKS_ACROSS_THE_LINK: u64 = 32;
 const BLOCKS_ON_THE_DEVICE: u64 = 1024;
 
 /// A write to the host waits for no answer, so a download can queue megabytes before the link, and
-/// each other kernel's start and end then waits behind those. So a download of full pieces waits for
-/// each to arrive, with so many blocks of so many threads that the link is still just full.
-const PACED_BLOCKS: u64 = 20;
-const PACED_THREADS: u32 = 64;
+/// each other kernel's start and end then waits behind those. So a download of full pieces is paced,
+/// on so many blocks that the link is still just full.
+const PACED_BLOCKS: u64 = 16;
 /// Nine tenths of the longest piece. With shorter ones, so few threads would leave the link idle.
 const FULL_ENOUGH: u64 = 32 * 16 * STEPS * 9 / 10;
 
@@ -38,12 +37,14 @@ while (piece < all_pieces) {
     else if (unit == 2) *(gw_u16*)(target + at) = *(const gw_u16*)(source + at);
     else target[at] = source[at];
   }
-  if (is_paced && piece < all_pieces) __threadfence_system();
 }";
 
 /// `gw_copy_rows`, which copies rows of `len` bytes. Their numbers at each end come from `table`,
 /// or count up if that is null. A row is cut into `pieces`, and a group of `lanes` threads copies one
-/// piece at a time, `unit` bytes to a thread. If it `is_paced`, a group waits for each piece to arrive.
+/// piece at a time, `unit` bytes to a thread.
+///
+/// `is_paced` is a hint, which this source does not take, that each group should wait for a piece to
+/// arrive before the next. It comes only with 32 lanes and units of 16 bytes.
 pub fn row_copy_kernel() -> KernelSpec {
     let buffers = [
         Param::write("to", DType::U8),
@@ -107,15 +108,15 @@ impl RowCopy {
         let crosses = self.from.host.or(self.to.host).is_some();
         let has_full_pieces = unit == 16 && len >= pieces * FULL_ENOUGH;
         let is_paced = self.to.host.is_some() && self.from.host.is_none() && has_full_pieces;
-        let (most, threads) = match crosses {
-            _ if is_paced => (PACED_BLOCKS, PACED_THREADS),
-            true => (BLOCKS_ACROSS_THE_LINK, THREADS),
-            false => (BLOCKS_ON_THE_DEVICE, THREADS),
+        let most = match crosses {
+            _ if is_paced => PACED_BLOCKS,
+            true => BLOCKS_ACROSS_THE_LINK,
+            false => BLOCKS_ON_THE_DEVICE,
         };
-        let blocks = all_pieces.div_ceil(u64::from(threads) / lanes).clamp(1, most);
+        let blocks = all_pieces.div_ceil(u64::from(THREADS) / lanes).clamp(1, most);
         let (table, paced) = (self.table.get(), is_paced.into());
         let words =
             [to, from, table, len, to_pitch, from_pitch, pieces, all_pieces, unit, lanes, paced];
-        (LaunchConfig::linear(blocks as u32, threads), words)
+        (LaunchConfig::linear(blocks as u32, THREADS), words)
     }
 }

@@ -152,7 +152,7 @@ fn the_row_kernels_source_is_right(bench: &Bench) -> Result<()> {
     for (table, order) in [(listed, [160, 0]), (Arg::EmptyBuffer, [0, 160])] {
         for (unit, lanes) in [(1_u64, 4), (2, 2), (4, 1), (16, 1)] {
             let (to, pieces) = (bench.device(&[0; 352])?, 144_u64.div_ceil(unit * lanes * 8));
-            let scalars = [144, 176, 160, pieces, 2 * pieces, unit, lanes, unit % 2];
+            let scalars = [144, 176, 160, pieces, 2 * pieces, unit, lanes, 0];
             let scalars = scalars.map(|value| Arg::Scalar(Scalar::new(value)));
             let args = [&buffers(to, from)[..], &[table], &scalars].concat();
             bench.submit(Command::Launch(Launch::new(

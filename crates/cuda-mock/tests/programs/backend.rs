@@ -11,6 +11,8 @@ use gangway::{
 pub(crate) const CASES: &[Case] = cases! {
     one_gpu, "--leaks" => 0;
     one_gpu, "--leaks", "--driver", "12.0" => 0;
+    a_long_swap_reads_its_table_in_batches => 0;
+    copies_cross_pages_with_no_context => 0;
     the_devices_say_that_they_are_mocks, "--gpus", "2" => 0;
     the_wrong_gpus_things_are_refused, "--gpus", "2" => 0;
     each_threads_context_is_put_back, "--gpus", "2", "--leaks" => 0;
@@ -64,6 +66,41 @@ pub(crate) fn job(device: &str) -> Result<()> {
 
 fn one_gpu() {
     job("cuda").unwrap();
+}
+
+/// Each warp of a paced download reads 32 entries at a time, and there are 128 warps.
+fn a_long_swap_reads_its_table_in_batches() {
+    let (ctx, count) = (gangway::open("cuda").unwrap(), 32 * 128 + 70);
+    let stream = ctx.stream().unwrap();
+    let cache = stream.upload([3, 512], &Vec::from_iter(0..3 * 512_u64)).unwrap();
+    let host = ctx.pinned([count, 512], DType::U64).unwrap();
+    let (to, from): (Vec<_>, Vec<_>) = (0..count).map(|it| (count - 1 - it, it % 3)).unzip();
+    stream.copy_blocks(&host, &to, &cache, &from).unwrap();
+    let swapped = host.to_vec::<u64>().unwrap();
+    for (to, from) in to.into_iter().zip(from) {
+        let ends = [0, 511].map(|at| swapped[to * 512 + at] as usize);
+        assert_eq!(ends, [from * 512, from * 512 + 511], "row {to}");
+    }
+}
+
+/// PyTorch's expandable segments are such memory, and a loader's threads have no context.
+fn copies_cross_pages_with_no_context() {
+    const PAGE: u64 = 2 << 20;
+    support::start();
+    let first = new!(cuMemAddressReserve(2 * PAGE, 0, 0, 0));
+    for page in [first, first + PAGE] {
+        ok!(cuMemMap(page, PAGE, 0, new!(cuMemCreate(PAGE, &[1_u32, 0, 1, 0, 0, 0, 0, 0], 0)), 0));
+    }
+    ok!(cuMemSetAccess(first, 2 * PAGE, &[1_u32, 0, 3], 1));
+    ok!(cuCtxSetCurrent(0));
+    let ctx = gangway::open("cuda").unwrap();
+    let (stream, across) = (ctx.stream().unwrap(), DeviceAddress::new(first + PAGE - 96));
+    // SAFETY: the memory is never freed, and nothing else uses it.
+    let adopted = unsafe { stream.adopt_memory(across, [2, 64], DType::U8, Access::ReadWrite, ()) };
+    let (adopted, values) = (adopted.unwrap(), Vec::from_iter(0..128_u8));
+    stream.copy_columns(&adopted, .., &ctx.pinned_from([2, 64], &values).unwrap(), ..).unwrap();
+    assert_eq!(adopted.to_vec::<u8>().unwrap(), values);
+    assert_eq!(new!(cuCtxGetCurrent()), 0);
 }
 
 fn the_devices_say_that_they_are_mocks() {
