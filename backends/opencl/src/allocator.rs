@@ -1,8 +1,8 @@
 //! Device memory.
 
-use crate::command;
 use crate::device::OpenCl;
 use crate::error::Activity;
+use crate::fill::fill_by_driver;
 use crate::memory::{self, Kind, Memory};
 use gangway_core::{
     AllocationRequest, Allocator, ByteSize, Error, ErrorKind, MemoryHandle, MemoryInfo, RawHandle,
@@ -54,7 +54,7 @@ unsafe impl Allocator for OpenCl {
                 let buffer = memory::create_on_device(&self.context, size)?;
                 // Drivers allocate at first use. A failure then would come too late for the
                 // runtime to free its caches and try again.
-                command::fill(queue, &buffer, 0..1, &[0])?;
+                fill_by_driver(queue, &buffer, 0..1, &[0])?;
                 ocl::core::finish(queue).map(|()| buffer)
             })
         })?;

@@ -32,6 +32,7 @@ mod discovery;
 mod driver;
 mod error;
 mod exit;
+mod fill;
 mod host_pinned;
 mod kernel;
 mod link;

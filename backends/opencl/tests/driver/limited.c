@@ -62,6 +62,15 @@ int clBuildProgram(void* program, uint32_t count, void* devices, const char* opt
   return LOADER(clBuildProgram)(program, count, devices, all, notify, data);
 }
 
+/* A fill that ends past 31 bits does nothing, and reports no error. */
+#ifdef SHORT_FILLS
+int clEnqueueFillBuffer(void* queue, void* buffer, void* pattern, size_t width, size_t offset,
+                        size_t size, uint32_t count, void* after, void* event) {
+  if (offset + size > INT32_MAX) return 0;
+  return LOADER(clEnqueueFillBuffer)(queue, buffer, pattern, width, offset, size, count, after, event);
+}
+#endif
+
 /* Every kernel reports one limit, and is held to another. */
 #ifdef REPORTED_THREADS
 int clGetKernelWorkGroupInfo(void* kernel, void* device, uint32_t query, size_t room, void* value,

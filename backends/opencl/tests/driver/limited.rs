@@ -33,7 +33,12 @@ const CASES: &[Case] = &[
         &["-DREPORTED_THREADS=24", "-DENFORCED_THREADS=64"],
         |stream| blocks_work_up_to(stream, 64),
     ),
+    (FAR_FILLS, &["-DSHORT_FILLS"], fills_work_past_2_gib),
 ];
+
+const FAR_FILLS: &str = "fills_work_past_2_gib";
+/// Few of its pages are ever touched.
+const FAR_BYTES: usize = (2 << 30) + (2 << 20);
 
 pub(crate) fn trials() -> impl Iterator<Item = Trial> {
     CASES.iter().map(|&(name, macros, _)| {
@@ -43,6 +48,10 @@ pub(crate) fn trials() -> impl Iterator<Item = Trial> {
                     "the driver is not behind Linux's OpenCL loader",
                 ));
             };
+            let largest = gangway_opencl::devices()?[0].limits.max_allocation;
+            if name == FAR_FILLS && largest.get() < FAR_BYTES {
+                return Ok(Completion::ignored_with("the device allocates no more than 2 GiB"));
+            }
             let arguments: Vec<_> =
                 macros.iter().map(OsStr::new).chain([loader.as_ref()]).collect();
             let folder = c_library("limited.so", include_str!("limited.c"), &arguments);
@@ -74,6 +83,17 @@ fn assert_unsupported<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) {
         error.kind() == ErrorKind::Unsupported && error.to_string().contains(cause),
         "{error:?}"
     );
+}
+
+fn fills_work_past_2_gib(stream: &Stream) -> Result<()> {
+    let (large, middle) = (stream.empty([FAR_BYTES / 4], DType::U32)?, (2 << 30) / 4);
+    let window = large.rows(middle - 100..middle + 70_000)?;
+    stream.upload_into(&window, &vec![1_u32; 70_100])?;
+    stream.fill(&window.rows(3..70_090)?, 0x0403_0201_u32)?;
+    stream.fill(&window.rows(70_092..70_094)?, 7_u32)?;
+    let expected = [&[1; 3][..], &vec![0x0403_0201; 70_087], &[1, 1, 7, 7], &[1; 6]].concat();
+    assert!(window.to_vec::<u32>()? == expected);
+    Ok(())
 }
 
 fn builtins_keep_subnormals(stream: &Stream) -> Result<()> {
