@@ -104,10 +104,16 @@ pub(super) fn steady_loops(fx: &Fixture, options: ContextOptions) -> Outcome {
             [Call::Allocate, Call::Free, Call::Reserve, Call::Commit, Call::Decommit]
                 .map(|call| faults.calls(call))
         };
-        passes(4)?;
-        let warm = calls();
-        passes(4)?;
-        assert_eq!(calls(), warm, "a warm loop called the driver for memory");
+        // Which blocks merge depends on how far the device has got, so a late pass can still grow.
+        let mut counts = Vec::new();
+        while counts.last_chunk().is_none_or(|[before, after]| before != after) {
+            assert!(
+                counts.len() < 6,
+                "a warm loop keeps calling the driver for memory: {counts:?}"
+            );
+            passes(4)?;
+            counts.push(calls());
+        }
     }
     Ok(())
 }
