@@ -15,7 +15,7 @@ const BLOCKS_ON_THE_DEVICE: u64 = 1024;
 /// A write to the host waits for no answer, so a download can queue megabytes before the link, and
 /// each other kernel's start and end then waits behind those. So a download of full pieces is paced,
 /// on so many blocks that the link is still just full.
-const PACED_BLOCKS: u64 = 16;
+const PACED_BLOCKS: u64 = 20;
 /// Nine tenths of the longest piece. With shorter ones, so few threads would leave the link idle.
 const FULL_ENOUGH: u64 = 32 * 16 * STEPS * 9 / 10;
 

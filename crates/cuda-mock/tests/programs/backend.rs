@@ -68,9 +68,9 @@ fn one_gpu() {
     job("cuda").unwrap();
 }
 
-/// Each warp of a paced download reads 32 entries at a time, and there are 128 warps.
+/// Each warp of a paced download reads 32 entries at a time, and there are 160 warps.
 fn a_long_swap_reads_its_table_in_batches() {
-    let (ctx, count) = (gangway::open("cuda").unwrap(), 32 * 128 + 70);
+    let (ctx, count) = (gangway::open("cuda").unwrap(), 32 * 160 + 70);
     let stream = ctx.stream().unwrap();
     let cache = stream.upload([3, 512], &Vec::from_iter(0..3 * 512_u64)).unwrap();
     let host = ctx.pinned([count, 512], DType::U64).unwrap();
