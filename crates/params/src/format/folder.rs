@@ -27,8 +27,8 @@ const TRAINING_STEMS: [&str; 5] =
 type Extensions<'a> = &'a [&'a str];
 
 pub(super) const SAFETENSORS: Extensions<'_> = &["safetensors"];
-pub(super) const OTHER_FORMATS: [Extensions<'_>; 4] =
-    [&["bin", "pt", "pth", "ckpt"], &["gguf"], &["pdiparams"], &["pdparams"]];
+pub(super) const OTHER_FORMATS: [Extensions<'_>; 5] =
+    [&["bin", "pt", "pth", "ckpt"], &["gguf"], &["pdiparams"], &["pdparams"], &["pkl"]];
 
 /// The files of one checkpoint.
 #[derive(Debug, PartialEq, Eq)]

@@ -88,6 +88,15 @@ fn other_files_are_told_apart(#[case] contents: &[u8], #[case] expected: Defect)
     assert_eq!((error.kind(), defect), (ErrorKind::BadCheckpoint, &expected));
 }
 
+#[test]
+fn a_folders_only_pickle_is_named() {
+    let folder = Folder::new();
+    let path = folder.write("weights.pkl", b"\x80\x04}\x94.");
+    let error = Formats::safetensors().open(folder.path()).unwrap_err();
+    let detail = error.detail::<CheckpointError>().unwrap();
+    assert_eq!((&detail.path, &detail.defect), (&path, &Defect::OtherFormat(OtherFormat::Pickle)));
+}
+
 #[rstest]
 #[case::overlap(two_tensors("b", "[2,6]"), 6, "tensor `b` overlaps tensor `a`")]
 #[case::same_bytes(two_tensors("b", "[0,4]"), 4, "tensor `b` overlaps tensor `a`")]
