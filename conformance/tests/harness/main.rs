@@ -109,14 +109,12 @@ fn target(name: &str) -> Target {
             Ok(backend)
         }),
         "exits_badly" => Target::new(name, || {
-            struct Grenade;
-            impl Drop for Grenade {
-                fn drop(&mut self) {
-                    std::process::abort();
-                }
+            extern "C" fn at_exit() {
+                std::process::abort();
             }
-            thread_local!(static AT_EXIT: Grenade = const { Grenade });
-            AT_EXIT.with(|_| sim())
+            // SAFETY: the function lasts as long as the process.
+            unsafe { libc::atexit(at_exit) };
+            sim()
         }),
         "absent:0" => {
             Target::new(name, || Err(Error::new(ErrorKind::DriverUnavailable, "no libnpu")))
