@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Checks that `llama` picks the tokens that transformers does in float32, and times both.
 
+Usage:
     compare.py target/release/llama MODEL_DIR --device sim opencl --prompt "Once upon a time"
     compare.py target/release/llama NEW_DIR --random --device cuda --speed 256
 """
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -23,9 +25,17 @@ def write_random_model(folder):
     """Writes a model of SmolLM2-135M's shape, stored as that is."""
     folder.mkdir(parents=True)
     config = transformers.LlamaConfig(
-        vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
-        num_attention_heads=9, num_key_value_heads=3, max_position_embeddings=8192,
-        rms_norm_eps=1e-5, rope_theta=100000.0, tie_word_embeddings=True, initializer_range=1 / 24,
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        max_position_embeddings=8192,
+        rms_norm_eps=1e-5,
+        rope_theta=100000.0,
+        tie_word_embeddings=True,
+        initializer_range=1 / 24,
     )
     torch.manual_seed(0)
     transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
@@ -56,7 +66,8 @@ def run_llama(args, device, prompt, count, flags):
 
 def main():
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("llama", type=Path, help="the program")
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
     parser.add_argument("--random", action="store_true", help="first write a random model there")
@@ -98,8 +109,8 @@ def main():
     if args.speed:
         for device in args.device:
             for mode in args.mode:
-                report(f"{device} {mode}", lambda *job: run_llama(args, device, *job, MODES[mode]))
-        report("transformers float32", lambda *job: decode(model, *job))
+                report(f"{device} {mode}", partial(run_llama, args, device, flags=MODES[mode]))
+        report("transformers float32", partial(decode, model))
     return int(differs)
 
 

@@ -1,5 +1,6 @@
 """Passes tensors between PyTorch and Gangway through DLPack. It needs an NVIDIA GPU.
 
+Usage:
     cargo build --release --example pytorch --features dlpack
     python examples/pytorch/check.py target/release/examples/libpytorch.so
 """
@@ -55,7 +56,9 @@ for stream in [torch.cuda.default_stream(), torch.cuda.Stream()]:
         check("no elements", torch.zeros(2, 0, device="cuda"))
         check("on the host", torch.arange(6.0))
 
-assert double_and_add_one(torch.zeros(2, 3, device="cuda").T) is None, "a transposed tensor is refused"
+assert double_and_add_one(torch.zeros(2, 3, device="cuda").T) is None, (
+    "a transposed tensor is refused"
+)
 
 # The default stream is 0 to PyTorch's `cuda_stream`, and 1 to a DLPack consumer.
 for default in [0, 1]:

@@ -164,7 +164,7 @@ def slices(way, folder, tiny):
         tensors = {}
         for file in files:
             with safe_open(file, "pt", device=DEVICE if way == "device" else "cpu") as opened:
-                for name in opened.keys():
+                for name in opened.keys():  # noqa: SIM118 (an open file is not iterable)
                     stored = opened.get_slice(name)
                     tensors[name] = share(name, stored, stored.get_shape()).contiguous().to(DEVICE)
         return tensors
@@ -264,7 +264,7 @@ def serve():
                 reply = {"seconds": next(sides[key])}
         except ModuleNotFoundError as error:
             reply = {"missing": error.name or str(error)}
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (any failure of a peer is its row's result)
             reply = {"failed": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), file=REPLIES)
 
