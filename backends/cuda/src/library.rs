@@ -1,9 +1,10 @@
 //! Loading the driver, and asking it what devices there are.
 
-use crate::sys::{self, CUdevice, CUdevice_attribute};
+use crate::sys::{self, CUdevice, CUdevice_attribute, optional};
 use crate::virtual_memory;
 use gangway_core::{
-    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
+    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, ErrorKind,
+    Ordinal, PciAddress, Result,
 };
 use gangway_gpu::{COMMON_CAPABILITIES, Library, checked};
 use std::ffi::{CStr, c_int, c_uint};
@@ -77,6 +78,16 @@ impl Api {
         Ok(value as u32)
     }
 
+    /// The second version of the call tells the partitions of a GPU apart.
+    fn uuid(&self, device: CUdevice) -> Result<Option<DeviceUuid>> {
+        let mut bytes = [0; 16];
+        if self.optional.cuDeviceGetUuid_v2.is_some() {
+            // SAFETY: the call writes 16 bytes.
+            unsafe { optional!(self, self, cuDeviceGetUuid_v2(&raw mut bytes, device)) }?;
+        }
+        Ok(DeviceUuid::new(bytes))
+    }
+
     fn describe(&self, ordinal: Ordinal) -> Result<DeviceInfo> {
         use CUdevice_attribute::*;
         let (device, mut name, mut memory) = (self.device(ordinal)?, [0_u8; 256], 0);
@@ -95,6 +106,14 @@ impl Api {
         let mut info = DeviceInfo::new("cuda", name, class, ByteSize::new(memory));
         info.ordinal = ordinal;
         info.address_space = AddressSpace::Cuda;
+        info.uuid = self.uuid(device)?;
+        // A GPU is always the first function of its PCI device.
+        info.pci_address = PciAddress::new(
+            get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+            get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+            get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+            0,
+        );
         info.capabilities =
             COMMON_CAPABILITIES.with(Capability::WriteCombined).with(Capability::BatchedCopies);
         if get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0 {

@@ -115,6 +115,7 @@ optional_functions! {
     cuModuleGetFunctionCount(*mut c_uint, CUmodule);
     cuModuleEnumerateFunctions(*mut CUfunction, c_uint, CUmodule);
 
+    cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
     cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);
     cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int);
     cuEventElapsedTime(*mut f32, CUevent, CUevent);

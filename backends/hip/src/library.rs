@@ -2,7 +2,8 @@
 
 use crate::sys::{self, DeviceProperties, Runtime};
 use gangway_core::{
-    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Ordinal, Result,
+    AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, ErrorKind,
+    Ordinal, PciAddress, Result,
 };
 use gangway_gpu::{COMMON_CAPABILITIES, checked};
 use std::ffi::{CStr, c_int};
@@ -69,6 +70,10 @@ impl Api {
         let mut info = DeviceInfo::new("hip", text(&properties.name), DeviceClass::Gpu, memory);
         info.ordinal = ordinal;
         info.address_space = AddressSpace::Rocm;
+        info.uuid = DeviceUuid::new(properties.uuid);
+        // The properties have no function number.
+        info.pci_address =
+            PciAddress::new(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID, 0);
         info.capabilities = COMMON_CAPABILITIES
             .with(Capability::HostRegistration)
             .with(Capability::StreamPriorities)

@@ -5,8 +5,8 @@ use crate::driver::{self, call};
 use crate::error::Failure;
 use crate::{exit, link};
 use gangway_core::{
-    ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, Error, ErrorKind, Limits, Ordinal,
-    Result,
+    ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, ErrorKind,
+    Limits, Ordinal, PciAddress, Result,
 };
 use ocl::core::{DeviceId, DeviceInfo as Query, OpenclVersion, PlatformId, PlatformInfo};
 use ocl::ffi::{self, cl_int, cl_uint};
@@ -19,6 +19,10 @@ const SMALLEST_PAGE: usize = 4096;
 
 /// Room for the local memory that a driver gives each kernel for its own use.
 const RESERVED_LOCAL_MEMORY: ByteSize = ByteSize::new(128);
+
+/// `CL_DEVICE_UUID_KHR` and `CL_DEVICE_PCI_BUS_INFO_KHR`, each with its extension.
+const UUID: (u32, &str) = (0x106a, "cl_khr_device_uuid");
+const PCI_BUS_INFO: (u32, &str) = (0x410f, "cl_khr_pci_bus_info");
 
 /// A usable device.
 pub(crate) struct UsableDevice {
@@ -150,10 +154,18 @@ impl Properties {
         info.limits = self.limits()?;
         let extensions = self.text(Query::Extensions)?;
         let extensions: Vec<_> = extensions.split(' ').collect();
+        info.uuid = self.identifier(UUID, &extensions).and_then(DeviceUuid::new);
+        info.pci_address = self.identifier(PCI_BUS_INFO, &extensions).and_then(pci_address);
         let arithmetic = self.arithmetic(&extensions)?;
         let has_nvidia_buffers = extensions.contains(&"cl_nv_create_buffer");
         let compiler = self.compiler(platform, platform_name)?;
         Ok(UsableDevice { platform, id: self.0, info, arithmetic, compiler, has_nvidia_buffers })
+    }
+
+    /// The 16 bytes of an extension's query. A device that fails to give them is still usable.
+    fn identifier(&self, (query, extension): (u32, &str), has: &[&str]) -> Option<[u8; 16]> {
+        has.contains(&extension).then_some(())?;
+        call(|| ocl::core::get_device_info_raw(self.0, query)).ok()?.try_into().ok()
     }
 
     fn compiler(&self, platform: PlatformId, platform_name: &str) -> Result<Vec<Vec<u8>>> {
@@ -233,6 +245,12 @@ impl Properties {
         limits.max_param_bytes = self.size(Query::MaxParameterSize)?;
         Ok(limits)
     }
+}
+
+/// Reads a `cl_device_pci_bus_info_khr`.
+fn pci_address(bytes: [u8; 16]) -> Option<PciAddress> {
+    let field = |index: usize| little_endian(&bytes[4 * index..][..4]) as u32;
+    PciAddress::new(field(0), field(1), field(2), field(3))
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {

@@ -32,6 +32,11 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_erro
                        CONFIRMED;
   if (GW_HAS(gw_device_info, info, max_param_bytes)) info->max_param_bytes = MAX_PACKED;
   if (GW_HAS(gw_device_info, info, page_size)) info->page_size = SMALLEST_PAGE;
+  if (GW_HAS(gw_device_info, info, pci_address)) {
+    memcpy(info->uuid, "Example device ", 15);
+    info->uuid[15] = (uint8_t)ordinal;
+    snprintf(info->pci_address, sizeof info->pci_address, "ffff:%02x:00.0", (unsigned)ordinal);
+  }
   if (ordinal == 0) {
     info->capabilities |= GW_CAP_COHERENT_HOST_MEMORY | GW_CAP_PIN_BY_REGISTRATION |
                           GW_CAP_HOST_PARAMETERS | GW_CAP_OVERLAPPING_HOST_READS;

@@ -221,6 +221,10 @@ typedef struct gw_device_info {
   uint64_t max_param_bytes;    /* the largest packed_size of a kernel [4096] */
   uint64_t page_size;          /* the smallest page of a reservation: a power of two, at least the
                                 * alignment [2 MiB] */
+
+  /* Since the release after 0.1.0. Each arrives as zeros, which say that the device has none. */
+  uint8_t uuid[16];     /* the same in every process */
+  char pci_address[32]; /* domain, bus, device and function in hexadecimal: "0000:3b:00.0" */
 } gw_device_info;
 
 /* ---- Work ------------------------------------------------------------------------------------ */

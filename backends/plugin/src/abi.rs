@@ -133,6 +133,8 @@ structs! {
         max_cluster_blocks: u32,
         max_param_bytes: u64,
         page_size: u64,
+        uuid: [u8; 16],
+        pci_address: [c_char; 32],
     }
 
     struct gw_origin {

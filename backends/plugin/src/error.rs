@@ -33,6 +33,8 @@ pub(crate) enum Refusal {
     BadAlignment(u64),
     #[error("its page size is {0}, which is not a power of two of its alignment or more")]
     BadPageSize(usize),
+    #[error("its `pci_address` is {0:?}, which is not of the form \"0000:3b:00.0\"")]
+    BadPciAddress(String),
     #[error("it states no `total_memory`")]
     NoMemory,
 }

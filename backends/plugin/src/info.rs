@@ -5,8 +5,10 @@ use crate::error::Refusal;
 use crate::library::Plugin;
 use gangway_core::kernel::Dialect;
 use gangway_core::{
-    ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, Error, Limits, Ordinal, Result,
+    ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, Limits,
+    Ordinal, Result,
 };
+use std::ffi::c_char;
 
 const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_FILL, Capability::Fill),
@@ -141,8 +143,6 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
     if raw.total_memory == 0 {
         return Err(Refusal::NoMemory);
     }
-    let name = raw.name.iter().take_while(|&&letter| letter != 0);
-    let name: Vec<u8> = name.map(|letter| letter.to_ne_bytes()[0]).collect();
     let class = match raw.device_class {
         GW_CLASS_GPU => DeviceClass::Gpu,
         GW_CLASS_CPU => DeviceClass::Cpu,
@@ -150,8 +150,12 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
         _ => DeviceClass::Accelerator,
     };
     let total_memory = byte_size(raw.total_memory);
-    let mut info = DeviceInfo::new("plugin", String::from_utf8_lossy(&name), class, total_memory);
+    let mut info = DeviceInfo::new("plugin", text(&raw.name), class, total_memory);
     info.ordinal = ordinal;
+    info.uuid = DeviceUuid::new(raw.uuid);
+    let address = Some(text(&raw.pci_address)).filter(|address| !address.is_empty());
+    let parse = |address: String| address.parse().map_err(|_| Refusal::BadPciAddress(address));
+    info.pci_address = address.map(parse).transpose()?;
     let claimed = CAPABILITIES.iter().filter(|(bit, _)| raw.capabilities & bit != 0);
     info.capabilities = claimed.map(|&(_, capability)| capability).collect();
     info.limits.max_allocation = byte_size(raw.max_allocation);
@@ -168,6 +172,13 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
         return Err(Refusal::BadPageSize(page_size.get()));
     }
     Ok(info)
+}
+
+/// A field's text, which ends at its first NUL or with the field.
+fn text(field: &[c_char]) -> String {
+    let letters = field.iter().take_while(|&&letter| letter != 0);
+    let bytes: Vec<u8> = letters.map(|letter| letter.to_ne_bytes()[0]).collect();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Of the figures that arrive as zero, takes those that the plugin has set.

@@ -2,7 +2,7 @@
 
 use crate::settings::Chosen;
 use crate::{Bodies, InstructionBudget, Profile, Seed, Tolerance};
-use gangway_core::{ByteSize, DeviceClass, DeviceInfo, Ordinal};
+use gangway_core::{ByteSize, DeviceClass, DeviceInfo, DeviceUuid, Ordinal, PciAddress};
 use std::path::PathBuf;
 
 /// How a [`Simulator`](crate::Simulator) is set up. Sizes that are not given are the profile's.
@@ -14,6 +14,7 @@ pub struct Options {
     pub(crate) timeline: bool,
     pub(crate) kernels: Chosen,
     ordinal: Ordinal,
+    pci_address: Option<PciAddress>,
     max_dynamic_shared: Option<ByteSize>,
     device_memory: Option<ByteSize>,
     pinned_quota: Option<ByteSize>,
@@ -38,10 +39,16 @@ impl Options {
         Self { seed: Some(seed), ..self }
     }
 
-    /// Chooses the ordinal that the device reports.
+    /// Chooses the ordinal that the device reports, and with it the UUID.
     #[must_use]
     pub fn ordinal(self, ordinal: Ordinal) -> Self {
         Self { ordinal, ..self }
+    }
+
+    /// Gives the device a PCI address to report. Otherwise it has none, since it is on no bus.
+    #[must_use]
+    pub fn pci_address(self, address: PciAddress) -> Self {
+        Self { pci_address: Some(address), ..self }
     }
 
     /// Sets the size of device memory. The host gives up only the pages that are written.
@@ -131,6 +138,9 @@ impl Options {
         let memory = self.device_memory.unwrap_or(self.profile.device_memory());
         let mut info = DeviceInfo::new("sim", name, DeviceClass::Simulator, memory);
         info.ordinal = self.ordinal;
+        let mut uuid = *b"Gangway sim \0\0\0\0";
+        uuid[12..].copy_from_slice(&self.ordinal.0.to_be_bytes());
+        (info.uuid, info.pci_address) = (DeviceUuid::new(uuid), self.pci_address);
         info.capabilities = self.profile.capabilities();
         info.limits.max_allocation = self.max_allocation.unwrap_or(self.profile.max_allocation());
         info.limits.max_dynamic_shared = self.max_dynamic_shared.unwrap_or(ByteSize::kib(48));
@@ -141,5 +151,18 @@ impl Options {
 impl From<Profile> for Options {
     fn from(profile: Profile) -> Self {
         Self::new().profile(profile)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_uuid_follows_the_ordinal_and_the_pci_address_is_chosen() {
+        let address = PciAddress::new(0, 0x3b, 0, 0).unwrap();
+        let second = Options::new().ordinal(Ordinal(1)).pci_address(address).device_info();
+        assert_ne!(second.uuid, Options::new().device_info().uuid);
+        assert_eq!(second.pci_address, Some(address));
     }
 }

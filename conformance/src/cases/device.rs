@@ -6,6 +6,7 @@ mod builtins;
 mod copies;
 mod events;
 mod faults;
+mod identity;
 mod kernels;
 mod leaks;
 mod math;
@@ -46,6 +47,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("event_of_an_idle_stream", "An event on a stream with no work completes, and one that was never recorded can be destroyed.", event_of_an_idle_stream),
     Case::new("event_is_reusable", "A complete event can be recorded again, on any stream, and then stands for the new work.", event_is_reusable),
     Case::new("many_events_in_flight", "Over a hundred events can be pending at once, each for the work before it.", many_events_in_flight),
+    Case::new("identity_is_stable", "A device has the same UUID and PCI address, or none, each time that it is opened.", identity::is_stable),
     Case::new("wait_orders_streams", "Work after `wait_event` sees what the event's stream wrote.", wait_orders_streams),
     Case::new("waits_add_up", "A stream that is told to wait for several events waits for them all.", waits_add_up),
     Case::new("event_covers_waits", "An event that follows only a wait completes no earlier than what was waited for.", event_covers_waits),

@@ -23,6 +23,7 @@ mod leaks;
 mod memory;
 mod modules;
 mod paging;
+mod peers;
 mod prelude;
 mod queues;
 mod registration;
@@ -137,6 +138,7 @@ fn main() -> ExitCode {
         scattered::all(),
         sharing::all(),
         scheduling::all(),
+        peers::all(),
     ];
     let all: Vec<_> = all.into_iter().flatten().collect();
     let targets = all.iter().flat_map(|broken| [broken.sound.clone(), broken.faulty.clone()]);

@@ -34,6 +34,8 @@ struct Device {
     class: String,
     memory_bytes: usize,
     capabilities: Vec<&'static str>,
+    uuid: Option<String>,
+    pci_address: Option<String>,
 }
 
 impl Devices {
@@ -63,6 +65,8 @@ impl From<DeviceInfo> for Device {
             class: info.class.name().into(),
             memory_bytes: info.total_memory.get(),
             capabilities: info.capabilities.iter().map(Capability::name).collect(),
+            uuid: info.uuid.map(|uuid| uuid.to_string()),
+            pci_address: info.pci_address.map(|address| address.to_string()),
             name: info.name,
         }
     }
@@ -74,9 +78,12 @@ impl fmt::Display for Inventory {
             if let Some(reason) = reason {
                 writeln!(f, "{name:<9} no devices: {}", Printable(reason))?;
             }
-            for Device { device, name, class, memory_bytes, .. } in devices {
+            for Device { device, name, class, memory_bytes, uuid, pci_address, .. } in devices {
                 let memory = ByteSize::new(*memory_bytes);
                 writeln!(f, "{device:<9} {} ({class}, {memory})", Printable(name))?;
+                for (label, value) in [("UUID", uuid), ("PCI", pci_address)] {
+                    value.iter().try_for_each(|value| writeln!(f, "{:<9} {label} {value}", ""))?;
+                }
             }
         }
         write!(f, "\n`auto` is {}", self.auto)

@@ -66,6 +66,9 @@ fn devices_gives_each_backend_its_devices_or_a_reason() {
         assert!(text.lines().any(|line| line.starts_with(backend["name"].as_str().unwrap())));
     }
     assert_eq!(backends[4]["devices"][0]["device"], "sim:0");
+    let (sim, uuid) = (&backends[4]["devices"][0], "47616e67-7761-7920-7369-6d2000000000");
+    assert_eq!((&sim["uuid"], sim.get("pci_address")), (&json!(uuid), Some(&Value::Null)));
+    assert!(text.contains(&format!("UUID {uuid}")), "{text}");
     assert_eq!(place.json("load .")["device"], inventory["auto"]);
 }
 

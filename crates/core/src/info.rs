@@ -1,6 +1,6 @@
 //! What a device is, what it can do, and how far.
 
-use crate::ByteSize;
+use crate::{ByteSize, DeviceUuid, PciAddress};
 use std::fmt;
 
 /// A device's position among those of its backend: the 1 of `cuda:1`.
@@ -72,6 +72,10 @@ pub struct DeviceInfo {
     pub capabilities: Capabilities,
     /// Its limits.
     pub limits: Limits,
+    /// Its name in every process, if the driver has one. An ordinal can differ between processes.
+    pub uuid: Option<DeviceUuid>,
+    /// Where it is on the PCI bus, if it is there and the driver tells. Partitions of one GPU share it.
+    pub pci_address: Option<PciAddress>,
 }
 
 impl DeviceInfo {
@@ -91,6 +95,8 @@ impl DeviceInfo {
             address_space: AddressSpace::Other,
             capabilities: Capabilities::NONE,
             limits: Limits::default(),
+            uuid: None,
+            pci_address: None,
         }
     }
 

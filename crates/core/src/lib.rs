@@ -48,6 +48,7 @@ pub mod fault;
 mod graph_capture;
 mod handle;
 mod host_pinned;
+mod identity;
 mod info;
 pub mod kernel;
 pub mod layer;
@@ -68,6 +69,7 @@ pub use handle::{
     StreamHandle,
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
+pub use identity::{DeviceUuid, PciAddress};
 pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
 pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
 pub use scalar::Scalar;

@@ -40,9 +40,9 @@ pub use name::DeviceName;
 pub use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec, Param, StructLayout};
 pub use gangway_core::{
     Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
-    DeviceClass, DeviceInfo, DriverError, Element, Error, ErrorKind, EventStatus, HostAddress,
-    HostCaching, Limits, MemoryInfo, Ordinal, Origin, RawHandle, Result, StreamPriority, ZeroCopy,
-    bf16, f16,
+    DeviceClass, DeviceInfo, DeviceUuid, DriverError, Element, Error, ErrorKind, EventStatus,
+    HostAddress, HostCaching, Limits, MemoryInfo, Ordinal, Origin, PciAddress, RawHandle, Result,
+    StreamPriority, ZeroCopy, bf16, f16,
 };
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{Checkpoint, Loader, Parameters, Rank, Saver, StoredTensor, TensorStream};

@@ -65,10 +65,12 @@ mod attribute {
     pub(super) const VERSION_MINOR: u32 = 22;
     pub(super) const CACHELINE_SIZE: u32 = 0xa001;
     pub(super) const COMPUTE_UNIT_COUNT: u32 = 0xa002;
+    pub(super) const BDFID: u32 = 0xa006;
     pub(super) const PRODUCT_NAME: u32 = 0xa009;
     pub(super) const MAX_WAVES_PER_CU: u32 = 0xa00a;
     pub(super) const SIMDS_PER_CU: u32 = 0xa00b;
     pub(super) const HDP_FLUSH: u32 = 0xa00e;
+    pub(super) const DOMAIN: u32 = 0xa00f;
     pub(super) const COOPERATIVE_QUEUES: u32 = 0xa010;
     pub(super) const UUID: u32 = 0xa011;
     pub(super) const SVM_DIRECT_HOST_ACCESS: u32 = 0xa013;
@@ -107,6 +109,9 @@ hsa! {
             NAME => value.put_text(agent.processor()),
             PRODUCT_NAME => value.put_text(&format!("Mock {}", agent.processor())),
             UUID => value.put_text(&format!("GPU-{:016x}", agent.0)),
+            // Each GPU is device 3 of a bus of its own.
+            BDFID => value.put((0x40 + agent.0 as u32) << 8 | 3 << 3),
+            DOMAIN => value.put(2_u32),
             // The base profile is that of a GPU with memory of its own.
             PROFILE => value.put(0_u32),
             VERSION_MAJOR | VERSION_MINOR => value.put(1_u16),

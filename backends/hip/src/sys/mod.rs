@@ -60,14 +60,19 @@ pub(crate) struct PointerAttributes {
 #[repr(C)]
 pub(crate) struct DeviceProperties {
     pub(crate) name: [u8; 256],
-    _identity: [u8; 32],
+    pub(crate) uuid: [u8; 16],
+    _luid: [u8; 16],
     pub(crate) totalGlobalMem: usize,
     pub(crate) sharedMemPerBlock: usize,
     _registers_warp_and_pitch: [u8; 16],
     pub(crate) maxThreadsPerBlock: u32,
     pub(crate) maxThreadsDim: [u32; 3],
     pub(crate) maxGridSize: [u32; 3],
-    _as_in_cuda: [u8; 812],
+    _clocks_and_textures: [u8; 236],
+    pub(crate) pciBusID: u32,
+    pub(crate) pciDeviceID: u32,
+    pub(crate) pciDomainID: u32,
+    _as_in_cuda: [u8; 564],
     pub(crate) gcnArchName: [u8; 256],
     _amd_only: [u8; 56],
 }

@@ -103,6 +103,8 @@ fn devices_are_described(_: &Bench) -> Result<()> {
     assert_eq!(names, ["hip:0 Mock gfx90a", "hip:1 Mock gfx942", "hip:2 Mock gfx1100"]);
     let (info, limits) = (&devices[0], &devices[0].limits);
     assert_eq!(info.total_memory, mock::DEVICE_MEMORY);
+    assert_eq!(info.uuid.map(|uuid| uuid.bytes()), Some(*b"0000000000000002"));
+    assert_eq!(info.pci_address, Some("0002:42:03.0".parse()?));
     assert_eq!((limits.max_block_threads, limits.max_block), (1024, [1024; 3]));
     assert_eq!(limits.max_dynamic_shared, ByteSize::kib(64));
     assert_eq!(limits.max_grid[0], u32::MAX / 256);

@@ -18,6 +18,7 @@
 
 enum { SINGLE_FP_CONFIG = 0x101b, PROFILE = 0x102e, EXTENSIONS = 0x1030, WORK_GROUP_SIZE = 0x11b0 };
 enum { DRIVER_VERSION = 0x102d, INVALID_BINARY = -42, INVALID_WORK_GROUP_SIZE = -54 };
+enum { UUID = 0x106a, PCI_BUS_INFO = 0x410f };
 
 static int answer(const char* text, char* value, size_t* size) {
   if (value) strcpy(value, text);
@@ -28,6 +29,15 @@ static int answer(const char* text, char* value, size_t* size) {
 int clGetDeviceInfo(void* device, uint32_t query, size_t room, void* value, size_t* size) {
 #ifdef OTHER_DRIVER
   if (query == DRIVER_VERSION) return answer("0.1", value, size);
+#endif
+#ifdef IDENTIFIED
+  const uint32_t pci[] = {1, 0x3b, 2, 5};
+  if (query == EXTENSIONS) return answer("cl_khr_device_uuid cl_khr_pci_bus_info", value, size);
+  if (query == UUID || query == PCI_BUS_INFO) {
+    if (value) memcpy(value, query == UUID ? "0123456789abcdef" : (const char*)pci, 16);
+    if (size) *size = 16;
+    return 0;
+  }
 #endif
 #ifdef EMBEDDED_WITH
   if (query == PROFILE) return answer("EMBEDDED_PROFILE", value, size);

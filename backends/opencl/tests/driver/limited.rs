@@ -34,6 +34,7 @@ const CASES: &[Case] = &[
         |stream| blocks_work_up_to(stream, 64),
     ),
     (FAR_FILLS, &["-DSHORT_FILLS"], fills_work_past_2_gib),
+    ("a_uuid_and_a_pci_address_are_read", &["-DIDENTIFIED"], is_identified),
 ];
 
 const FAR_FILLS: &str = "fills_work_past_2_gib";
@@ -83,6 +84,13 @@ fn assert_unsupported<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) {
         error.kind() == ErrorKind::Unsupported && error.to_string().contains(cause),
         "{error:?}"
     );
+}
+
+fn is_identified(stream: &Stream) -> Result<()> {
+    let info = stream.context().info();
+    assert_eq!(info.uuid.map(|uuid| uuid.bytes()), Some(*b"0123456789abcdef"));
+    assert_eq!(info.pci_address, Some("0001:3b:02.5".parse()?));
+    Ok(())
 }
 
 fn fills_work_past_2_gib(stream: &Stream) -> Result<()> {

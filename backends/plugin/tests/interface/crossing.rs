@@ -40,7 +40,8 @@ pub(crate) fn a_description_arrives_whole(bench: &Bench) {
          info.total_memory = 1; info.max_allocation = 2; info.alignment = 8; \
          info.max_block_threads = 3; info.max_block[2] = 4; info.max_grid[1] = 5; \
          info.max_dynamic_shared = 6; info.max_patches_per_graph = 7; info.capabilities = 0; \
-         info.max_cluster_blocks = 9; info.max_param_bytes = 10",
+         info.max_cluster_blocks = 9; info.max_param_bytes = 10; \
+         memset(info.uuid, 11, 16); memcpy(info.pci_address, \"1:2:3.4\", 8)",
     ));
     let mut info = DeviceInfo::new("plugin", "n".repeat(256), DeviceClass::Gpu, ByteSize::new(1));
     (info.limits.max_allocation, info.limits.alignment) = (ByteSize::new(2), ByteSize::new(8));
@@ -49,6 +50,7 @@ pub(crate) fn a_description_arrives_whole(bench: &Bench) {
     info.limits.max_dynamic_shared = ByteSize::new(6);
     info.limits.max_patches_per_graph = Some(7);
     (info.limits.max_cluster_blocks, info.limits.max_param_bytes) = (9, ByteSize::new(10));
+    (info.uuid, info.pci_address) = (DeviceUuid::new([11; 16]), PciAddress::new(1, 2, 3, 4));
     assert_eq!(backend.unwrap().info(), &info);
 }
 

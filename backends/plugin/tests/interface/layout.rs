@@ -22,7 +22,7 @@ macro_rules! spelled {
 }
 
 spelled!(() = "void", c_void = "void", c_char = "char", usize = "size_t");
-spelled!(u32 = "uint32_t", i32 = "int32_t", u64 = "uint64_t", i64 = "int64_t");
+spelled!(u8 = "uint8_t", u32 = "uint32_t", i32 = "int32_t", u64 = "uint64_t", i64 = "int64_t");
 spelled!(gw_device, gw_stream, gw_event, gw_memory, gw_kernel, gw_module, gw_graph, gw_foreign);
 
 macro_rules! spelled_struct {

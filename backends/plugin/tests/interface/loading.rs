@@ -53,6 +53,7 @@ const FAULTS: &[(&str, &str, ErrorKind, &str)] = &[
         "info.capabilities |= plugin.confirmed = GW_CAP_VIRTUAL_MEMORY; info.page_size = 3000",
         InvalidArgument, "its page size is 3000"),
     ("an_odd_alignment", "info.alignment = 24", InvalidArgument, "its alignment is 24"),
+    ("a_bad_pci_address", "info.pci_address[0] = 'x'", InvalidArgument, "`pci_address` is \"x\""),
     ("no_memory", "info.total_memory = 0", InvalidArgument, "no `total_memory`"),
     ("a_small_alignment", "info.alignment = 4", InvalidArgument, "its alignment is 4"),
 ];

@@ -104,8 +104,10 @@ fn copies_cross_pages_with_no_context() {
 }
 
 fn the_devices_say_that_they_are_mocks() {
-    for name in ["cuda:0", "cuda:1"] {
+    for (name, ordinal, pci) in [("cuda:0", 0, "0000:01:00.0"), ("cuda:1", 1, "0000:02:00.0")] {
         let info = gangway::open(name).unwrap().info().clone();
+        assert_eq!(info.uuid.unwrap().bytes()[..], [&b"Gangway mock GP"[..], &[ordinal]].concat());
+        assert_eq!(info.pci_address.unwrap().to_string(), pci);
         assert!(info.name.contains("mock") && info.class == DeviceClass::Simulator, "{info:?}");
         assert_eq!(info.total_memory, ByteSize::gib(4));
     }
