@@ -3,6 +3,7 @@
 mod allocator;
 mod basics;
 mod capture;
+mod contexts;
 mod copies;
 mod device;
 mod failed_calls;
@@ -64,6 +65,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("kernel_pointers", kernel_pointers::CASES),
     ("ordering", ordering::CASES),
     ("copies", copies::CASES),
+    ("contexts", contexts::CASES),
     ("memory", memory::CASES),
     ("registration", registration::CASES),
     ("feeding", feeding::CASES),

@@ -4,6 +4,10 @@
 //! usages together, and lets go of them before it waits for anything. Calls that share no memory
 //! share no lock.
 
+mod pair;
+
+pub(crate) use pair::{Claim, Wanted};
+
 use super::event::EventKind;
 use super::timeline::LockedStream;
 use super::{
@@ -195,7 +199,12 @@ pub(crate) struct Lease<'a> {
     number: u64,
 }
 
-impl Lease<'_> {
+impl<'a> Lease<'a> {
+    fn empty(tracker: &'a Tracker) -> Self {
+        let number = unique_id();
+        Self { holds: Holds { tracker, holder: Holder::Lease(number), uses: Vec::new() }, number }
+    }
+
     /// Has every call that waits for this lease ask `check` whether it may.
     pub(crate) fn check_waits(&self, check: WaitCheck) {
         let waiters = &self.holds.tracker.cold.waiters;
@@ -413,10 +422,16 @@ impl Tracker {
     }
 
     fn lease_for<'a>(&'a self, user: User, uses: &[Use<'a>]) -> Result<Lease<'a>> {
-        let number = unique_id();
-        let mut holds = Holds { tracker: self, holder: Holder::Lease(number), uses: Vec::new() };
-        let conflicts = self.hold_for(user, holds.holder, uses, |used| holds.uses.push(used))?;
-        self.wait_all(&conflicts).map(|()| Lease { holds, number })
+        let (lease, conflicts) = self.claim_for(user, uses)?;
+        self.wait_all(&conflicts).map(|()| lease)
+    }
+
+    /// A lease, and the work that its holder must follow.
+    fn claim_for<'a>(&'a self, user: User, uses: &[Use<'a>]) -> Result<(Lease<'a>, VectorClock)> {
+        let mut lease = Lease::empty(self);
+        let Holds { holder, uses: held, .. } = &mut lease.holds;
+        let conflicts = self.hold_for(user, *holder, uses, |used| held.push(used))?;
+        Ok((lease, conflicts))
     }
 }
 

@@ -20,7 +20,7 @@ mod timeline;
 mod usage;
 
 pub use admission::WaitCheck;
-pub(crate) use admission::{Lease, Submission, Use};
+pub(crate) use admission::{Claim, Lease, Submission, Use, Wanted};
 pub(crate) use clock::{StreamIndex, SyncPoint, VectorClock};
 pub(crate) use event::{Event, EventObject};
 pub(crate) use extent::{ByteSet, Extent, Footprint, first_shared};

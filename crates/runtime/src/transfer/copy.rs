@@ -1,6 +1,8 @@
 //! Copies between any two places, and what is made of them.
 
-use crate::context::Effect;
+use super::Staging;
+use super::slices::SMALL_UPLOAD;
+use crate::context::{Context, Effect};
 use crate::refuse;
 use crate::storage::Place;
 use crate::stream::Stream;
@@ -9,7 +11,7 @@ use crate::work::Pair;
 use gangway_core::{Access, Origin, Result};
 use std::fmt;
 
-/// A copy between two devices passes through so much host memory at a time.
+/// A copy within one pageable storage passes through so much other memory at a time.
 const RELAY: usize = 32 << 20;
 
 impl Stream {
@@ -133,6 +135,11 @@ impl Stream {
             tensor.context().map_or(Ok(()), |context| context.driver().check_process())?;
             tensor.check_committed()?;
         }
+        if let Some(contexts) = devices_of(Pair { to, from })
+            && to.byte_len > SMALL_UPLOAD
+        {
+            return Staging::DEFAULT.relay(contexts, Pair { to, from }, origin);
+        }
         match (to.storage().is_host(), from.storage().is_host()) {
             (_, true) if !to.shares_storage(from) => self.write(to, &from.borrow(origin)?, origin),
             (true, false) => from.read_into(&mut to.borrow_mut(Access::Write, origin)?, origin),
@@ -147,4 +154,10 @@ impl Stream {
             }
         }
     }
+}
+
+/// The contexts of the two ends, if both are device memory.
+pub(super) fn devices_of<'a>(ends: Pair<&'a Tensor>) -> Option<Pair<&'a Context>> {
+    let device = |tensor: &'a Tensor| tensor.context().filter(|_| !tensor.storage().is_host());
+    Some(Pair { to: device(ends.to)?, from: device(ends.from)? })
 }

@@ -5,6 +5,7 @@ mod chunks;
 mod copy;
 mod download;
 mod many;
+mod relay;
 mod ring;
 mod rows;
 mod slices;
