@@ -9,5 +9,6 @@
 #[doc = include_str!("../docs/modules.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/loading.md")]
+#[doc = include_str!("../docs/ranks.md")]
 #[doc = include_str!("../docs/saving.md")]
 struct Manual;

@@ -5,6 +5,7 @@ mod loading;
 mod model;
 mod plans;
 mod random_plans;
+mod ranks;
 mod readers;
 mod reference;
 mod refresh;
@@ -78,6 +79,9 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("stream_passes_more_than_fits", "A model far larger than the device streams through it, and a tensor that can never fit is refused first.", streaming::stream_passes_more_than_fits),
     Case::new("ended_stream_holds_nothing", "A stream that fails, is cancelled or is dropped gives only whole tensors, and holds no memory afterwards.", streaming::ended_stream_holds_nothing),
     Case::new("stream_reports_backend_failures", "A failure at any backend call ends a stream with an error or changes nothing, and leaks no tensor.", streaming::stream_reports_backend_failures),
+    Case::new("collectives_follow_queued_work", "The four collectives of an in-process group follow queued work, and give every rank its result, apart and in place.", ranks::collectives_follow_queued_work),
+    Case::new("ranks_load_their_own_plans", "Ranks that share a load, each with seeded random ranges, joins, transpositions, conversions and targets of its own, get what a plain reference says.", ranks::ranks_load_their_own_plans),
+    Case::new("failed_rank_is_named_by_all", "When one rank of a shared load runs out of memory, every rank names it and holds no memory, and the group still works.", ranks::failed_rank_is_named_by_all),
     Case::new("tensors_in_any_place_are_saved", "Tensors of every type, in any place and on several contexts, are saved after their queued work, in shards or one file.", saving::tensors_in_any_place_are_saved),
     Case::new("save_stays_in_budget", "A save passes through no more pinned memory than its budget, and keeps none.", saving::save_stays_in_budget),
     Case::new("failed_save_keeps_the_old_checkpoint", "A save that meets a sleeping tensor, uncommitted rows or a failure at any backend call leaves the old checkpoint whole, and no other file.", saving::failed_save_keeps_the_old_checkpoint),

@@ -71,6 +71,10 @@ pub enum ErrorKind {
     Asleep,
     /// The call would touch rows of a growable tensor that are not committed.
     Uncommitted,
+    /// The other ranks did not take part in a collective in time.
+    TimedOut,
+    /// Another rank failed in a way that no other kind names, or the group was aborted.
+    Aborted,
 }
 
 /// A failure: a [kind](ErrorKind) to match on, a message that names the thing at fault, and

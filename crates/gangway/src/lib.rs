@@ -45,7 +45,9 @@ pub use gangway_core::{
     StreamPriority, ZeroCopy, bf16, f16,
 };
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
-pub use gangway_params::{Checkpoint, Loader, Parameters, Rank, Saver, StoredTensor, TensorStream};
+pub use gangway_params::{
+    Checkpoint, Communicator, Loader, Parameters, Rank, Saver, StoredTensor, TensorStream,
+};
 pub use gangway_runtime::{
     AsyncPrefetcher, BlockSlot, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
     CaptureWarning, Commitment, Contents, Context, ContextOptions, CopyStats, DevicePool,

@@ -7,6 +7,7 @@
 //! | set the staging budget, watch or cancel a load, load on several devices, refresh weights | [`Loader`] |
 //! | shard, fuse, transpose, convert or rename as it loads | [`StoredTensor`], [`Checkpoint::map`] |
 //! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorStream`] |
+//! | share one load among ranks, or run collectives | [`Loader::load_together`], [`Communicator`] |
 //! | write safetensors | [`Saver`] |
 //! | read from an object store | [`Source`] |
 //! | move a map of tensors to a device | [`sync_parameters`] |
@@ -41,11 +42,13 @@ mod parameters;
 mod patterns;
 mod plan;
 mod printable;
+mod ranks;
 mod save;
 mod source;
 mod stored;
 mod stream;
 mod sync;
+mod together;
 mod transfer;
 
 /// The attribute that an implementation of [`Source`] or [`Format`] needs.
@@ -62,6 +65,9 @@ pub use names::NameReport;
 pub use parameters::Parameters;
 #[doc(hidden)]
 pub use printable::Printable;
+pub use ranks::{
+    Collective, CollectiveKind, Communicator, Group, LocalGroup, RankError, Reduction,
+};
 pub use save::{Durability, Saver};
 pub use source::Source;
 pub use stored::{Rank, StoredTensor};

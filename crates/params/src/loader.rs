@@ -3,7 +3,7 @@
 use crate::background::{self, Relay};
 use crate::overwrite::{self, Purpose};
 use crate::plan::{self, Parameter};
-use crate::transfer::with_trim;
+use crate::transfer::{Transfer, with_trim};
 use crate::{Checkpoint, NameReport, Parameters};
 use gangway_core::{ByteSize, DType, Result};
 use gangway_runtime::internal::Staging;
@@ -179,7 +179,11 @@ impl<'a> Loader<'a> {
         let weights: Vec<_> = weights.into_iter().collect();
         let weights: Vec<_> =
             weights.iter().map(|(name, tensor)| (name.as_ref(), *tensor)).collect();
-        let (transfer, report) = overwrite::plan(checkpoint, &weights, purpose)?;
+        let (fillings, report) = overwrite::plan(checkpoint, &weights, purpose)?;
+        let mut transfer = Transfer::default();
+        for (stored, targets) in fillings {
+            transfer.add_stored(&stored, targets)?;
+        }
         let contexts = weights.iter().filter_map(|(_, tensor)| tensor.context());
         with_trim(contexts, || transfer.run(self)).map(|()| report)
     }

@@ -2,7 +2,6 @@
 
 use crate::printable::quoted;
 use crate::stored::Contents;
-use crate::transfer::Transfer;
 use crate::{Checkpoint, NameReport, StoredTensor};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::Spans;
@@ -31,12 +30,15 @@ struct Write<'a, 'c> {
     stored: &'c StoredTensor,
 }
 
-/// Makes every check, and writes nothing.
+/// A stored tensor, and the tensors of bytes that are to hold it.
+pub(crate) type Filling = (StoredTensor, Vec<Tensor>);
+
+/// Makes every check, and writes nothing. The fillings are in file order.
 pub(crate) fn plan(
     checkpoint: &Checkpoint,
     weights: &[(&str, &Tensor)],
     purpose: Purpose,
-) -> Result<(Transfer, NameReport)> {
+) -> Result<(Vec<Filling>, NameReport)> {
     let verb = if purpose == Purpose::Refresh { "cannot refresh" } else { "cannot load" };
     let require = |report: &NameReport| match purpose {
         Purpose::Refresh => report.require_match().map_err(|error| error.context(verb)),
@@ -71,19 +73,19 @@ pub(crate) fn plan(
     require(&report)?;
 
     writes.sort_by_key(|write| (write.stored.position(), write.region.bytes.len()));
-    let mut transfer = Transfer::default();
+    let mut fillings = Vec::new();
     for same_read in writes.chunk_by(Write::reads_the_same) {
         let view = |Write { region: Region { span, bytes, .. }, .. }: &Write<'_, '_>| {
             spans.spans()[*span].view_bytes(ByteSize::new(bytes.start), [bytes.len()], DType::U8)
         };
         let targets = same_read.iter().map(view).collect::<Result<Vec<_>>>()?;
         let Write { stored, region } = &same_read[0];
-        match stored.run() {
-            Some(_) => transfer.add_stored(&stored.run_of_bytes(region.bytes.len()), targets),
-            None => transfer.add_stored(stored, targets),
-        }?;
+        fillings.push(match stored.run() {
+            Some(_) => (stored.run_of_bytes(region.bytes.len()), targets),
+            None => ((*stored).clone(), targets),
+        });
     }
-    Ok((transfer, report))
+    Ok((fillings, report))
 }
 
 fn check_fit(stored: &StoredTensor, tensor: &Tensor, purpose: Purpose) -> Result<()> {

@@ -88,8 +88,7 @@ impl Plan<'_> {
     }
 
     fn allocate(&self, ctx: &Context) -> Result<Allocated> {
-        let layouts = self.sizes(ctx).map(|size| (Shape::from([size.get()]), DType::U8));
-        let mut fresh = ctx.empty_many(&layouts.collect::<Vec<_>>())?.into_iter();
+        let mut fresh = storages(ctx, self.sizes(ctx))?.into_iter();
         let extents = fresh.by_ref().take(self.extents.sizes().len()).collect();
         let storage_for =
             |span: &Tensor| if is_on(span, ctx) { Some(span.clone()) } else { fresh.next() };
@@ -110,7 +109,16 @@ impl Plan<'_> {
     }
 }
 
-fn is_on(tensor: &Tensor, ctx: &Context) -> bool {
+/// A device tensor of bytes for each of `sizes`.
+pub(crate) fn storages(
+    ctx: &Context,
+    sizes: impl Iterator<Item = ByteSize>,
+) -> Result<Vec<Tensor>> {
+    let layouts = sizes.map(|size| (Shape::from([size.get()]), DType::U8));
+    ctx.empty_many(&layouts.collect::<Vec<_>>())
+}
+
+pub(crate) fn is_on(tensor: &Tensor, ctx: &Context) -> bool {
     tensor.place() == Place::Device && tensor.context() == Some(ctx)
 }
 

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use gangway_core::{Error, Result};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 /// The bytes of one checkpoint file, kept somewhere other than the file system: an object store,
 /// say. Give it to [`Checkpoint::from_source`](crate::Checkpoint::from_source).
@@ -74,7 +74,17 @@ pub(crate) struct Shard {
     pub(crate) id: u64,
     pub(crate) path: PathBuf,
     pub(crate) size: u64,
+    /// It is set when the shard joins a checkpoint.
+    pub(crate) digests: OnceLock<Digests>,
     store: Store,
+}
+
+/// What ranks know a file by, since its path and its times differ between machines.
+pub(crate) struct Digests {
+    /// Of its size and of what its header says.
+    pub(crate) header: u64,
+    /// The sum of that over all the files that were opened with it.
+    pub(crate) checkpoint: Arc<AtomicU64>,
 }
 
 enum Store {
@@ -85,7 +95,8 @@ enum Store {
 impl Shard {
     fn new(path: PathBuf, size: u64, store: Store) -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self { id: OPENED.fetch_add(1, Ordering::Relaxed), path, size, store }
+        let id = OPENED.fetch_add(1, Ordering::Relaxed);
+        Self { id, path, size, digests: OnceLock::new(), store }
     }
 
     /// Opens one of a checkpoint's `shard_count` files.

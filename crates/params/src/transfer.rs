@@ -3,7 +3,7 @@
 //! A tensor that is wanted just as it is stored is read straight into a slot. Any other is
 //! gathered: its pieces are read into a small window, and converted on their way to the slot.
 
-mod block;
+pub(crate) mod block;
 pub(crate) mod convert;
 mod gather;
 mod host;
@@ -11,8 +11,10 @@ mod inputs;
 mod job;
 mod reader;
 
+pub(crate) use gather::NEIGHBOURLY_GAP;
+pub(crate) use host::in_parallel;
 pub(crate) use inputs::Inputs;
-pub(crate) use reader::{Reader, Reading};
+pub(crate) use reader::{LONGEST_READ, Reader, Reading};
 
 use crate::background::Relay;
 use crate::deadlock::Needs;
@@ -24,7 +26,6 @@ use gangway_runtime::internal::{Staging, Upload};
 use gangway_runtime::{Context, Place, Progress, Tensor};
 use host::HostTargets;
 use job::Job;
-use reader::LONGEST_READ;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -119,6 +120,11 @@ impl Shards {
         for shard in stored.shards() {
             self.0.entry(shard.id).or_insert_with(|| shard.clone());
         }
+    }
+
+    /// In the order of opening.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Shard>> {
+        self.0.values()
     }
 
     fn has_sources(&self) -> bool {

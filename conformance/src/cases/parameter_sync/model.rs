@@ -206,7 +206,8 @@ impl Source for Store {
 
     async fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<()> {
         let earlier = self.reads.lock().as_mut().map(|reads| {
-            let start = offset as usize - self.data_start;
+            // A shared load's samples can be of the header.
+            let start = (offset as usize).saturating_sub(self.data_start);
             reads.push(start..start + into.len());
             reads.len() - 1
         });

@@ -16,10 +16,10 @@ const MOST_ELEMENTS: usize = 6000;
 
 /// One tensor as the loader has it, as the reference has it, and in words.
 #[derive(Clone)]
-struct Planned {
-    stored: StoredTensor,
-    expected: Reference,
-    story: String,
+pub(super) struct Planned {
+    pub(super) stored: StoredTensor,
+    pub(super) expected: Reference,
+    pub(super) story: String,
 }
 
 fn random_weight(random: &mut Rng, name: String) -> Weight {
@@ -123,8 +123,8 @@ impl Planned {
     }
 }
 
-/// Some tensors of a file and of a source, and some that are made of them.
-fn random_plan(random: &mut Rng) -> Result<Vec<Planned>> {
+/// Three tensors of a file, and three of a source.
+pub(super) fn random_tensors(random: &mut Rng) -> Result<Vec<Planned>> {
     let mut all = Vec::new();
     for is_file in [true, false] {
         let weights = (0..3).map(|index| {
@@ -139,6 +139,11 @@ fn random_plan(random: &mut Rng) -> Result<Vec<Planned>> {
             all.push(Planned { stored, expected, story });
         }
     }
+    Ok(all)
+}
+
+/// Some of `all`, and some tensors that are made of them.
+pub(super) fn random_plan(random: &mut Rng, mut all: Vec<Planned>) -> Result<Vec<Planned>> {
     for _ in 0..6 {
         let start = all[random.usize(..all.len())].clone();
         let planned = (0..random.usize(..5)).try_fold(start, |it, _| it.step(random, &all))?;
@@ -146,6 +151,25 @@ fn random_plan(random: &mut Rng) -> Result<Vec<Planned>> {
     }
     all.retain(|_| random.u8(..4) > 0);
     Ok(all)
+}
+
+/// Views of one buffer in each place, as an engine's flat parameters are.
+pub(super) fn random_targets(
+    random: &mut Rng,
+    checkpoint: &Checkpoint,
+    ctx: &Context,
+) -> Result<Parameters> {
+    let room = |it: &StoredTensor| it.size().get().next_multiple_of(8) + 8;
+    let len: usize = checkpoint.iter().map(|(_, it)| room(it)).sum();
+    let flat = [Place::Device, Place::Pinned, Place::Pageable]
+        .map(|place| ctx.empty_in(place, [len], DType::U8));
+    let (flat, mut end) = (flat.into_iter().collect::<Result<Vec<Tensor>>>()?, len);
+    let view = |(name, it): (&String, &StoredTensor)| {
+        end -= room(it);
+        let view = flat[random.usize(..3)].view_bytes(ByteSize::new(end), it.shape(), it.dtype());
+        Ok((name.clone(), view?))
+    };
+    checkpoint.iter().map(view).collect()
 }
 
 /// Loads to the target that `choice` stands for, and names it.
@@ -167,19 +191,7 @@ fn load(
             ("a stream", stream.collect::<Result<_>>()?)
         }
         _ => {
-            // Views of one buffer in each place, as an engine's flat parameters are.
-            let room = |it: &StoredTensor| it.size().get().next_multiple_of(8) + 8;
-            let len: usize = checkpoint.iter().map(|(_, it)| room(it)).sum();
-            let flat = [Place::Device, Place::Pinned, Place::Pageable]
-                .map(|place| ctx.empty_in(place, [len], DType::U8));
-            let (flat, mut end) = (flat.into_iter().collect::<Result<Vec<Tensor>>>()?, len);
-            let view = |(name, it): (&String, &StoredTensor)| {
-                end -= room(it);
-                let view =
-                    flat[random.usize(..3)].view_bytes(ByteSize::new(end), it.shape(), it.dtype());
-                Ok((name.clone(), view?))
-            };
-            let targets: Parameters = checkpoint.iter().map(view).collect::<Result<_>>()?;
+            let targets = random_targets(random, checkpoint, ctx)?;
             loader.load_into(checkpoint, &targets)?.require_match()?;
             ("the caller's tensors", targets)
         }
@@ -191,7 +203,8 @@ pub(super) fn random_plans_match_a_reference(fx: &Fixture) -> Outcome {
     for seed in (0..count).map(|index| first.wrapping_add(index)) {
         let mut random = Rng::with_seed(seed.into());
         let blame = |error: gangway_core::Error| error.context(format_args!("with {SEED}={seed}"));
-        let plan = random_plan(&mut random).map_err(blame)?;
+        let stored = random_tensors(&mut random).map_err(blame)?;
+        let plan = random_plan(&mut random, stored).map_err(blame)?;
         let named = || plan.iter().enumerate().map(|(index, it)| (index.to_string(), it));
         let checkpoint = named().map(|(name, it)| (name, it.stored.clone())).collect();
         let (target, loaded) = load(seed, &mut random, &checkpoint, &ctx).map_err(blame)?;

@@ -12,13 +12,13 @@ const BATCH: usize = 128;
 
 /// One dimension of a block. The steps are in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
-    pub(super) len: usize,
-    pub(super) from: usize,
-    pub(super) to: usize,
+pub(crate) struct Axis {
+    pub(crate) len: usize,
+    pub(crate) from: usize,
+    pub(crate) to: usize,
 }
 
-pub(super) struct Block<'a> {
+pub(crate) struct Block<'a> {
     pub(super) shard: &'a Arc<Shard>,
     /// The byte at which its first element is.
     pub(super) start: u64,
@@ -28,7 +28,7 @@ pub(super) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         shard: &'a Arc<Shard>,
         start: u64,
         conversion: Conversion,
@@ -69,7 +69,7 @@ impl<'a> Block<'a> {
     }
 
     /// Puts its elements in `out`, which starts where the first belongs.
-    pub(super) fn copy(&mut self, reader: &mut Reader<'_>, out: &mut [u8]) -> Result<()> {
+    pub(crate) fn copy(&mut self, reader: &mut Reader<'_>, out: &mut [u8]) -> Result<()> {
         self.copy_from(0, self.start, reader, out)
     }
 

@@ -30,18 +30,18 @@ pub(crate) fn check_target(dtype: DType) -> Result<()> {
 
 /// From one type to another that it converts to, or to itself.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Conversion {
-    pub(super) from: DType,
-    pub(super) to: DType,
+pub(crate) struct Conversion {
+    pub(crate) from: DType,
+    pub(crate) to: DType,
 }
 
 impl Conversion {
-    pub(super) fn is_copy(self) -> bool {
+    pub(crate) fn is_copy(self) -> bool {
         self.from == self.to
     }
 
     /// The bytes of an element before and after.
-    pub(super) fn sizes(self) -> (usize, usize) {
+    pub(crate) fn sizes(self) -> (usize, usize) {
         (self.from.bits() / 8, self.to.bits() / 8)
     }
 

@@ -9,7 +9,7 @@ use gangway_core::{DType, Result};
 use std::ops::Range;
 
 /// Blocks with no more than this between them are read together, as the records of a file are.
-pub(super) const NEIGHBOURLY_GAP: u64 = 4 << 10;
+pub(crate) const NEIGHBOURLY_GAP: u64 = 4 << 10;
 
 /// Room for the bytes of a tensor from `start` on. Its elements are whole bytes.
 pub(super) struct Part<'t, 'o> {

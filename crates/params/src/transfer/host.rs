@@ -69,14 +69,27 @@ pub(super) fn fill<'r>(
     reader: impl Fn() -> Reader<'r> + Sync,
     done: impl Fn(ByteSize) -> Result<()> + Sync,
 ) -> Result<()> {
+    in_parallel(units, threads, reader, |reader, mut unit| {
+        gather::fill(reader, &mut unit)?;
+        done(unit.iter().map(|part| ByteSize::new(part.out.len())).sum())
+    })
+}
+
+/// Gives each of `units` to `each`, on so many `threads` that have a reader each. An error stops the
+/// other threads.
+pub(crate) fn in_parallel<'r, U: Send>(
+    units: Vec<U>,
+    threads: usize,
+    reader: impl Fn() -> Reader<'r> + Sync,
+    each: impl Fn(&mut Reader<'r>, U) -> Result<()> + Sync,
+) -> Result<()> {
     let (threads, failure) = (threads.min(units.len()), OnceLock::new());
     let units = Mutex::new(units.into_iter());
     let next = || units.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || {
         let mut reader = reader();
-        while let Some(mut unit) = next().filter(|_| failure.get().is_none()) {
-            gather::fill(&mut reader, &mut unit)?;
-            done(unit.iter().map(|part| ByteSize::new(part.out.len())).sum())?;
+        while let Some(unit) = next().filter(|_| failure.get().is_none()) {
+            each(&mut reader, unit)?;
         }
         Ok(())
     };

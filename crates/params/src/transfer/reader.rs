@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 /// The longest read.
-pub(super) const LONGEST_READ: usize = 1 << 20;
+pub(crate) const LONGEST_READ: usize = 1 << 20;
 /// A window on the page cache is no longer, so that it stays in a core's cache beside the slot.
 const CACHED_WINDOW: usize = 256 << 10;
 /// A gap of up to this size is quicker read than skipped, on any system.
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Fills `into` with the bytes at `offset`.
-    pub(super) fn read(&mut self, shard: &Arc<Shard>, offset: u64, into: &mut [u8]) -> Result<()> {
+    pub(crate) fn read(&mut self, shard: &Arc<Shard>, offset: u64, into: &mut [u8]) -> Result<()> {
         let is_buffered =
             self.is_direct(shard) || (self.reading.relay.is_some() && !shard.is_file());
         let step = if is_buffered { self.capacity } else { LONGEST_READ };
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
 
     /// `len` bytes at `offset`, which fit the [capacity](Self::capacity). They are read unless the
     /// last window has them.
-    pub(super) fn window(&mut self, shard: &Arc<Shard>, offset: u64, len: usize) -> Result<&[u8]> {
+    pub(crate) fn window(&mut self, shard: &Arc<Shard>, offset: u64, len: usize) -> Result<&[u8]> {
         if let Some(found) = self.find(shard, offset, len) {
             return Ok(&self.buffer[found]);
         }

@@ -13,6 +13,7 @@ mod own_format;
 mod paddle;
 mod plans;
 mod pytorch;
+mod ranks;
 mod samples;
 mod saving;
 mod selecting;

@@ -1,0 +1,131 @@
+//! Finding out whether the ranks have the same files.
+
+use super::buffers::Budget;
+use crate::printable::quoted_name;
+use crate::ranks::blame;
+use crate::source::Shard;
+use crate::transfer::{Reader, Reading, Shards, in_parallel};
+use crate::{DiskReads, Printable, Rank};
+use gangway_core::{Error, ErrorKind, Result};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Two trainings of one model have the same headers, so the data is compared at this many places.
+const SAMPLES: u64 = 16;
+const LONGEST_SAMPLE: u64 = 256;
+/// All the ranks' samples together are no more than a file divided by this.
+const SAMPLED_ONE_IN: u64 = 64;
+
+/// What a rank tells the others of one file that it uses.
+#[derive(Clone)]
+pub(super) struct File {
+    /// Only for messages.
+    pub(super) name: String,
+    pub(super) size: u64,
+    pub(super) checkpoint: u64,
+    pub(super) header: u64,
+    pub(super) samples: u64,
+}
+
+/// What names a file among the ranks: its header, and how many with the same header the rank
+/// opened before it, as when a plan joins a model and its fine-tune.
+pub(super) type Key = (u64, usize);
+
+/// The files that one rank uses, in the order of opening.
+pub(super) struct Files(pub(super) Vec<File>);
+
+impl Files {
+    pub(super) fn describe(
+        shards: &Shards,
+        reading: Reading<'_>,
+        budget: &Budget,
+        rank: Rank,
+    ) -> Result<Self> {
+        let room = |shard: &Shard| {
+            let all = shard.size / SAMPLED_ONE_IN / rank.count() as u64;
+            let count = all.clamp(1, SAMPLES);
+            (vec![0; (count * (all / count).min(LONGEST_SAMPLE)) as usize], count as usize)
+        };
+        let (mut samples, mut reads) = (Vec::from_iter(shards.iter().map(|it| room(it))), vec![]);
+        for (shard, (bytes, count)) in shards.iter().zip(&mut samples) {
+            let (len, step) = ((bytes.len() / *count).max(1), shard.size / *count as u64);
+            // Each ends one of equal parts of the file, which keeps the first clear of the header.
+            let starts = (1..).map(|part| part * step - len as u64);
+            reads.extend(bytes.chunks_mut(len).zip(starts).map(|(into, at)| (shard, at, into)));
+        }
+        // A direct read would take a whole block for each.
+        let reader = || Reader::new(Reading { disk: DiskReads::Cached, ..reading }, 0);
+        in_parallel(reads, budget.threads(LONGEST_SAMPLE as usize), reader, |reader, read| {
+            reader.read(read.0, read.1, read.2)
+        })?;
+        let files = shards.iter().zip(samples).map(|(shard, (bytes, _))| {
+            let digests = shard.digests.get();
+            File {
+                name: quoted_name(&shard.path),
+                size: shard.size,
+                checkpoint: digests.map_or(0, |it| it.checkpoint.load(Ordering::Relaxed)),
+                header: digests.map_or(0, |it| it.header),
+                samples: xxh3_64(&bytes),
+            }
+        });
+        Ok(Self(files.collect()))
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        let mut seen = BTreeMap::new();
+        self.0.iter().map(move |file| {
+            (file.header, *seen.entry(file.header).and_modify(|before| *before += 1).or_insert(0))
+        })
+    }
+}
+
+/// Fails unless all the ranks that want anything use the same checkpoints, and agree on the data of
+/// each file that several use.
+pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
+    let refuse = |odd: usize, problem: String| {
+        let message = format!("{}; give every rank the same checkpoint", Printable(problem));
+        Err(blame(Rank::new(odd, ranks.len())?, Error::new(ErrorKind::BadCheckpoint, message)))
+    };
+    let checkpoints =
+        |rank: usize| BTreeSet::from_iter(ranks[rank].0.iter().map(|it| it.checkpoint));
+    let wanting = (0..ranks.len()).filter(|&rank| !ranks[rank].0.is_empty());
+    if let Some((odd, usual)) = odd_one_out(wanting.map(|rank| (rank, checkpoints(rank)))) {
+        let stranger = |of: usize, to: usize| {
+            let known = checkpoints(to);
+            ranks[of].0.iter().find(|file| !known.contains(&file.checkpoint)).map(|it| &it.name)
+        };
+        let problem = match (stranger(odd, usual), stranger(usual, odd)) {
+            (Some(name), _) => format!("its {name} is of another checkpoint than rank {usual} has"),
+            (None, name) => {
+                let name = name.map_or("", String::as_str);
+                format!("it uses nothing of the checkpoint that rank {usual} has {name} of")
+            }
+        };
+        return refuse(odd, problem);
+    }
+
+    let mut holders = BTreeMap::<Key, BTreeMap<usize, &File>>::new();
+    for (rank, files) in ranks.iter().enumerate() {
+        for (key, file) in files.keys().zip(&files.0) {
+            holders.entry(key).or_default().insert(rank, file);
+        }
+    }
+    for copies in holders.values() {
+        let contents = copies.iter().map(|(&rank, file)| (rank, (file.size, file.samples)));
+        if let Some((odd, usual)) = odd_one_out(contents) {
+            let name = &copies[&odd].name;
+            return refuse(odd, format!("its {name} has other data than that of rank {usual}"));
+        }
+    }
+    Ok(())
+}
+
+/// The first rank whose value is not the commonest, and the first whose value is. Of values that are
+/// equally common, that of the earliest rank counts.
+fn odd_one_out<T: Ord>(values: impl Iterator<Item = (usize, T)>) -> Option<(usize, usize)> {
+    let mut camps = BTreeMap::<T, Vec<usize>>::new();
+    values.for_each(|(rank, value)| camps.entry(value).or_default().push(rank));
+    let usual = camps.values().min_by_key(|ranks| (std::cmp::Reverse(ranks.len()), ranks[0]))?[0];
+    Some((camps.values().map(|ranks| ranks[0]).filter(|&first| first != usual).min()?, usual))
+}
