@@ -5,6 +5,7 @@
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/devices.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/modules.md")]
 #[doc = include_str!("../docs/interop.md")]

@@ -18,7 +18,7 @@ fn without(capability: Capability) -> Without {
     match capability {
         Fill | BatchedCopies | CoherentHostMemory | ReadOnlyRegistration | PinByRegistration
         | NativeGraphs | GraphEvents | BlockCopies | PitchedCopies | OverlappingHostReads
-        | VirtualMemory | StreamPriorities => Without::Fallback(&[]),
+        | VirtualMemory | StreamPriorities | PeerCopies => Without::Fallback(&[]),
         ResizableLaunches | UntouchedRanges => Without::Fallback(&[Kernels]),
         ForeignCapture => Without::Fallback(&[RawHandles]),
         Kernels | DeviceAddresses | WriteCombined | HostRegistration | RawHandles | RawGraphs

@@ -3,11 +3,11 @@
 use crate::library::Api;
 use crate::nvrtc::{self, Architecture};
 use crate::sys::{self, CUDA_MEMCPY2D, CUcontext, CUmemorytype, optional};
-use crate::{adoption, calls, error, graph_capture, kernel, launch};
+use crate::{adoption, calls, error, graph_capture, kernel, launch, peer};
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     ByteSize, Capability, DeviceAddress, DeviceInfo, DriverError, HostAddress, Ordinal, Pattern,
-    RawHandle, Result, StreamPriority,
+    PeerAccess, RawHandle, Result, StreamPriority,
 };
 use gangway_gpu::{
     Calls, Compiler, Driver, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target,
@@ -201,6 +201,20 @@ unsafe impl Driver for Cuda {
         // SAFETY: the caller vouches for the events, and the call writes one float.
         unsafe { optional!(self, self.api, cuEventElapsedTime(&raw mut time, start, end)) }?;
         Ok(time)
+    }
+
+    fn enable_peer_access(&self, other: &Self) -> Result<PeerAccess> {
+        peer::enable_access(self, other)
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        stream: Object,
+        other: &Self,
+        transfer: &Transfer,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { peer::copy(self, stream.cast(), other, transfer) }
     }
 
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {

@@ -26,13 +26,14 @@ mod kernel;
 mod launch;
 mod library;
 mod nvrtc;
+mod peer;
 mod sys;
 mod virtual_memory;
 
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;
 
-static OPEN: OpenDevices = OpenDevices::new();
+static OPEN: OpenDevices<device::Cuda> = OpenDevices::new();
 
 /// The CUDA devices, of which there is at least one. Listing them creates no context.
 pub fn devices() -> Result<Vec<DeviceInfo>> {

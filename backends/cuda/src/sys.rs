@@ -121,6 +121,10 @@ optional_functions! {
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuMemcpy2DAsync_v2(*const CUDA_MEMCPY2D, CUstream);
 
+    cuDeviceCanAccessPeer(*mut c_int, CUdevice, CUdevice);
+    cuCtxEnablePeerAccess(CUcontext, c_uint);
+    cuMemcpyPeerAsync(CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, usize, CUstream);
+
     cuMemGetAllocationGranularity(*mut usize, *const AllocationProp, c_uint);
     cuMemAddressReserve(*mut CUdeviceptr, usize, usize, CUdeviceptr, u64);
     cuMemAddressFree(CUdeviceptr, usize);

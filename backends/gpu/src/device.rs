@@ -5,17 +5,19 @@ use crate::calls::{call, make};
 use crate::kernel::Kernel;
 use crate::module::Module;
 use crate::operation::Arguments;
+use crate::peer::Peers;
 use crate::row_copy::RowCopy;
 use crate::thread_state::{Entered, RelaxedCaptureMode};
 use crate::transfer_kernels::TransferKernels;
 use crate::{Direction, Driver, KernelCall, Operation, Status, Transfer};
 use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
-    Backend, Capabilities, Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle,
-    EventStatus, EventWait, KernelHandle, ModuleHandle, Ordinal, Origin, RawHandle, Region, Result,
-    StreamHandle, StreamPriority,
+    Backend, Capabilities, Capability, Command, Device, DeviceHandle, DeviceInfo, Error, ErrorKind,
+    EventHandle, EventStatus, EventWait, KernelHandle, ModuleHandle, Ordinal, Origin, Peer,
+    PeerAccess, PeerFamily, RawHandle, Region, Result, StreamHandle, StreamPriority,
 };
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -51,19 +53,27 @@ const PER_THREAD_STREAM: usize = 2;
 /// A vendor's devices that this process has opened.
 ///
 /// They stay open: starting one takes a large part of a second, and stopping one while the process
-/// exits races with the driver's own teardown. An open device has no mutable state, so the
-/// backends that share one are still independent.
-#[derive(Debug, Default)]
-pub struct OpenDevices {
+/// exits races with the driver's own teardown. An open device remembers only which peers it
+/// reaches, so the backends that share one are still independent.
+#[derive(Debug)]
+pub struct OpenDevices<D> {
     open: Mutex<BTreeMap<Ordinal, Backend>>,
     /// The id of the process that first used the driver.
     process: OnceLock<u32>,
+    /// The devices of one set are peers, and take each other for the same type.
+    vendor: PhantomData<fn() -> D>,
 }
 
-impl OpenDevices {
+impl<D: Driver> Default for OpenDevices<D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<D: Driver> OpenDevices<D> {
     /// An empty set.
     pub const fn new() -> Self {
-        Self { open: Mutex::new(BTreeMap::new()), process: OnceLock::new() }
+        Self { open: Mutex::new(BTreeMap::new()), process: OnceLock::new(), vendor: PhantomData }
     }
 
     /// Fails in a child of the process that first asked, since the child lacks the driver's threads.
@@ -75,8 +85,8 @@ impl OpenDevices {
     }
 
     /// Opens a device. The first time, it is looked up in `devices` and its driver is started.
-    pub fn open<D: Driver>(
-        &self,
+    pub fn open(
+        &'static self,
         ordinal: Ordinal,
         devices: impl FnOnce() -> Result<Vec<DeviceInfo>>,
         start: impl FnOnce(&DeviceInfo) -> Result<D>,
@@ -94,7 +104,7 @@ impl OpenDevices {
         })?;
         let _relaxed = RelaxedCaptureMode::<D>::new();
         let gpu = start(info)
-            .and_then(|driver| Gpu::new(driver, info.clone()))
+            .and_then(|driver| Gpu::new(driver, info.clone(), PeerFamily::of(self)))
             .map_err(|error| error.context(format_args!("opening {info}")))?;
         // SAFETY: `Gpu` does the work of each capability that a vendor claims, and `Driver` vouches
         // for the driver's part.
@@ -105,15 +115,16 @@ impl OpenDevices {
 
 /// Gangway's four traits over one vendor's driver.
 pub(crate) struct Gpu<D> {
-    driver: D,
+    pub(crate) driver: D,
     info: DeviceInfo,
+    pub(crate) peers: Peers,
     pub(crate) transfer_kernels: TransferKernels,
 }
 
 impl<D: Driver> Gpu<D> {
-    fn new(driver: D, info: DeviceInfo) -> Result<Self> {
+    fn new(driver: D, info: DeviceInfo, family: PeerFamily) -> Result<Self> {
         let transfer_kernels = TransferKernels::load(&Entered::new(&driver)?, &info)?;
-        Ok(Self { driver, info, transfer_kernels })
+        Ok(Self { driver, info, peers: Peers::new(family), transfer_kernels })
     }
 
     #[inline]
@@ -342,5 +353,37 @@ unsafe impl<D: Driver> Device for Gpu<D> {
         let milliseconds = unsafe { self.enter()?.elapsed(start.as_ptr(), end.as_ptr()) }?;
         // The conversion fails for a negative time.
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1000.0).unwrap_or_default())
+    }
+
+    fn peer(&self) -> Result<Peer> {
+        let claims = self.info.supports(Capability::PeerCopies);
+        claims.then(|| self.as_peer()).ok_or_else(|| Error::unsupported("peer copies"))
+    }
+
+    unsafe fn enable_peer_access(&self, peer: DeviceHandle) -> Result<PeerAccess> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.enable_access_to(peer) }
+    }
+
+    unsafe fn wait_peer_event(
+        &self,
+        stream: StreamHandle,
+        _: DeviceHandle,
+        event: EventHandle,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.wait_for_peer(stream, event) }
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        stream: StreamHandle,
+        to: Region,
+        peer: DeviceHandle,
+        from: Region,
+        origin: Origin,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.copy_from(stream, to, peer, from, origin) }
     }
 }

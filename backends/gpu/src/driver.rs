@@ -6,8 +6,8 @@ use crate::{
 };
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
-    ByteSize, DeviceAddress, DriverError, Error, ErrorKind, HostAddress, Pattern, Result,
-    StreamPriority,
+    ByteSize, DeviceAddress, DriverError, Error, ErrorKind, HostAddress, Pattern, PeerAccess,
+    Result, StreamPriority,
 };
 
 /// One device, as its vendor's driver presents it.
@@ -111,6 +111,25 @@ pub unsafe trait Driver: Send + Sync + 'static {
     ///
     /// See [the trait](Self). Both events keep time, and are complete.
     unsafe fn elapsed(&self, start: Object, end: Object) -> Result<f32>;
+
+    /// Lets this device, which is current, reach the allocations of another if the driver can.
+    fn enable_peer_access(&self, _peer: &Self) -> Result<PeerAccess> {
+        Err(Error::unsupported("peer copies"))
+    }
+
+    /// Queues a copy from another device's memory, with or without peer access.
+    ///
+    /// # Safety
+    ///
+    /// See [the trait](Self), except that the source is `peer`'s.
+    unsafe fn copy_from_peer(
+        &self,
+        _stream: Object,
+        _peer: &Self,
+        _transfer: &Transfer,
+    ) -> Result<()> {
+        Err(Error::unsupported("peer copies"))
+    }
 
     /// The driver's virtual memory, if the backend uses it.
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {

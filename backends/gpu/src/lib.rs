@@ -26,6 +26,7 @@ mod image;
 mod kernel;
 mod module;
 mod operation;
+mod peer;
 mod ptx;
 mod reservation;
 mod row_copy;

@@ -4,8 +4,8 @@
 use crate::Driver;
 use crate::allocator::{Mappings, Memory, allocation_error};
 use crate::thread_state::Entered;
-use gangway_core::{ByteSize, DeviceAddress, Error, MemoryHandle, Region, Result};
-use std::collections::BTreeSet;
+use gangway_core::{ByteSize, DeviceAddress, Error, MemoryHandle, Ordinal, Region, Result};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -29,7 +29,7 @@ pub trait VirtualMemory {
     /// The range is reserved, and none of it is mapped.
     unsafe fn map(&self, start: DeviceAddress, size: ByteSize) -> Result<()>;
 
-    /// Lets the device read and write a range.
+    /// Lets the device read and write a range, which can be mapped to a peer's memory.
     ///
     /// # Safety
     ///
@@ -48,6 +48,8 @@ fn calls<'a, D: Driver>(driver: &'a Entered<'_, D>) -> Result<&'a dyn VirtualMem
     driver.virtual_memory().ok_or_else(|| Error::unsupported("virtual memory"))
 }
 
+type Pages = BTreeMap<usize, BTreeSet<Ordinal>>;
+
 /// The record behind a reservation's handle. It starts with a [`Memory`], so that commands take the
 /// handle like any other.
 #[repr(C)]
@@ -55,9 +57,9 @@ pub(crate) struct Reservation {
     memory: Memory,
     len: usize,
     page_len: usize,
-    /// The offsets of the mapped pages. One that failed to unmap stays here, for the next commit to
-    /// use and for the release to try again.
-    mapped: Mutex<BTreeSet<usize>>,
+    /// The offsets of the mapped pages, each with the peers that it is open to. One that failed to
+    /// unmap stays here, for the next commit to use and for the release to try again.
+    mapped: Mutex<Pages>,
 }
 
 impl Reservation {
@@ -81,7 +83,7 @@ impl Reservation {
         unsafe { &*handle.as_ptr() }
     }
 
-    fn mapped(&self) -> MutexGuard<'_, BTreeSet<usize>> {
+    fn mapped(&self) -> MutexGuard<'_, Pages> {
         self.mapped.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -100,10 +102,12 @@ impl Reservation {
         let calls = calls(driver)?;
         let map = |offset| {
             let (start, size) = self.page(offset);
-            if !self.mapped().contains(&offset) {
+            // The lock is not held while the driver maps the page.
+            let is_mapped = self.mapped().contains_key(&offset);
+            if !is_mapped {
                 // SAFETY: the page is reserved and not mapped, and no other call has it.
                 unsafe { calls.map(start, size) }?;
-                self.mapped().insert(offset);
+                self.mapped().insert(offset, BTreeSet::new());
             }
             Ok(())
         };
@@ -114,6 +118,34 @@ impl Reservation {
             (mapped.and_then(|()| calls.allow_access(start, size)))
                 .inspect_err(|_| _ = self.decommit(driver, pages.offset..pages.end()))
         }
+    }
+
+    /// Lets the device of `driver`, whose ordinal is `peer`, reach the pages that hold `bytes`.
+    ///
+    /// # Safety
+    ///
+    /// Those pages stay committed during the call, and that device has peer access to this one.
+    pub(crate) unsafe fn open_to<D: Driver>(
+        &self,
+        driver: &Entered<'_, D>,
+        peer: Ordinal,
+        bytes: Region,
+    ) -> Result<()> {
+        let (calls, first) = (calls(driver)?, bytes.offset - bytes.offset % self.page_len);
+        let is_closed =
+            |(&offset, peers): (&usize, &BTreeSet<_>)| (!peers.contains(&peer)).then_some(offset);
+        let closed: Vec<_> =
+            self.mapped().range(first..bytes.end()).filter_map(is_closed).collect();
+        closed.chunk_by(|page, next| page + self.page_len == *next).try_for_each(|run| {
+            let size = run.iter().map(|&offset| self.page(offset).1).sum();
+            // SAFETY: the run is whole mappings, which the caller keeps.
+            unsafe { calls.allow_access(self.page(run[0]).0, size) }?;
+            let mut mapped = self.mapped();
+            mapped
+                .range_mut(run[0]..=run[run.len() - 1])
+                .for_each(|(_, peers)| _ = peers.insert(peer));
+            Ok(())
+        })
     }
 
     /// Unmaps what is mapped of `bytes`, and goes on after an error.
@@ -127,7 +159,7 @@ impl Reservation {
         bytes: Range<usize>,
     ) -> Result<()> {
         let calls = calls(driver)?;
-        let offsets: Vec<_> = self.mapped().range(bytes).copied().collect();
+        let offsets: Vec<_> = self.mapped().range(bytes).map(|(&offset, _)| offset).collect();
         let unmap = |offset| {
             let (start, size) = self.page(offset);
             // SAFETY: the page is one mapping, and the caller vouches that it is unused.

@@ -29,7 +29,7 @@ mod sys;
 use gangway_core::{Backend, DeviceInfo, Ordinal, Result};
 use gangway_gpu::OpenDevices;
 
-static OPEN: OpenDevices = OpenDevices::new();
+static OPEN: OpenDevices<device::Hip> = OpenDevices::new();
 
 /// The HIP devices, of which there is at least one.
 pub fn devices() -> Result<Vec<DeviceInfo>> {

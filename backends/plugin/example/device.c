@@ -235,6 +235,27 @@ static gw_status elapsed(gw_device *device, gw_event *start, gw_event *end, uint
   *nanoseconds = to > from ? to - from : 0;
   return GW_OK;
 }
+
+/* Every device's memory is the host's here, so each reaches all of it. */
+static gw_status enable_peer_access(gw_device *device, gw_device *peer, gw_peer_access *access,
+                                    gw_error *error) {
+  *access = GW_PEER_DIRECT;
+  return GW_OK;
+}
+
+static gw_status wait_peer_event(gw_device *device, gw_stream *stream, gw_device *peer,
+                                 gw_event *event, gw_error *error) {
+  return status_of(queue_wait_peer(stream->queue, peer, event->latest), error);
+}
+
+static gw_status copy_from_peer(gw_device *device, gw_stream *stream, const gw_region *to,
+                                gw_device *peer, const gw_region *from, const gw_origin *origin,
+                                gw_error *error) {
+  task copy = {.run = run_copy, .origin = *origin};
+  bind_region(&copy, 0, to);
+  bind_region(&copy, 1, from);
+  return enqueue(stream, &copy, 1, error);
+}
 #endif
 
 const gw_device_table device_table = {
@@ -263,5 +284,8 @@ const gw_device_table device_table = {
     .create_stream_with_priority = create_stream_with_priority,
     .create_timed_event = create_event, /* every fence notes its time */
     .elapsed = elapsed,
+    .enable_peer_access = enable_peer_access,
+    .wait_peer_event = wait_peer_event,
+    .copy_from_peer = copy_from_peer,
 #endif
 };

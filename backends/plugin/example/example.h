@@ -76,6 +76,7 @@ void queue_destroy(queue *queue);
 int queue_tasks(queue *queue, const task *tasks, size_t count);
 int queue_fence(queue *queue, fence **made);
 int queue_wait(queue *queue, fence *awaited);
+int queue_wait_peer(queue *queue, gw_device *peer, fence *awaited);
 fence *fence_create(void); /* null if the memory is full */
 void fence_release(gw_device *device, fence *released);
 /* Sets *reached, after waiting if `block`. Returns the device's fault, or null. */

@@ -6,7 +6,8 @@
  * checking of arguments, the ordering between streams and the tracking of lifetimes.
  *
  * WHAT GANGWAY PROMISES
- *   1. Each handle came from the same gw_device and has not been released.
+ *   1. Each handle came from the same gw_device and has not been released. The entries that take
+ *      a peer say which handles are that peer's.
  *   2. Each region lies within its allocation and is not empty. What work touches of a reservation
  *      is committed.
  *   3. Nothing is released while unfinished work uses it, unless the device has faulted.
@@ -182,6 +183,10 @@ typedef uint64_t gw_capabilities;
 #define GW_CAP_TIMED_EVENTS 0x20000000u
 /* Host accesses that only read can overlap or be equal. Needs GW_CAP_COHERENT_HOST_MEMORY. */
 #define GW_CAP_OVERLAPPING_HOST_READS 0x40000000u
+/* Its streams wait for the events of its peers, and copy from their memory. A peer is any open
+ * device of this plugin that claims this too. Needs enable_peer_access, wait_peer_event and
+ * copy_from_peer. */
+#define GW_CAP_PEER_COPIES 0x80000000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -462,6 +467,11 @@ typedef uint32_t gw_event_status;
 #define GW_EVENT_PENDING 0u
 #define GW_EVENT_COMPLETE 1u
 
+/* Which way a copy from a peer goes. */
+typedef uint32_t gw_peer_access;
+#define GW_PEER_STAGED 0u /* through host memory of the driver's own; any unknown value */
+#define GW_PEER_DIRECT 1u
+
 /* Work on one stream takes effect in the order submitted, and touches only its own regions. An
  * event is complete only when all that was queued on its stream before it has finished, waits
  * included; the results are then visible to later work and to the host. */
@@ -539,6 +549,23 @@ typedef struct gw_device_table {
   /* The time between two timed events that are complete, of any streams. 0 if `end` came first. */
   gw_status (*elapsed)(gw_device *device, gw_event *start, gw_event *end, uint64_t *nanoseconds,
                        gw_error *error);
+  /* These three return GW_ERROR_DEVICE_FAULT only for a fault of `device`, never for the peer's.
+   *
+   * Lets `device` read the peer's memory directly if the driver can, and says whether it does. It
+   * comes before any copy from that peer, and can come again. */
+  gw_status (*enable_peer_access)(gw_device *device, gw_device *peer, gw_peer_access *access,
+                                  gw_error *error);
+  /* Like wait_event, for an event of the peer, which can be closed once that is complete. The wait
+   * also ends if the peer faults first: `device` then faults too, or else goes on once the peer's
+   * work has stopped. */
+  gw_status (*wait_peer_event)(gw_device *device, gw_stream *stream, gw_device *peer,
+                               gw_event *event, gw_error *error);
+  /* Queues a copy from the peer's device memory to that of `device`, and does not block. The regions
+   * are equally long. Gangway keeps the peer and its memory until the copy has finished or `device`
+   * has returned a fault, even if the peer faults. */
+  gw_status (*copy_from_peer)(gw_device *device, gw_stream *stream, const gw_region *to,
+                              gw_device *peer, const gw_region *from, const gw_origin *origin,
+                              gw_error *error);
 } gw_device_table;
 
 /* ---- Device memory --------------------------------------------------------------------------- */
@@ -729,7 +756,8 @@ typedef struct gw_plugin {
   gw_status (*count_devices)(uint32_t *count, gw_error *error);
   /* Describes a device without opening it. Ordinals run from 0 and are below the count. */
   gw_status (*describe_device)(uint32_t ordinal, gw_device_info *info, gw_error *error);
-  /* One device can be open several times. Each gw_device is independent of the others. */
+  /* One device can be open several times. Each gw_device is independent of the others, except
+   * through GW_CAP_PEER_COPIES. */
   gw_status (*open_device)(uint32_t ordinal, gw_device **device, gw_error *error);
   void (*close_device)(gw_device *device);
   const gw_device_table *device;

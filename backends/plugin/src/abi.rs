@@ -71,7 +71,7 @@ constants! {
         GW_CAP_VIRTUAL_MEMORY = 0x1000000, GW_CAP_UNTOUCHED_RANGES = 0x2000000,
         GW_CAP_BLOCK_COPIES = 0x4000000, GW_CAP_PITCHED_COPIES = 0x8000000,
         GW_CAP_STREAM_PRIORITIES = 0x10000000, GW_CAP_TIMED_EVENTS = 0x20000000,
-        GW_CAP_OVERLAPPING_HOST_READS = 0x40000000;
+        GW_CAP_OVERLAPPING_HOST_READS = 0x40000000, GW_CAP_PEER_COPIES = 0x80000000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -89,6 +89,7 @@ constants! {
         GW_COMMAND_COPY_MANY = 5, GW_COMMAND_RECORD_EVENT = 6, GW_COMMAND_COPY_BLOCKS = 7,
         GW_COMMAND_COPY_PITCHED = 8;
     u32: GW_PRIORITY_NORMAL = 0, GW_PRIORITY_LOW = 1, GW_PRIORITY_HIGH = 2;
+    u32: GW_PEER_STAGED = 0, GW_PEER_DIRECT = 1;
     u32: GW_WAIT_FAST = 0, GW_WAIT_SLEEP = 1;
     u32: GW_EVENT_PENDING = 0, GW_EVENT_COMPLETE = 1;
     u32: GW_CACHING_CACHED = 0, GW_CACHING_WRITE_COMBINED = 1;
@@ -279,6 +280,11 @@ structs! {
         create_stream_with_priority: entry!(fn(*mut gw_device, u32, *mut *mut gw_stream)),
         create_timed_event: entry!(fn(*mut gw_device, u32, *mut *mut gw_event)),
         elapsed: entry!(fn(*mut gw_device, *mut gw_event, *mut gw_event, *mut u64)),
+        enable_peer_access: entry!(fn(*mut gw_device, *mut gw_device, *mut u32)),
+        wait_peer_event: entry!(fn(*mut gw_device, *mut gw_stream, *mut gw_device, *mut gw_event)),
+        copy_from_peer: entry!(
+            fn(*mut gw_device, *mut gw_stream, *const gw_region, *mut gw_device, *const gw_region, *const gw_origin)
+        ),
     }
 
     struct gw_allocation_request {

@@ -9,8 +9,9 @@ use crate::library::Plugin;
 use crate::module;
 use gangway_core::kernel::{Dialect, KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
-    Command, Device, DeviceInfo, EventHandle, EventStatus, EventWait, KernelHandle, ModuleHandle,
-    Ordinal, Origin, RawHandle, Region, Result, StreamHandle, StreamPriority, Work,
+    Capability, Command, Device, DeviceHandle, DeviceInfo, Error, EventHandle, EventStatus,
+    EventWait, KernelHandle, ModuleHandle, Ordinal, Origin, Peer, PeerAccess, PeerFamily,
+    RawHandle, Region, Result, StreamHandle, StreamPriority, Work,
 };
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -225,5 +226,50 @@ unsafe impl Device for PluginDevice {
         // SAFETY: the contract is the same.
         unsafe { call!(self.plugin.device, elapsed(self.raw, start, end, &mut nanoseconds)) }?;
         Ok(Duration::from_nanos(nanoseconds))
+    }
+
+    /// A library is never unloaded, so the address of its table names it for good.
+    fn peer(&self) -> Result<Peer> {
+        if !self.info.supports(Capability::PeerCopies) {
+            return Err(Error::unsupported("peer copies"));
+        }
+        let family = PeerFamily::of(self.plugin.root.device);
+        Ok(Peer { family, device: DeviceHandle::from_ptr(self.raw) })
+    }
+
+    unsafe fn enable_peer_access(&self, peer: DeviceHandle) -> Result<PeerAccess> {
+        let mut access = GW_PEER_STAGED;
+        // SAFETY: the peer is an open device of this plugin.
+        unsafe {
+            call!(self.plugin.device, enable_peer_access(self.raw, peer.as_ptr(), &mut access))
+        }?;
+        Ok(if access == GW_PEER_DIRECT { PeerAccess::Direct } else { PeerAccess::Staged })
+    }
+
+    unsafe fn wait_peer_event(
+        &self,
+        stream: StreamHandle,
+        peer: DeviceHandle,
+        event: EventHandle,
+    ) -> Result<()> {
+        let (stream, peer, event) = (stream.as_ptr(), peer.as_ptr(), event.as_ptr());
+        // SAFETY: the contract is the same.
+        unsafe { call!(self.plugin.device, wait_peer_event(self.raw, stream, peer, event)) }
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        stream: StreamHandle,
+        to: Region,
+        peer: DeviceHandle,
+        from: Region,
+        origin: Origin,
+    ) -> Result<()> {
+        let (stream, peer) = (stream.as_ptr(), peer.as_ptr());
+        let (to, from, origin) = (&to.into(), &from.into(), &origin.into());
+        // SAFETY: the contract is the same.
+        unsafe {
+            call!(self.plugin.device, copy_from_peer(self.raw, stream, to, peer, from, origin))
+        }
     }
 }

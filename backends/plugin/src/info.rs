@@ -42,6 +42,7 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_STREAM_PRIORITIES, Capability::StreamPriorities),
     (GW_CAP_TIMED_EVENTS, Capability::TimedEvents),
     (GW_CAP_OVERLAPPING_HOST_READS, Capability::OverlappingHostReads),
+    (GW_CAP_PEER_COPIES, Capability::PeerCopies),
 ];
 
 /// The capabilities that are older than `gw_plugin.confirmed`, and count without it.
@@ -123,6 +124,7 @@ impl Plugin {
                 allocator.unreserve;
             StreamPriorities: device.create_stream_with_priority;
             TimedEvents: device.create_timed_event, device.elapsed;
+            PeerCopies: device.enable_peer_access, device.wait_peer_event, device.copy_from_peer;
         }
         // Other launches use this entry too, so it stays whatever is claimed.
         if claimed.contains(Capability::CooperativeLaunch) && self.device.check_config.is_none() {

@@ -1,10 +1,33 @@
 //! Vector clocks.
 
 use smallvec::SmallVec;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// An index into a vector clock. It stands for work that runs in order: a stream, or a chain of a
 /// graph's nodes.
 pub(crate) type ClockSlot = usize;
+
+/// Tells devices apart in a clock. It is the upper half of each of a device's slots, so a clock can
+/// hold the work of peers too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner(ClockSlot);
+
+impl Owner {
+    const SHIFT: u32 = ClockSlot::BITS / 2;
+
+    pub(crate) fn fresh() -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed) << Self::SHIFT)
+    }
+
+    pub(crate) fn of(slot: ClockSlot) -> Self {
+        Self(slot >> Self::SHIFT << Self::SHIFT)
+    }
+
+    pub(crate) fn first_slot(self) -> ClockSlot {
+        self.0
+    }
+}
 
 /// One piece of work, named by its slot and its sequence number there. The first number is 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

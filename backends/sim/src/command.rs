@@ -10,7 +10,7 @@ use crate::raw::Label;
 use crate::{Finding, FindingKind};
 use gangway_core::kernel::{ArgExtras, LaunchConfig};
 use gangway_core::{
-    Access, Arg, Command, Error, KernelHandle, NodeIndex, Origin, Pattern, Region, Result,
+    Access, Arg, Command, Error, KernelHandle, NodeIndex, Ordinal, Origin, Pattern, Region, Result,
 };
 use smallvec::{SmallVec, smallvec};
 use std::fmt;
@@ -79,8 +79,14 @@ pub(crate) enum Name {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Site {
     Stream(usize),
+    /// A stream of another device, which has this ordinal.
+    Peer(Ordinal, usize),
     Node(NodeIndex),
-    Replay { node: NodeIndex, stream: usize, origin: Origin },
+    Replay {
+        node: NodeIndex,
+        stream: usize,
+        origin: Origin,
+    },
 }
 
 /// A command, as reports name it.
@@ -107,6 +113,7 @@ impl fmt::Display for Operation {
         }?;
         match self.site {
             Site::Stream(stream) => write!(f, ", on stream {stream}"),
+            Site::Peer(device, stream) => write!(f, ", on stream {stream} of sim:{device}"),
             Site::Node(node) => write!(f, ", node {} of a graph", node.0),
             Site::Replay { node, stream, origin } => {
                 write!(f, ", node {} of the graph replayed at {origin}, on stream {stream}", node.0)

@@ -4,15 +4,16 @@ use crate::clock::VectorClock;
 use crate::command::Site;
 use crate::error::{Checked, require};
 use crate::kernel::{Kernel, LoadedKernel};
-use crate::machine::{Machine, State};
+use crate::machine::{Locked, Machine, State};
 use crate::module::Module;
 use crate::schedule::{Stream, Work};
 use crate::timeline::Time;
 use crate::{Finding, FindingKind};
 use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use gangway_core::{
-    Capability, Command, Device, DeviceInfo, Error, ErrorKind, EventHandle, EventStatus, EventWait,
-    KernelHandle, ModuleHandle, Origin, RawHandle, Region, Result, StreamHandle, StreamPriority,
+    Capability, Command, Device, DeviceHandle, DeviceInfo, Error, ErrorKind, EventHandle,
+    EventStatus, EventWait, KernelHandle, ModuleHandle, Origin, Peer, PeerAccess, RawHandle,
+    Region, Result, StreamHandle, StreamPriority,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use std::time::Duration;
 /// What a recorded event holds.
 #[derive(Clone, Debug)]
 pub(crate) struct RecordedEvent {
-    clock: VectorClock,
+    pub(crate) clock: VectorClock,
     stream: StreamHandle,
     time: Time,
 }
@@ -46,7 +47,7 @@ impl State {
         Err(Error::new(ErrorKind::Capturing, message))
     }
 
-    fn recorded_event(&self, event: EventHandle) -> Checked<RecordedEvent> {
+    pub(crate) fn recorded_event(&self, event: EventHandle) -> Checked<RecordedEvent> {
         self.events.get(event.word())?.clone().ok_or_else(|| {
             Finding::new(FindingKind::Contract, "an event is waited for that was never recorded")
         })
@@ -74,14 +75,16 @@ impl State {
         *self.events.get_mut(event.word())? = Some(RecordedEvent { clock, stream, time });
         Ok(())
     }
-
-    fn learn(&mut self, recorded: &RecordedEvent) {
-        self.schedule.host.join(&recorded.clock);
-        self.timeline.host_waits(recorded.stream, recorded.time);
-    }
 }
 
 impl Machine {
+    /// Notes that the host has been told that an event is complete.
+    fn learn(&self, state: &mut Locked<'_>, recorded: &RecordedEvent) {
+        state.schedule.host.join(&recorded.clock);
+        state.timeline.host_waits(recorded.stream, recorded.time);
+        self.tell_peers(state, &recorded.clock);
+    }
+
     /// Checks the caller's contract, and then calls `load` with the device unlocked, as it may compile.
     fn add_kernel(
         &self,
@@ -194,7 +197,7 @@ unsafe impl Device for Machine {
             let recorded = state.recorded_event(event)?;
             let status = self.poll(state, &recorded.clock)?;
             if status == EventStatus::Complete {
-                state.learn(&recorded);
+                self.learn(state, &recorded);
             }
             Ok(status)
         })
@@ -204,7 +207,7 @@ unsafe impl Device for Machine {
         self.call(|state| {
             let recorded = state.recorded_event(event)?;
             self.complete(state, &recorded.clock)?;
-            state.learn(&recorded);
+            self.learn(state, &recorded);
             Ok(())
         })
     }
@@ -303,5 +306,36 @@ unsafe impl Device for Machine {
             };
             Ok(time(end)?.saturating_sub(time(start)?))
         })
+    }
+
+    fn peer(&self) -> Result<Peer> {
+        Ok(self.as_peer())
+    }
+
+    unsafe fn enable_peer_access(&self, peer: DeviceHandle) -> Result<PeerAccess> {
+        // SAFETY: the caller vouches for the peer.
+        self.enable_access_to(unsafe { Self::of(peer) })
+    }
+
+    unsafe fn wait_peer_event(
+        &self,
+        stream: StreamHandle,
+        peer: DeviceHandle,
+        event: EventHandle,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the peer.
+        self.wait_for_peer(stream, unsafe { Self::of(peer) }, event)
+    }
+
+    unsafe fn copy_from_peer(
+        &self,
+        stream: StreamHandle,
+        to: Region,
+        peer: DeviceHandle,
+        from: Region,
+        origin: Origin,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the peer.
+        self.copy_from(stream, to, unsafe { Self::of(peer) }, from, origin)
     }
 }

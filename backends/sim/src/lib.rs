@@ -40,6 +40,7 @@ mod machine;
 mod memory;
 mod module;
 mod options;
+mod peer;
 mod profile;
 #[doc(hidden)]
 pub mod raw;

@@ -2,7 +2,7 @@
 
 use crate::allocation::Allocation;
 use crate::allocator::AddressSpace;
-use crate::clock::VectorClock;
+use crate::clock::{Owner, VectorClock};
 use crate::command::OwnedCommand;
 use crate::device::RecordedEvent;
 use crate::error::{Checked, require};
@@ -15,16 +15,23 @@ use crate::table::Table;
 use crate::timeline::Timeline;
 use crate::{Finding, KernelStats, Options, Profile, Seed, raw};
 use gangway_core::{
-    Capability, DeviceInfo, Error, EventHandle, EventStatus, Limits, Origin, Result,
+    Capability, DeviceInfo, Error, EventHandle, EventStatus, Limits, Origin, PeerAccess, Result,
 };
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// A peer signals only its own progress, so a device that has peers looks at them this often.
+const PEER_POLL: Duration = Duration::from_millis(1);
 
 /// One simulated device. It implements the four traits.
 #[derive(Debug)]
 pub(crate) struct Machine {
     pub(crate) info: DeviceInfo,
+    pub(crate) this: Weak<Self>,
+    pub(crate) owner: Owner,
+    pub(crate) peer_access: PeerAccess,
     pub(crate) profile: Profile,
     pub(crate) seed: Seed,
     pub(crate) settings: Settings,
@@ -49,6 +56,10 @@ pub(crate) struct State {
     pub(crate) graphs: Table<Graph>,
     pub(crate) foreign: Table<Vec<OwnedCommand>>,
     pub(crate) raw: raw::Space,
+    /// The devices that it has waited for or copied from, and those that have done so with it.
+    pub(crate) peers: Vec<Weak<Machine>>,
+    /// The peers that it can copy from.
+    pub(crate) sources: Vec<Weak<Machine>>,
     pub(crate) timeline: Timeline,
     pub(crate) fault: Option<Finding>,
     pub(crate) warnings: Vec<(Origin, Finding)>,
@@ -57,11 +68,11 @@ pub(crate) struct State {
 pub(crate) type Locked<'a> = MutexGuard<'a, State>;
 
 impl Machine {
-    pub(crate) fn new(options: &Options, seed: Seed, settings: Settings) -> Self {
-        let info = options.device_info();
+    pub(crate) fn new(options: &Options, seed: Seed, settings: Settings) -> Arc<Self> {
+        let (info, owner) = (options.device_info(), Owner::fresh());
         let state = State {
             limits: info.limits.clone(),
-            schedule: Schedule::new(seed),
+            schedule: Schedule::new(seed, owner),
             space: AddressSpace::new(info.total_memory, options.pinned_limit()),
             allocations: Table::new("allocation"),
             events: Table::new("event"),
@@ -71,12 +82,17 @@ impl Machine {
             graphs: Table::new("graph"),
             foreign: Table::new("foreign capture"),
             raw: raw::Space::default(),
+            peers: Vec::new(),
+            sources: Vec::new(),
             timeline: Timeline::new(options.timeline),
             fault: None,
             warnings: Vec::new(),
         };
-        Self {
+        Arc::new_cyclic(|this| Self {
             info,
+            this: this.clone(),
+            owner,
+            peer_access: options.peer_access.unwrap_or(PeerAccess::Direct),
             profile: options.profile,
             seed,
             settings,
@@ -84,7 +100,7 @@ impl Machine {
             state: Mutex::new(state),
             progress: Condvar::new(),
             in_use: Mutex::default(),
-        }
+        })
     }
 
     pub(crate) fn need(&self, capability: Capability) -> Result<()> {
@@ -181,7 +197,7 @@ impl Machine {
         // Half of all queries find that nothing has happened.
         let mut steps = [0, 0, 1, usize::MAX][usize::from(state.schedule.rng.u8(..4))];
         while !state.schedule.done.covers(work) {
-            if steps == 0 || !self.step(state)? {
+            if steps == 0 || !(self.step(state)? || self.step_peers(state, work)?) {
                 return Ok(EventStatus::Pending);
             }
             steps -= 1;
@@ -192,8 +208,12 @@ impl Machine {
     /// Returns once all of `work` has run.
     pub(crate) fn complete(&self, state: &mut Locked<'_>, work: &VectorClock) -> Checked {
         while !state.schedule.done.covers(work) {
-            if !self.step(state)? {
-                self.progress.wait(state);
+            if self.step(state)? || self.step_peers(state, work)? {
+                continue;
+            }
+            match state.peers.is_empty() {
+                true => self.progress.wait(state),
+                false => _ = self.progress.wait_for(state, PEER_POLL),
             }
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use crate::settings::Chosen;
 use crate::{Bodies, InstructionBudget, Profile, Seed, Tolerance};
-use gangway_core::{ByteSize, DeviceClass, DeviceInfo, DeviceUuid, Ordinal, PciAddress};
+use gangway_core::{
+    ByteSize, DeviceClass, DeviceInfo, DeviceUuid, Ordinal, PciAddress, PeerAccess,
+};
 use std::path::PathBuf;
 
 /// How a [`Simulator`](crate::Simulator) is set up. Sizes that are not given are the profile's.
@@ -13,6 +15,7 @@ pub struct Options {
     pub(crate) seed: Option<Seed>,
     pub(crate) timeline: bool,
     pub(crate) kernels: Chosen,
+    pub(crate) peer_access: Option<PeerAccess>,
     ordinal: Ordinal,
     pci_address: Option<PciAddress>,
     max_dynamic_shared: Option<ByteSize>,
@@ -49,6 +52,12 @@ impl Options {
     #[must_use]
     pub fn pci_address(self, address: PciAddress) -> Self {
         Self { pci_address: Some(address), ..self }
+    }
+
+    /// Chooses which way the device says that its copies from peers go. The default is direct.
+    #[must_use]
+    pub fn peer_access(self, access: PeerAccess) -> Self {
+        Self { peer_access: Some(access), ..self }
     }
 
     /// Sets the size of device memory. The host gives up only the pages that are written.

@@ -92,6 +92,7 @@ impl Profile {
             StreamPriorities,
             TimedEvents,
             OverlappingHostReads,
+            PeerCopies,
         ];
         all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
     }

@@ -1,6 +1,6 @@
 //! Streams, their queues, and the choice of what runs next.
 
-use crate::clock::{ClockSlot, SyncPoint, VectorClock};
+use crate::clock::{ClockSlot, Owner, SyncPoint, VectorClock};
 use crate::command::OwnedCommand;
 use crate::error::{Checked, require};
 use crate::table::Table;
@@ -88,21 +88,21 @@ pub(crate) struct Schedule {
     /// How many threads are running work.
     pub(crate) running: usize,
     pub(crate) rng: fastrand::Rng,
-    slots: usize,
+    next_slot: ClockSlot,
     free_slots: Vec<ClockSlot>,
     queued_tasks: usize,
     watched_bytes: usize,
 }
 
 impl Schedule {
-    pub(crate) fn new(seed: Seed) -> Self {
+    pub(crate) fn new(seed: Seed, owner: Owner) -> Self {
         Self {
             streams: Table::new("stream"),
             done: VectorClock::default(),
             host: VectorClock::default(),
             running: 0,
             rng: fastrand::Rng::with_seed(seed.0),
-            slots: 0,
+            next_slot: owner.first_slot(),
             free_slots: Vec::new(),
             queued_tasks: 0,
             watched_bytes: 0,
@@ -112,8 +112,8 @@ impl Schedule {
     pub(crate) fn create_stream(&mut self) -> StreamHandle {
         // Clock slots are reused, so a clock is no longer than the most streams ever alive at once.
         let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.slots += 1;
-            self.slots - 1
+            self.next_slot += 1;
+            self.next_slot - 1
         });
         let mut clock = VectorClock::default();
         clock.insert(SyncPoint { slot, count: self.done.count(slot) });

@@ -27,9 +27,7 @@ impl Simulator {
             Some(seed) => seed,
             None => Seed::from_environment()?.unwrap_or_default(),
         };
-        Ok(Self {
-            machine: Arc::new(Machine::new(&options, seed, options.kernels.or_environment()?)),
-        })
+        Ok(Self { machine: Machine::new(&options, seed, options.kernels.or_environment()?) })
     }
 
     /// The device, for a context or the conformance suite.

@@ -31,6 +31,7 @@ mod modules;
 pub(crate) mod order;
 mod ordering;
 mod parameter_sync;
+mod peers;
 mod pinned_fill;
 mod random;
 mod registration;
@@ -60,6 +61,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("scattered_copies", scattered_copies::CASES),
     ("shared_buffers", shared_buffers::CASES),
     ("scheduling", scheduling::CASES),
+    ("peers", peers::CASES),
     ("tensors", tensors::CASES),
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),

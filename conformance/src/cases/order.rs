@@ -56,11 +56,12 @@ enum Stage {
     Images,
     LaunchAttributes,
     NativeGraphs,
-    /// This and the next three rely on any of the above, and not on each other.
+    /// This and the next four rely on any of the above, and not on each other.
     VirtualMemory,
     ScatteredCopies,
     SharedBuffers,
     Scheduling,
+    Peers,
     Runtime,
 }
 
@@ -75,6 +76,7 @@ impl Stage {
             "scattered_copies" => Self::ScatteredCopies,
             "shared_buffers" => Self::SharedBuffers,
             "scheduling" => Self::Scheduling,
+            "peers" => Self::Peers,
             "launch_attributes" if needs(Capability::NativeGraphs) => Self::NativeGraphs,
             "launch_attributes" => Self::LaunchAttributes,
             _ if !["device", "allocator", "host_pinned"].contains(&area) => Self::Runtime,
@@ -109,6 +111,7 @@ impl Stage {
             Self::ScatteredCopies => "block and pitched copies",
             Self::SharedBuffers => "buffers in two uses at once",
             Self::Scheduling => "stream priorities and timed events",
+            Self::Peers => "waits and copies between peers",
             Self::Runtime => return None,
         })
     }

@@ -181,7 +181,7 @@ fn events(fx: &Fixture) -> Outcome {
     assert_eq!(counts(), [1, 1], "the runtime repeated the user's wait");
     holds_only(&y, 9)?;
 
-    let (_, elsewhere) = fx.open()?;
+    let elsewhere = Context::new(fx.backend()?.without(Capability::PeerCopies))?.stream()?;
     refused(elsewhere.wait_event(&a.record_event()?), WrongPlace).map(drop)
 }
 

@@ -97,7 +97,7 @@ struct Bench<'a> {
     fx: &'a Fixture,
     arithmetic: Arithmetic,
     hidden: Option<Capability>,
-    open: Option<(Context, Backend, Kernels)>,
+    open: Option<([Context; 2], Backend, Kernels)>,
     uses_left: usize,
     /// After a failure each program gets a fresh context, so that the shrunk one fails by itself.
     has_failed: bool,
@@ -108,7 +108,7 @@ impl Bench<'_> {
     fn attempt(&mut self, steps: &[Step]) -> Result<(), String> {
         let mut trace = Vec::new();
         let outcome = Error::catch_panic("the runtime", || {
-            let (context, backend, kernels) = match self.open.take() {
+            let (contexts, backend, kernels) = match self.open.take() {
                 Some(open) if self.uses_left > 0 && !self.has_failed => open,
                 _ => {
                     self.uses_left = PROGRAMS_PER_CONTEXT;
@@ -116,12 +116,12 @@ impl Bench<'_> {
                         self.hidden.into_iter().fold(self.fx.backend()?, Backend::without);
                     let context = Context::new(backend.clone())?;
                     let kernels = Kernels::load(&context, self.arithmetic)?;
-                    (context, backend, kernels)
+                    ([context, Context::new(self.fx.backend()?)?], backend, kernels)
                 }
             };
             self.uses_left -= 1;
-            Run::new(&context, &backend, &kernels, &mut trace)?.all(steps)?;
-            self.open = Some((context, backend, kernels));
+            Run::new(&contexts, &backend, &kernels, &mut trace)?.all(steps)?;
+            self.open = Some((contexts, backend, kernels));
             Ok(())
         });
         outcome.map_err(|error| {

@@ -19,7 +19,8 @@ pub(crate) const TO_CONFIRM: Capabilities = Capabilities::NONE
     .with(Capability::PitchedCopies)
     .with(Capability::StreamPriorities)
     .with(Capability::TimedEvents)
-    .with(Capability::OverlappingHostReads);
+    .with(Capability::OverlappingHostReads)
+    .with(Capability::PeerCopies);
 
 /// One open device. A backend crate returns it, and a context or the conformance suite takes it.
 #[derive(Clone)]

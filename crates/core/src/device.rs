@@ -2,8 +2,8 @@
 
 use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
-    Command, DeviceInfo, Error, EventHandle, KernelHandle, ModuleHandle, Origin, RawHandle, Region,
-    Result, StreamHandle,
+    Command, DeviceHandle, DeviceInfo, Error, EventHandle, KernelHandle, ModuleHandle, Origin,
+    Peer, PeerAccess, RawHandle, Region, Result, StreamHandle,
 };
 use std::time::Duration;
 
@@ -276,5 +276,65 @@ pub unsafe trait Device: Send + Sync {
     /// [`create_timed_event`](Self::create_timed_event), were recorded, and are complete.
     unsafe fn elapsed(&self, _start: EventHandle, _end: EventHandle) -> Result<Duration> {
         Err(Error::unsupported("timed events"))
+    }
+
+    /// How other devices name this one. It never changes, and every opening of one device is of the
+    /// same family.
+    ///
+    /// Goes with [`Capability::PeerCopies`](crate::Capability::PeerCopies), as do the next three. Each
+    /// of those takes a `peer`, which can be this device itself. They return
+    /// [`DeviceFault`](crate::ErrorKind::DeviceFault) only for a fault of this device, never for the peer's.
+    fn peer(&self) -> Result<Peer> {
+        Err(Error::unsupported("peer copies"))
+    }
+
+    /// Lets this device read `peer`'s memory directly if the driver can, and says whether it does.
+    /// Asking again is harmless.
+    ///
+    /// # Safety
+    ///
+    /// `peer` is an open device of this one's [family](Self::peer).
+    unsafe fn enable_peer_access(&self, _peer: DeviceHandle) -> Result<PeerAccess> {
+        Err(Error::unsupported("peer copies"))
+    }
+
+    /// Like [`wait_event`](Self::wait_event), for an event of `peer`, which can be closed once that
+    /// is complete.
+    ///
+    /// The wait also ends if the peer faults first. This device then faults too, or else goes on
+    /// once the peer's work has stopped.
+    ///
+    /// # Safety
+    ///
+    /// That of `wait_event`, except that the event is `peer`'s, which is an open device of this one's
+    /// [family](Self::peer).
+    unsafe fn wait_peer_event(
+        &self,
+        _stream: StreamHandle,
+        _peer: DeviceHandle,
+        _event: EventHandle,
+    ) -> Result<()> {
+        Err(Error::unsupported("peer copies"))
+    }
+
+    /// Queues a copy from `peer`'s device memory to this device's, as [`submit`](Self::submit) would
+    /// a [`Command::Copy`]. It does not block the host, with or without direct access. Once this
+    /// device has returned a fault, the copy does not touch `from` any more.
+    ///
+    /// # Safety
+    ///
+    /// That of `submit`, except that `from` is `peer`'s, and the stream captures no foreign work.
+    /// [`enable_peer_access`](Self::enable_peer_access) has succeeded for `peer`. The peer stays open
+    /// and keeps that memory until the copy has finished or this device has faulted, even if the
+    /// peer itself faults.
+    unsafe fn copy_from_peer(
+        &self,
+        _stream: StreamHandle,
+        _to: Region,
+        _peer: DeviceHandle,
+        _from: Region,
+        _origin: Origin,
+    ) -> Result<()> {
+        Err(Error::unsupported("peer copies"))
     }
 }

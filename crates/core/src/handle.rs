@@ -50,6 +50,8 @@ handles! {
     ModuleHandle,
     /// An instantiated graph.
     GraphHandle,
+    /// An open device, as its [peers](crate::Peer) name it.
+    DeviceHandle,
     /// Foreign work that the driver captured.
     ForeignHandle,
 }

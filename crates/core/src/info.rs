@@ -282,6 +282,8 @@ capabilities! {
     /// [Host accesses](crate::HostPinned::begin_host_access) that only read can overlap. Needs
     /// [`CoherentHostMemory`](Self::CoherentHostMemory).
     OverlappingHostReads = "overlapping_host_reads",
+    /// Its streams wait for the events of its [peers](crate::Peer), and copy from their memory.
+    PeerCopies = "peer_copies",
 }
 
 impl fmt::Display for Capability {

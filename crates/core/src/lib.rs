@@ -28,7 +28,8 @@
 //!
 //! Every `unsafe` method of the four traits requires this, besides what it states itself:
 //!
-//! 1. Each handle came from the same [`Backend`] and has not been released.
+//! 1. Each handle came from the same [`Backend`] and has not been released. The methods that take
+//!    a [peer](Peer) say which handles are that peer's.
 //! 2. Each [`Region`] lies within its allocation and is not empty. What work touches of a
 //!    [reservation](Allocator::reserve) is committed.
 //! 3. Calls that name the same stream do not run at the same time, and nor do calls that name the
@@ -53,6 +54,7 @@ mod info;
 pub mod kernel;
 pub mod layer;
 mod memory;
+mod peer;
 mod scalar;
 
 pub use allocator::{AllocationRequest, Allocator, BlockEvent, MemoryInfo};
@@ -65,13 +67,14 @@ pub use error::{DriverError, Error, ErrorKind, Result};
 pub use graph_capture::{GraphCapture, Node, NodeIndex, Recording, Work};
 pub use half::{bf16, f16};
 pub use handle::{
-    EventHandle, ForeignHandle, GraphHandle, KernelHandle, MemoryHandle, ModuleHandle, RawHandle,
-    StreamHandle,
+    DeviceHandle, EventHandle, ForeignHandle, GraphHandle, KernelHandle, MemoryHandle,
+    ModuleHandle, RawHandle, StreamHandle,
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
 pub use identity::{DeviceUuid, PciAddress};
 pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
 pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
+pub use peer::{Peer, PeerAccess, PeerFamily};
 pub use scalar::Scalar;
 
 /// [`mockall`] mocks of the four traits. Join them with [`Backend::from_parts`].

@@ -7,7 +7,7 @@ use gangway_core::{
 };
 use gangway_sim::{Options, Simulator};
 
-const TO_CONFIRM: [Capability; 14] = [
+const TO_CONFIRM: [Capability; 15] = [
     Capability::GraphEvents,
     Capability::Modules,
     Capability::StructArguments,
@@ -22,6 +22,7 @@ const TO_CONFIRM: [Capability; 14] = [
     Capability::StreamPriorities,
     Capability::TimedEvents,
     Capability::OverlappingHostReads,
+    Capability::PeerCopies,
 ];
 
 fn simulated() -> Backend {

@@ -242,7 +242,7 @@ fn a_lost_device_drains_a_stream_that_has_a_priority() {
 }
 
 #[test]
-fn a_mask_refuses_what_makes_reservations_priorities_and_timed_events() {
+fn a_mask_refuses_what_makes_reservations_priorities_timed_events_and_peers() {
     let without =
         |capability| Simulator::new(Options::new()).unwrap().backend().without(capability);
     let page = ByteSize::mib(2);
@@ -254,5 +254,9 @@ fn a_mask_refuses_what_makes_reservations_priorities_and_timed_events() {
         .device()
         .create_stream_with_priority(StreamPriority::Low);
     let event = without(Capability::TimedEvents).device().create_timed_event(EventWait::Fast);
-    assert_eq!([kind(reserved), kind(stream), kind(event)], [Some(ErrorKind::Unsupported); 3]);
+    let peer = without(Capability::PeerCopies).device().peer();
+    assert_eq!(
+        [kind(reserved), kind(stream), kind(event), kind(peer)],
+        [Some(ErrorKind::Unsupported); 4]
+    );
 }

@@ -26,6 +26,8 @@ pub(crate) struct Context {
     /// The work of its destroyed streams, and of those among them that the default stream waits for.
     pub(crate) orphaned: Mark,
     pub(crate) orphaned_blocking: Mark,
+    /// The contexts that it has enabled peer access to.
+    pub(crate) peers: Vec<Handle<Context>>,
 }
 
 impl Object for Context {
@@ -44,6 +46,7 @@ impl Context {
             limits: LIMITS,
             orphaned,
             orphaned_blocking,
+            peers: Vec::new(),
         }
     }
 }
@@ -66,7 +69,7 @@ impl Call {
         Ok(self.contexts.get(context)?.gpu)
     }
 
-    fn current(&mut self) -> Result<&mut Context> {
+    pub(crate) fn current(&mut self) -> Result<&mut Context> {
         let context = self.context()?;
         self.contexts.get_mut(context)
     }
@@ -88,6 +91,9 @@ impl Call {
         let work = self.all_work(context)?;
         let outcome = self.unless_faulted(|system| system.synchronize(&work));
         self.contexts.get_mut(context)?.is_alive = false;
+        for other in self.contexts.find(|other| other.peers.contains(&context)) {
+            self.contexts.get_mut(other)?.peers.retain(|&peer| peer != context);
+        }
         for stream in self.streams.find(|stream| stream.context == context) {
             self.destroy_stream(stream)?;
         }

@@ -108,15 +108,6 @@ exports!(
         call.ordinal(device).and_then(|_| found.set(device))
     }
 
-    fn cuDeviceCanAccessPeer(
-        call: &mut Call,
-        can: Out<u32>,
-        device: Device,
-        peer: Device,
-    ) -> Result {
-        call.ordinal(device).and(call.ordinal(peer)).and_then(|_| can.set(0))
-    }
-
     fn cuDeviceGetName(call: &mut Call, name: Out<u8>, room: i32, device: Device) -> Result {
         call.ordinal(device)?;
         // SAFETY: the caller gives the room.

@@ -24,6 +24,7 @@ mod label;
 mod launch;
 mod memory;
 mod module;
+mod peer;
 mod process;
 mod settings;
 mod status;

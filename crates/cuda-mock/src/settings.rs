@@ -13,6 +13,10 @@ pub struct Settings {
     #[arg(long, env = "GANGWAY_CUDA_MOCK_GPUS", value_name = "COUNT", default_value = "1")]
     #[arg(value_parser = clap::value_parser!(u8).range(..=64))]
     pub gpus: u8,
+    /// Give the GPUs peer access to each other
+    #[arg(long, env = "GANGWAY_CUDA_MOCK_PEER_ACCESS")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub peer_access: bool,
     /// How much memory each GPU has
     #[arg(long, env = "GANGWAY_CUDA_MOCK_MEMORY_MIB", value_name = "MIB", default_value = "4096")]
     pub memory_mib: u32,

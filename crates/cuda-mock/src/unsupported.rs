@@ -27,7 +27,7 @@ unsupported! {
     11, 4:
         cuArray3DCreate_v2 cuArray3DGetDescriptor_v2 cuArrayCreate_v2 cuArrayDestroy
         cuArrayGetDescriptor_v2 cuArrayGetPlane cuArrayGetSparseProperties cuCtxAttach cuCtxDetach
-        cuCtxDisablePeerAccess cuCtxEnablePeerAccess cuCtxGetApiVersion cuCtxGetExecAffinity
+        cuCtxGetApiVersion cuCtxGetExecAffinity
         cuCtxGetSharedMemConfig cuCtxResetPersistingL2Cache cuCtxSetSharedMemConfig
         cuDestroyExternalMemory cuDestroyExternalSemaphore
         cuDeviceComputeCapability cuDeviceGetByPCIBusId cuDeviceGetDefaultMemPool
@@ -58,7 +58,7 @@ unsupported! {
         cuIpcGetMemHandle cuIpcOpenEventHandle cuIpcOpenMemHandle_v2 cuLaunch
         cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync cuLaunchHostFunc
         cuLinkAddData_v2 cuLinkAddFile_v2 cuLinkComplete cuLinkCreate_v2 cuLinkDestroy cuMemAdvise
-        cuMemAllocFromPoolAsync cuMemAllocPitch_v2 cuMemExportToShareableHandle cuMemGetAccess
+        cuMemAllocFromPoolAsync cuMemAllocPitch_v2 cuMemExportToShareableHandle
         cuMemGetAllocationPropertiesFromHandle cuMemImportFromShareableHandle cuMemMapArrayAsync
         cuMemPoolCreate cuMemPoolDestroy cuMemPoolExportPointer cuMemPoolExportToShareableHandle
         cuMemPoolGetAccess cuMemPoolGetAttribute cuMemPoolImportFromShareableHandle

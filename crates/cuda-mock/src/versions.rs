@@ -51,6 +51,7 @@ pub(crate) fn implemented() -> impl Iterator<Item = &'static str> {
         memory::ordered::FUNCTIONS,
         memory::pointer::FUNCTIONS,
         module::FUNCTIONS,
+        peer::FUNCTIONS,
         stream::FUNCTIONS,
     ];
     lists.into_iter().flatten().copied()

@@ -41,8 +41,8 @@ pub use gangway_core::kernel::{KernelSpec, LaunchConfig, ModuleSpec, Param, Stru
 pub use gangway_core::{
     Access, AddressSpace, Backend, ByteSize, Capabilities, Capability, DType, DeviceAddress,
     DeviceClass, DeviceInfo, DeviceUuid, DriverError, Element, Error, ErrorKind, EventStatus,
-    HostAddress, HostCaching, Limits, MemoryInfo, Ordinal, Origin, PciAddress, RawHandle, Result,
-    StreamPriority, ZeroCopy, bf16, f16,
+    HostAddress, HostCaching, Limits, MemoryInfo, Ordinal, Origin, PciAddress, PeerAccess,
+    RawHandle, Result, StreamPriority, ZeroCopy, bf16, f16,
 };
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{

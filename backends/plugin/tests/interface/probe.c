@@ -222,6 +222,24 @@ static gw_status launch_sparing(gw_device *device, gw_graph *graph, gw_stream *s
   return echo(&said, error);
 }
 
+static gw_status enable_peer_access(gw_device *device, gw_device *peer, gw_peer_access *access,
+                                    gw_error *error) {
+  *access = (gw_peer_access)(size_t)peer;
+  return GW_OK;
+}
+
+static gw_status wait_peer_event(gw_device *device, gw_stream *stream, gw_device *peer,
+                                 gw_event *event, gw_error *error) {
+  ECHO("stream %zu peer %zu event %zu", (size_t)stream, (size_t)peer, (size_t)event);
+}
+
+static gw_status copy_from_peer(gw_device *device, gw_stream *stream, const gw_region *to,
+                                gw_device *peer, const gw_region *from, const gw_origin *origin,
+                                gw_error *error) {
+  ECHO("stream %zu to %zu peer %zu from %zu line %u", (size_t)stream, (size_t)to->memory,
+       (size_t)peer, (size_t)from->memory, (unsigned)origin->line);
+}
+
 #define IDLE(name, ...) \
   static gw_status name(gw_device *device, __VA_ARGS__, gw_error *error) { ECHO(#name); }
 IDLE(create_stream, gw_stream **stream)
@@ -290,7 +308,8 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
       sizeof device_table, create_stream, on_stream, submit, create_event, on_event,
       fail_as_told, fail_as_told, query_event, on_event, load_kernel, NULL, NULL, NULL, NULL,
       check_config, load_module, unload_module, load_module_kernel, NULL, NULL,
-      create_stream_with_priority, create_event, elapsed};
+      create_stream_with_priority, create_event, elapsed, enable_peer_access, wait_peer_event,
+      copy_from_peer};
   allocator_table = (gw_allocator_table){
       .struct_size = sizeof allocator_table, .allocate = allocate, .free_memory = on_memory,
       .reserve = reserve, .commit = commit, .decommit = decommit, .unreserve = on_memory};

@@ -67,6 +67,25 @@ pub(crate) fn pages_priorities_and_times_cross_whole(bench: &Bench) {
     }
 }
 
+pub(crate) fn calls_on_peers_cross_whole(bench: &Bench) {
+    let backend =
+        open(bench.probe("info.capabilities |= plugin.confirmed = GW_CAP_PEER_COPIES")).unwrap();
+    let (device, peer, origin) = (backend.device(), DeviceHandle::from_word(4), Origin::caller());
+    // SAFETY: the probe takes any handle, touches no memory and queues nothing.
+    unsafe {
+        let access = |word| device.enable_peer_access(DeviceHandle::from_word(word)).unwrap();
+        assert_eq!(
+            [0, 1, 2].map(access),
+            [PeerAccess::Staged, PeerAccess::Direct, PeerAccess::Staged]
+        );
+        let said = echo(device.wait_peer_event(STREAM, peer, EventHandle::from_word(6)));
+        assert_eq!(said, "stream 5 peer 4 event 6");
+        let (said, line) =
+            (echo(device.copy_from_peer(STREAM, TO, peer, FROM, origin)), origin.location().line());
+        assert_eq!(said, format!("stream 5 to 7 peer 4 from 9 line {line}"));
+    }
+}
+
 pub(crate) fn a_graph_needs_no_entry_for_sparing(bench: &Bench) {
     let backend = claiming(bench, "graph_table.launch_graph_sparing = NULL");
     assert_eq!(echo(launch_sparing(&backend)), "launch");

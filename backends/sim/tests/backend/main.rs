@@ -9,4 +9,5 @@ mod graphs;
 mod holes;
 mod memory;
 mod ordering;
+mod peers;
 mod rig;

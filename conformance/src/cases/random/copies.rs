@@ -1,9 +1,10 @@
-//! The steps that copy lists of pairs, blocks and columns.
+//! The steps that copy lists of pairs, blocks and columns, or through another context.
 
 use super::model::{Effect, Formula, Recording, View};
-use super::program::{Choice, Lists, Number, STREAMS, Scatter, Work};
+use super::program::{Choice, Lists, Number, Operands, STREAMS, Scatter, Work};
 use super::run::{Handle, Run, agree, trace};
-use gangway_core::{ErrorKind, Result};
+use gangway_core::{DType, ErrorKind, Result};
+use gangway_runtime::Place;
 
 impl Lists {
     /// Its pairs, wrapped into so many rows, without those that repeat a target.
@@ -61,6 +62,26 @@ impl Run<'_> {
         let Some(element) = which.among(used).transpose()? else { return Ok(()) };
         let value = Number::Constant(self.fresh_values(1)[0]);
         self.queue_on((s + 1) % STREAMS, Work::Fill(value), &element, &element)
+    }
+
+    pub(super) fn through_peer(
+        &mut self,
+        s: usize,
+        sends: bool,
+        operands: &Operands,
+    ) -> Result<()> {
+        let Some([a, b]) = self.operands(operands, |place| place == Place::Device)? else {
+            return Ok(());
+        };
+        let part = if sends { "there" } else { "back" };
+        trace!(self, "copy {b} to another context, and on to {a}, with s{s} on the way {part}");
+        let (own, other) = (self.streams[s].clone(), self.peer.stream()?);
+        let (there, back) = if sends { (&own, &other) } else { (&other, &own) };
+        let far = other.empty([a.view.len], DType::I32)?;
+        there.copy(&far, &b.tensor)?;
+        back.copy(&a.tensor, &far)?;
+        self.effect(Formula::Values(self.memory.read(b.view).to_vec()), &[a.view]);
+        Ok(())
     }
 
     fn copy_many(&mut self, s: usize, a: &Handle, b: &Handle) -> Result<()> {

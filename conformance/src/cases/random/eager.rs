@@ -95,6 +95,7 @@ impl Run<'_> {
             Eager::Growable { len } => self.growable(s, len)?,
             Eager::Recommit(growable) => self.recommit(s, growable)?,
             Eager::Sleep => self.sleep(s, operands)?,
+            Eager::ThroughPeer { sends } => self.through_peer(s, sends, operands)?,
             Eager::Stall => {
                 trace!(self, "keep s{s} busy");
                 self.stall(&stream)?;

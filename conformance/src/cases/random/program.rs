@@ -161,6 +161,11 @@ pub(super) enum Eager {
     Recommit(Choice),
     /// Adds two device tensors to the program's group, which then sleeps and wakes.
     Sleep,
+    /// Copies the second operand to a tensor of another context, and that to the first. The step's
+    /// stream makes one of the two copies, and a stream of that context the other.
+    ThroughPeer {
+        sends: bool,
+    },
     /// Keeps the stream busy, so that a missing wait shows on real hardware.
     Stall,
 }

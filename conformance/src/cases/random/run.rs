@@ -46,6 +46,8 @@ impl fmt::Display for Handle {
 
 pub(super) struct Run<'a> {
     pub(super) context: &'a Context,
+    /// A second context on the same device.
+    pub(super) peer: &'a Context,
     pub(super) backend: &'a Backend,
     pub(super) kernels: &'a Kernels,
     pub(super) trace: &'a mut Vec<String>,
@@ -76,7 +78,7 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub(super) fn new(
-        context: &'a Context,
+        [context, peer]: &'a [Context; 2],
         backend: &'a Backend,
         kernels: &'a Kernels,
         trace: &'a mut Vec<String>,
@@ -87,6 +89,7 @@ impl<'a> Run<'a> {
         trace.push(format!("{counter} = the counter"));
         Ok(Self {
             context,
+            peer,
             backend,
             kernels,
             trace,

@@ -119,6 +119,7 @@ fn eager() -> impl Strategy<Value = Eager> {
         2 => len().prop_map(|len| Eager::Growable { len }),
         2 => choice().prop_map(Eager::Recommit),
         2 => Just(Eager::Sleep),
+        3 => any::<bool>().prop_map(|sends| Eager::ThroughPeer { sends }),
     ]
 }
 

@@ -94,6 +94,9 @@ unsafe impl Layer for Mask {
             Call::LaunchGraphSparing => Capability::UntouchedRanges,
             Call::CreateStreamWithPriority => Capability::StreamPriorities,
             Call::CreateTimedEvent => Capability::TimedEvents,
+            Call::Peer | Call::EnablePeerAccess | Call::WaitPeerEvent | Call::CopyFromPeer => {
+                Capability::PeerCopies
+            }
             _ => return proceed(),
         })?;
         proceed()

@@ -25,10 +25,10 @@ use crate::backend::TO_CONFIRM;
 use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
     Access, AllocationRequest, Allocator, Backend, BlockEvent, ByteSize, Capability, Command,
-    Device, DeviceAddress, DeviceInfo, Error, EventHandle, EventStatus, EventWait, ForeignHandle,
-    GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned, KernelHandle,
-    MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin, RawHandle, Recording, Region,
-    Result, StreamHandle, StreamPriority, Work, ZeroCopy,
+    Device, DeviceAddress, DeviceHandle, DeviceInfo, Error, EventHandle, EventStatus, EventWait,
+    ForeignHandle, GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned,
+    KernelHandle, MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin, Peer, PeerAccess,
+    RawHandle, Recording, Region, Result, StreamHandle, StreamPriority, Work, ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -82,7 +82,10 @@ macro_rules! methods {
             /// and nodes whole can say so of the capabilities that concern those. Some capabilities
             /// bring a second way to do an old thing, which a layer that watches the first must
             /// watch too: `commit` beside `allocate`, `launch_graph_sparing` beside `launch_graph`,
-            /// `create_stream_with_priority` and `create_timed_event`.
+            /// `create_stream_with_priority` and `create_timed_event`. With
+            /// [`Capability::PeerCopies`], `copy_from_peer` stands beside `submit` and
+            /// `wait_peer_event` beside `wait_event`, and other devices use this one's events and
+            /// memory with no call through this layer.
             fn knows(&self, _capability: Capability) -> bool {
                 false
             }
@@ -172,6 +175,10 @@ methods! {
         CreateStreamWithPriority: [create_stream_with_priority](priority: StreamPriority) -> StreamHandle;
         CreateTimedEvent: [create_timed_event](wait: EventWait) -> EventHandle;
         Elapsed: unsafe [elapsed](start: EventHandle, end: EventHandle) -> Duration;
+        Peer: [peer]() -> Peer;
+        EnablePeerAccess: unsafe [enable_peer_access](peer: DeviceHandle) -> PeerAccess;
+        WaitPeerEvent: unsafe [wait_peer_event](stream: StreamHandle, peer: DeviceHandle, event: EventHandle) -> ();
+        CopyFromPeer: unsafe [copy_from_peer](stream: StreamHandle, to: Region, peer: DeviceHandle, from: Region, origin: Origin) -> ();
     } and {
         fn info(&self) -> &DeviceInfo {
             &self.info

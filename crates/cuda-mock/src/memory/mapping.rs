@@ -8,6 +8,7 @@ use crate::handle::{Handle, Object};
 use crate::status::{Result, Status, ensure, unsupported, valid};
 use gangway_core::{DeviceAddress, Ordinal};
 use gangway_sim::raw::Label;
+use std::collections::BTreeSet;
 
 const PAGE: usize = 2 << 20;
 const LARGEST_RESERVATION: usize = 1 << 47;
@@ -22,6 +23,8 @@ pub(crate) struct Physical {
     gpu: Ordinal,
     is_released: bool,
     is_mapped: bool,
+    /// The other GPUs that its mapping is open to.
+    peers: BTreeSet<Ordinal>,
     label: Label,
 }
 
@@ -160,8 +163,15 @@ exports!(
         }
         let gpu = call.gpu_at(location)?;
         let (parked_at, label) = (DeviceAddress::new(call.charge(gpu, len)?), call.label());
-        let physical =
-            Physical { parked_at, len, gpu, is_released: false, is_mapped: false, label };
+        let physical = Physical {
+            parked_at,
+            len,
+            gpu,
+            is_released: false,
+            is_mapped: false,
+            peers: BTreeSet::new(),
+            label,
+        };
         made.set(call.memory.physical.insert(physical))
     }
 
@@ -203,16 +213,24 @@ exports!(
         let mappings = call.mappings(start, len)?;
         // SAFETY: the caller gives the count.
         let permissions = valid(count > 0).and(unsafe { permissions.list(count) })?;
+        let mut gpus = Vec::new();
         for Permission { location, flags } in permissions {
             let gpu = call.gpu_at(location)?;
-            let is_own = |start| call.allocation(start).is_ok_and(|mapping| mapping.gpu == gpu);
-            if flags != READ_WRITE || !mappings.iter().all(|&(start, ..)| is_own(start)) {
-                return Err(unsupported(
-                    "any access but reading and writing by the memory's own GPU",
-                ));
+            if flags != READ_WRITE {
+                return Err(unsupported("any access but reading and writing"));
             }
+            for &(start, ..) in &mappings {
+                let owner = call.allocation(start)?.gpu;
+                ensure(owner == gpu || call.can_access(gpu, owner), Status::INVALID_DEVICE)?;
+            }
+            gpus.push(gpu);
         }
-        for (start, physical, _) in mappings.into_iter().filter(|(.., has_access)| !has_access) {
+        for (start, physical, has_access) in mappings {
+            let Physical { gpu: owner, peers, .. } = call.memory.physical.get_mut(physical)?;
+            peers.extend(gpus.iter().filter(|&gpu| gpu != owner));
+            if has_access || !gpus.contains(owner) {
+                continue;
+            }
             let (from, to) =
                 (call.memory.physical.get(physical)?.parked_at, DeviceAddress::new(start));
             call.unless_faulted(|system| system.remap(from, to, &call.label()))?;
@@ -223,6 +241,23 @@ exports!(
         Ok(())
     }
 
+    fn cuMemGetAccess(
+        call: &mut Call,
+        flags: Out<u64>,
+        location: In<Location>,
+        address: Address,
+    ) -> Result {
+        let gpu = call.gpu_at(location.get()?)?;
+        let Some(&Allocation { kind: Kind::Mapped { physical, has_access }, .. }) =
+            call.memory.holding(address)
+        else {
+            return Err(Status::INVALID_VALUE.into());
+        };
+        let physical = call.memory.physical.get(physical)?;
+        let is_open = if gpu == physical.gpu { has_access } else { physical.peers.contains(&gpu) };
+        flags.set(if is_open { READ_WRITE.into() } else { 0 })
+    }
+
     fn cuMemUnmap(call: &mut Call, start: Address, len: usize) -> Result {
         whole_pages(&[start as usize, len]).and(call.check_reserved(start, len))?;
         if !call.memory.overlaps(start, start + len as u64) {
@@ -231,6 +266,7 @@ exports!(
         for (start, handle, has_access) in call.mappings(start, len)? {
             let (from, physical) = (call.unlist(start), call.memory.physical.get_mut(handle)?);
             physical.is_mapped = false;
+            physical.peers.clear();
             let to = physical.parked_at;
             if has_access {
                 call.unless_faulted(|system| system.remap(from, to, &call.label()))?;

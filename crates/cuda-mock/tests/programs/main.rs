@@ -9,6 +9,7 @@ mod bugs;
 mod command;
 mod failures;
 mod only_cudarc;
+mod peers;
 mod right;
 
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         backend::CASES,
         failures::CASES,
         only_cudarc::CASES,
+        peers::CASES,
     ]
     .concat();
     let programs = cases.iter().map(|case| case.0).chain(failures::CHILDREN.iter().copied());

@@ -29,6 +29,8 @@ pub struct CopyStats {
     pub device_to_device: ByteSize,
     /// Copies within pinned and registered memory.
     pub host_to_host: ByteSize,
+    /// Queued copies from the device memory of [peers](crate::Context::peer_access).
+    pub peer_to_device: ByteSize,
 }
 
 /// Counts of work on graphs.
@@ -64,6 +66,7 @@ impl CopyStats {
             device_to_host: self.device_to_host + other.device_to_host,
             device_to_device: self.device_to_device + other.device_to_device,
             host_to_host: self.host_to_host + other.host_to_host,
+            peer_to_device: self.peer_to_device + other.peer_to_device,
         }
     }
 }

@@ -10,6 +10,7 @@ mod event;
 mod extent;
 mod history;
 mod parts;
+mod peers;
 mod rare;
 mod release;
 mod sleepers;
@@ -24,6 +25,7 @@ pub(crate) use admission::{Claim, Lease, Submission, Use, Wanted};
 pub(crate) use clock::{StreamIndex, SyncPoint, VectorClock};
 pub(crate) use event::{Event, EventObject};
 pub(crate) use extent::{ByteSet, Extent, Footprint, first_shared};
+pub(crate) use peers::Link;
 pub(crate) use rare::Rare;
 pub(crate) use release::{DeferReleases, Urgency};
 pub(crate) use streams::OpenStream;
@@ -54,6 +56,7 @@ struct Cold {
     streams: streams::Streams,
     waiters: admission::Waiters,
     sleepers: sleepers::Sleepers,
+    peers: peers::Peers,
 }
 
 impl Tracker {
@@ -166,8 +169,13 @@ impl Tracker {
 
     /// Waits as a destructor must. Returns whether the device has let go of what `work` uses.
     pub(crate) fn drain(&self, work: &VectorClock) -> bool {
+        self.outwait(work) || self.has_stopped()
+    }
+
+    /// Waits for `work`, and returns whether it has finished.
+    fn outwait(&self, work: &VectorClock) -> bool {
         // Giving up means leaking, so one failed call is not taken as final.
-        (0..3).any(|_| self.wait_all(work).is_ok()) || self.driver.has_faulted()
+        (0..3).any(|_| self.wait_all(work).is_ok())
     }
 
     /// Asks the backend how far `point`'s stream has got, without blocking.

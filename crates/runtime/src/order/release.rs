@@ -118,7 +118,7 @@ impl Tracker {
     fn drop_or_file(&self, entry: Entry) {
         // A failed poll leaves the resource queued. After a fault no work runs any more.
         let is_running = |&point: &SyncPoint| {
-            !matches!(self.poll(point), Ok(EventStatus::Complete)) && !self.driver.has_faulted()
+            !matches!(self.poll(point), Ok(EventStatus::Complete)) && !self.has_stopped()
         };
         let running = entry.uses.iter().find(is_running);
         if let Some(point) = running {
@@ -146,8 +146,7 @@ impl Tracker {
         drop(waiting);
         for stream in streams {
             _ = self.poll_events(self.timeline(stream));
-            let finished =
-                if self.driver.has_faulted() { u64::MAX } else { self.completed(stream) };
+            let finished = if self.has_stopped() { u64::MAX } else { self.completed(stream) };
             let (range, mut waiting) =
                 ((stream.at(0), 0)..=(stream.at(finished), u64::MAX), queue.waiting.lock());
             let due: Vec<_> = waiting.entries.extract_if(range, |_, _| true).collect();

@@ -73,11 +73,13 @@ impl Stream {
     ///
     /// Waiting for an event of a capture in progress forks that capture: this stream's work is
     /// recorded too, until the capture ends.
+    ///
+    /// The event can be of another context, if that is this one's [peer](Context::peer_access).
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         let context = self.context();
         context.check("wait_event", Effect::Other)?;
         if *context != event.context {
-            refuse!(WrongPlace, "the event is of another context: synchronize on it instead");
+            return self.wait_peer_event(event);
         }
         match &event.position {
             Position::Queued(point) => context.tracker().order_after(self.0.index, *point),
@@ -85,6 +87,29 @@ impl Stream {
                 Some(recorder) => recorder.enlist(&self.0),
                 None => refuse!(WrongState, "the event is of a capture that has ended"),
             },
+        }
+    }
+
+    fn wait_peer_event(&self, event: &Event) -> Result<()> {
+        let (own, other) = (self.context(), &event.context);
+        other.check("wait_event", Effect::Other)?;
+        let Some(link) = own.tracker().link(other.tracker())? else {
+            refuse!(
+                WrongPlace,
+                "the event is of another context, on {}, which is no peer of this one on {}: \
+                 synchronize on it instead",
+                other.info(),
+                own.info()
+            );
+        };
+        match event.position {
+            Position::Queued(point) => link.order_after(self.0.index, point),
+            Position::Captured(_) => {
+                refuse!(
+                    WrongPlace,
+                    "the event is of another context's capture, and a graph runs on one"
+                )
+            }
         }
     }
 }

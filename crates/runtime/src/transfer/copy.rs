@@ -1,6 +1,7 @@
 //! Copies between any two places, and what is made of them.
 
 use super::Staging;
+use super::peer::PeerCopy;
 use super::slices::SMALL_UPLOAD;
 use crate::context::{Context, Effect};
 use crate::refuse;
@@ -18,7 +19,9 @@ impl Stream {
     /// Copies `from` into `to`, which has the same shape and type and stays where it is.
     ///
     /// Any two places will do. Where one is pageable or belongs to another context, the copy is
-    /// staged through pinned memory: the call may then block, and cannot be captured.
+    /// staged through pinned memory: the call may then block, and cannot be captured. A copy between
+    /// the devices of two [peers](Context::peer_access) cannot be captured either, but it is queued in
+    /// this stream's order and does not block.
     #[track_caller]
     pub fn copy(&self, to: &Tensor, from: &Tensor) -> Result<()> {
         let origin = Origin::caller();
@@ -129,6 +132,9 @@ impl Stream {
         self.0.check_not_from_a_body("copy", &[(to, Access::Write), (from, Access::Read)])?;
         if let Some(context) = to.context().filter(|&context| from.context() == Some(context)) {
             return context.stream()?.copy_direct(to, from, origin);
+        }
+        if let Some(copy) = PeerCopy::of(self, Pair { to, from })? {
+            return copy.queue("copy", None, origin);
         }
         from.check_may_block("copy")?;
         for tensor in [to, from] {

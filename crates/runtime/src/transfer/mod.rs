@@ -5,6 +5,7 @@ mod chunks;
 mod copy;
 mod download;
 mod many;
+mod peer;
 mod relay;
 mod ring;
 mod rows;

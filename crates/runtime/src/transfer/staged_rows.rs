@@ -1,5 +1,6 @@
 //! Copies of rows that have an end which the device cannot reach.
 
+use super::peer::PeerCopy;
 use super::slices::SMALL_UPLOAD;
 use crate::context::{Context, Effect};
 use crate::order::{Extent, Footprint};
@@ -25,6 +26,9 @@ impl Stream {
         self.0.check_not_from_a_body(call, &[(to, Access::Write), (from, Access::Read)])?;
         if let Some(context) = to.context().filter(|&context| from.context() == Some(context)) {
             return context.stream()?.copy_rows_direct(ends, rows, origin);
+        }
+        if let Some(copy) = PeerCopy::of(self, ends)? {
+            return copy.queue(call, Some(&rows), origin);
         }
         from.check_may_block(call)?;
         let is_large = rows.len > SMALL_UPLOAD;
@@ -58,7 +62,7 @@ impl Stream {
     }
 
     /// This stream if it is of `context`, and else a new one.
-    fn or_one_of(&self, context: &Context) -> Result<Self> {
+    pub(super) fn or_one_of(&self, context: &Context) -> Result<Self> {
         if context == self.context() { Ok(self.clone()) } else { context.stream() }
     }
 }
