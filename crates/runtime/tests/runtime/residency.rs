@@ -144,9 +144,11 @@ fn decommits_of_other_rows_do_not_start_work_again(
     let (mut graph, ()) = stream.graph().capture(|s| {
         s.copy(&first, &host).and(s.add_assign(&first, 1)).and(s.add_assign(&first, -1))
     })?;
+    // A copy within the device uploads its table first, so a decommit comes between two commands.
+    let block = stream.upload([1], &[7])?;
     *layer.0.lock().unwrap() = Some((if is_same_tensor { cache } else { other }, 20));
     let queued =
-        if replays { graph.replay() } else { stream.copy_blocks(&slots, &[0], &host, &[0]) };
+        if replays { graph.replay() } else { stream.copy_blocks(&slots, &[0], &block, &[0]) };
     let left = layer.0.lock().unwrap().take().map(|(_, left)| left);
     queued?;
     assert_eq!(left, Some(if replays { 19 } else { 18 }));

@@ -99,7 +99,7 @@ fn memory_outlives_a_kernel_that_spares_all_of_it() -> Result<()> {
 }
 
 #[test]
-fn a_swap_is_two_commands_and_new_lists_cost_one_upload_for_all_layers() -> Result<()> {
+fn a_swap_is_one_command_and_new_lists_cost_one_upload_for_all_layers() -> Result<()> {
     let (backend, calls) = FaultInjector::wrap(Simulator::new(Options::new())?.backend());
     let ctx = Context::new(backend)?;
     let s = ctx.stream()?;
@@ -111,13 +111,16 @@ fn a_swap_is_two_commands_and_new_lists_cost_one_upload_for_all_layers() -> Resu
         work().map(|()| calls.calls(Call::Submit) - before)
     };
     let (host_layer, cache_layer) = (layer(&host, 0)?, layer(&cache, 0)?);
-    assert_eq!(commands(&mut || s.copy_blocks(&host_layer, &to, &cache_layer, &from))?, 2);
+    assert_eq!(commands(&mut || s.copy_blocks(&host_layer, &to, &cache_layer, &from))?, 1);
+    // With no end on the host, the table is uploaded first.
+    let next_layer = layer(&cache, 1)?;
+    assert_eq!(commands(&mut || s.copy_blocks(&next_layer, &to, &cache_layer, &from))?, 2);
     let row = |(&to, &from): (&usize, &usize)| {
         Ok((host_layer.rows(to..=to)?, cache_layer.rows(from..=from)?))
     };
     let pairs = to.iter().zip(&from).map(row).collect::<Result<Vec<_>>>()?;
     let pairs = Vec::from_iter(pairs.iter().map(|(to, from)| (to, from)));
-    assert_eq!(commands(&mut || s.copy_many(&pairs))?, 2);
+    assert_eq!(commands(&mut || s.copy_many(&pairs))?, 1);
 
     let slot = BlockSlot::new(&[], &[])?;
     let (mut graph, ()) = s.graph().replaceable().capture(|s| {
