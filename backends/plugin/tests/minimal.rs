@@ -19,6 +19,8 @@ const MUST_PASS: &[&str] = &[
     "graph_replacement::tensor_slots",
     "graph_replacement::fill_slots",
 ];
+/// The one case among those that is about a capability.
+const NEEDS_ADOPTION: &str = "parameter_sync::adopted_memory_is_loaded";
 
 fn main() -> std::process::ExitCode {
     let target = example::target("plugin/minimal", &[], Ordinal(0));
@@ -30,7 +32,11 @@ fn main() -> std::process::ExitCode {
                 return Ok(Completion::ignored_with(reason));
             }
             let report = target.check(&[filter], |_| {})?;
-            assert_eq!(report.count(Verdict::Passed), report.cases.len(), "{report}");
+            for case in &report.cases {
+                let is_skipped = case.id == NEEDS_ADOPTION;
+                let expected = if is_skipped { Verdict::Skipped } else { Verdict::Passed };
+                assert_eq!(case.outcome, expected, "{case}");
+            }
             Ok(Completion::Completed)
         })
     });
