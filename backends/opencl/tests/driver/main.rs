@@ -25,5 +25,7 @@ fn main() -> ExitCode {
         .chain(modules::trials())
         .chain(cache::trials())
         .collect();
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    // Some tests call OpenCL themselves, outside the lock that keeps Oclgrind to one thread.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
