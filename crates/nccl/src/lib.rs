@@ -24,6 +24,10 @@
 //! NCCL 2.18 or later is loaded at the first call. It is the file that `GANGWAY_NCCL` names, or else
 //! `libnccl.so.2`. A process that has an NCCL loaded already, as PyTorch's has, gets that one.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/nccl.md")]
+struct Manual;
+
 mod collective;
 mod comm;
 mod group;

@@ -26,7 +26,7 @@ use gangway_runtime::Stream;
 ///
 /// All ranks enqueue the same collectives in the same order. A library that takes a raw stream is
 /// called inside [`Stream::foreign`], which gives it the runtime's ordering and lifetimes, both
-/// eagerly and in a graph. Dropping a group must not wait for the other ranks.
+/// eagerly and in a graph. Dropping a group must not hang if another rank has died.
 pub trait Group: Send + Sync + 'static {
     /// This rank, and how many there are. It never changes.
     fn rank(&self) -> Rank;
