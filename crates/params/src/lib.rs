@@ -24,6 +24,7 @@
 //! - **A pickle is data.** Nothing in it is run.
 //! - **A file's text is not trusted.** Messages escape its control characters.
 
+mod allocations;
 mod background;
 mod catalog;
 mod checkpoint;
@@ -51,6 +52,7 @@ mod sync;
 mod together;
 mod transfer;
 
+pub use allocations::{Allocation, Placement};
 /// The attribute that an implementation of [`Source`] or [`Format`] needs.
 pub use async_trait::async_trait;
 pub use checkpoint::Checkpoint;

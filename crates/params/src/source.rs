@@ -108,7 +108,11 @@ impl Shard {
     pub(crate) async fn from_source(source: impl Source) -> Result<Self> {
         let path = PathBuf::from(source.name());
         let size = source.size().await.map_err(|error| reading(&path, error))?;
-        Ok(Self::new(path, size, Store::Source(Box::new(source))))
+        Ok(Self::of_source(source, size))
+    }
+
+    pub(crate) fn of_source(source: impl Source, size: u64) -> Self {
+        Self::new(source.name().into(), size, Store::Source(Box::new(source)))
     }
 
     pub(crate) fn is_file(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A tensor whose bytes are still in its checkpoint.
 
+mod in_memory;
 mod join;
 mod piece;
 mod rank;

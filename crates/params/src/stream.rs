@@ -2,11 +2,12 @@
 
 mod group;
 mod queue;
+mod supplier;
 
 use crate::plan::check_room;
 use crate::printable::quoted;
 use crate::transfer::{Meter, Reader, Reading, Shards, with_trim};
-use crate::{Checkpoint, Loader};
+use crate::{Allocation, Checkpoint, Loader};
 use gangway_core::{ByteSize, Error, ErrorKind, Origin, Result};
 use gangway_runtime::internal::Uploading;
 use gangway_runtime::{Context, Tensor};
@@ -14,7 +15,9 @@ use queue::Queue;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{fmt, process, vec};
+use supplier::{Allocate, Supplier};
 
 /// A checkpoint's tensors on a device, with their names, in file order.
 ///
@@ -40,6 +43,9 @@ pub struct TensorStream {
     /// The rest of the group that is being given out.
     ready: vec::IntoIter<(String, Tensor)>,
     remaining: usize,
+    supplier: Option<Supplier>,
+    /// What `wait` found, for `next` to give.
+    failure: Option<Error>,
     thread: Option<JoinHandle<()>>,
     /// A forked child has no such thread, and may find the queue locked for ever.
     process: u32,
@@ -55,17 +61,59 @@ impl Loader<'static> {
         ctx: &Context,
         device_budget: ByteSize,
     ) -> Result<TensorStream> {
+        self.start_stream(checkpoint, ctx, device_budget, None)
+    }
+
+    /// Like [`stream`](Self::stream), into memory that `allocate` gives: another library's, say,
+    /// which it [adopts](gangway_runtime::Stream::adopt_memory). The tensors are views of that.
+    ///
+    /// `allocate` returns a tensor of the [allocation](Checkpoint::allocations)'s size on the device
+    /// of `ctx`. It runs on the iterating thread, inside `next` and [`wait`](TensorStream::wait),
+    /// while the other threads load what it has given so far. So a budget of [`ByteSize::MAX`] makes
+    /// a whole load that hides a slow allocator's time.
+    ///
+    /// After [`OutOfMemory`](ErrorKind::OutOfMemory) it is asked again when less is read ahead. Any
+    /// other error ends the stream, and so does that one if nothing is read ahead.
+    #[track_caller]
+    pub fn stream_with(
+        self,
+        checkpoint: &Checkpoint,
+        ctx: &Context,
+        device_budget: ByteSize,
+        allocate: impl FnMut(&Allocation) -> Result<Tensor> + Send + 'static,
+    ) -> Result<TensorStream> {
+        self.start_stream(checkpoint, ctx, device_budget, Some(Box::new(allocate)))
+    }
+
+    #[track_caller]
+    fn start_stream(
+        self,
+        checkpoint: &Checkpoint,
+        ctx: &Context,
+        device_budget: ByteSize,
+        allocate: Option<Box<Allocate>>,
+    ) -> Result<TensorStream> {
         let (origin, mut shards) = (Origin::caller(), Shards::default());
         checkpoint.iter().for_each(|(_, tensor)| shards.add(tensor));
         shards.check_readable(self.disk_reads)?;
-        if let Some((name, largest)) = checkpoint.iter().max_by_key(|(_, tensor)| tensor.size()) {
+        // Another allocator may have room in its cache, of which the driver knows nothing.
+        if allocate.is_none()
+            && let Some((name, largest)) = checkpoint.iter().max_by_key(|(_, it)| it.size())
+        {
             check_room(ctx, largest.size()).map_err(|error| error.context(quoted(name)))?;
         }
         let groups = group::of(checkpoint, ctx, device_budget);
         let total = groups.iter().map(|group| group.size).sum();
         let (staging, spare) = shards.staging(&self, true);
         let ring = staging.start_for_batches(ctx, total, origin)?;
-        let queue = Arc::new(Queue::new(groups, ctx.clone(), device_budget));
+        let (queue, supplier) = match allocate {
+            None => (Queue::new(groups, ctx.clone(), device_budget), None),
+            Some(allocate) => (
+                Queue::awaiting(groups.len(), ctx.clone()),
+                Some(Supplier::new(groups, ctx.clone(), device_budget, allocate)),
+            ),
+        };
+        let queue = Arc::new(queue);
         let load = {
             let (queue, ctx) = (queue.clone(), ctx.clone());
             move || {
@@ -75,7 +123,8 @@ impl Loader<'static> {
         };
         let thread = Some(thread::Builder::new().name("gangway-load".into()).spawn(load)?);
         let (ready, remaining) = (Vec::new().into_iter(), checkpoint.len());
-        Ok(TensorStream { queue, ready, remaining, thread, process: process::id() })
+        let process = process::id();
+        Ok(TensorStream { queue, ready, remaining, supplier, failure: None, thread, process })
     }
 
     fn feed(
@@ -109,17 +158,38 @@ impl Loader<'static> {
 }
 
 impl TensorStream {
-    fn refill(&mut self) -> Result<()> {
+    /// Waits up to `timeout` for the next item, and returns whether `next` has it at hand, or is at
+    /// the end. A loop over this can look for a reason to stop while a large tensor loads.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        self.wait_until(Instant::now().checked_add(timeout))
+    }
+
+    fn wait_until(&mut self, deadline: Option<Instant>) -> bool {
+        if !self.is_ready() {
+            self.failure = self.refill(deadline).err();
+        }
+        self.is_ready()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.remaining == 0 || self.ready.len() > 0 || self.failure.is_some()
+    }
+
+    fn refill(&mut self, deadline: Option<Instant>) -> Result<()> {
         if self.process != process::id() {
             let message = "a stream of tensors cannot go on in a forked child";
             return Err(Error::new(ErrorKind::Forked, message));
         }
-        self.ready = self.queue.take()?.into_iter();
+        self.supplier.iter_mut().try_for_each(|supplier| supplier.top_up(&self.queue))?;
+        if let Some(group) = self.queue.take(deadline)? {
+            self.ready = group.into_iter();
+            self.supplier.iter_mut().for_each(Supplier::taken);
+        }
         Ok(())
     }
 
     fn end(&mut self) {
-        self.remaining = 0;
+        (self.remaining, self.supplier) = (0, None);
         match self.thread.take() {
             Some(thread) if self.process == process::id() => {
                 self.queue.close();
@@ -139,9 +209,8 @@ impl Iterator for TensorStream {
             self.end();
             return None;
         }
-        if self.ready.len() == 0
-            && let Err(error) = self.refill()
-        {
+        self.wait_until(None);
+        if let Some(error) = self.failure.take() {
             self.end();
             return Some(Err(error));
         }

@@ -1,11 +1,14 @@
 //! The steps of a stream: a large tensor, or a few small ones that share their reads.
 
-use crate::extents::Extents;
+use super::supplier::Allocate;
+use crate::allocations::{self, Allocation};
+use crate::plan::is_on;
+use crate::printable::quoted;
 use crate::transfer::{Inputs, Reader, Shards};
 use crate::{Checkpoint, StoredTensor};
-use gangway_core::{ByteSize, DType, Result};
+use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::{Batch, Uploader};
-use gangway_runtime::{Context, Shape, Tensor};
+use gangway_runtime::{Context, Tensor};
 
 /// Neighbours are loaded together up to this size.
 const SMALL_TOGETHER: usize = 4 << 20;
@@ -22,8 +25,9 @@ pub(super) struct Group {
 struct Storage {
     contents: StoredTensor,
     cost: usize,
-    /// The tensors in it, each with its offset.
-    views: Vec<(String, ByteSize, Shape, DType)>,
+    allocation: Allocation,
+    /// What the caller's allocator gave for it, as bytes.
+    supplied: Option<Tensor>,
 }
 
 /// What the loading threads share of a group that has its memory.
@@ -35,19 +39,11 @@ pub(super) struct Work {
 
 /// A checkpoint's groups, in file order.
 pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Vec<Group> {
-    let extents = Extents::of(checkpoint.iter().map(|(_, tensor)| tensor));
     let (most, alignment) = (SMALL_TOGETHER.min(budget.get() / 4), ctx.info().limits.alignment);
-    let storage = |contents: StoredTensor| {
-        let cost = contents.size().get().next_multiple_of(alignment.get());
-        Storage { contents, cost, views: Vec::new() }
-    };
-    let mut storages: Vec<_> = extents.contents().map(storage).collect();
-    for ((name, _), (tensor, index, offset)) in checkpoint.iter().zip(extents.members()) {
-        storages[index].views.push((name.clone(), offset, tensor.shape().clone(), tensor.dtype()));
-    }
     let mut groups = Vec::<Group>::new();
-    for mut storage in storages {
-        storage.views.sort_by_key(|&(_, offset, ..)| offset);
+    for (allocation, contents) in allocations::with_contents(checkpoint) {
+        let cost = allocation.size.get().next_multiple_of(alignment.get());
+        let storage = Storage { contents, cost, allocation, supplied: None };
         match groups.last_mut() {
             Some(last) if last.cost.saturating_add(storage.cost) <= most => last.push(storage),
             _ => groups.push_mut(Group::default()).push(storage),
@@ -60,6 +56,31 @@ impl Group {
     fn push(&mut self, storage: Storage) {
         (self.size, self.cost) = (self.size + storage.contents.size(), self.cost + storage.cost);
         self.storages.push(storage);
+    }
+
+    /// Whether it fits beside what is `in_use`, or would be alone. The device may have had no room
+    /// for it while `was_full_at` was in use.
+    pub(super) fn fits(&self, in_use: usize, budget: usize, was_full_at: Option<usize>) -> bool {
+        let has_room = was_full_at.is_none_or(|it| in_use < it);
+        in_use == 0 || in_use.saturating_add(self.cost) <= budget && has_room
+    }
+
+    /// Gets memory for the storages that have none yet.
+    pub(super) fn supply(&mut self, ctx: &Context, allocate: &mut Allocate) -> Result<()> {
+        for storage in self.storages.iter_mut().filter(|it| it.supplied.is_none()) {
+            let Allocation { size, tensors } = &storage.allocation;
+            let checked = allocate(&storage.allocation).and_then(|memory| {
+                let kind = match is_on(&memory, ctx) {
+                    false => ErrorKind::WrongPlace,
+                    true if memory.size() != *size => ErrorKind::WrongShape,
+                    true => return memory.view_bytes(ByteSize::ZERO, [size.get()], DType::U8),
+                };
+                let device = ctx.info();
+                Err(Error::new(kind, format!("{memory:?} was allocated for {size} on {device}")))
+            });
+            storage.supplied = Some(checked.map_err(|it| it.context(quoted(&tensors[0].name)))?);
+        }
+        Ok(())
     }
 
     pub(super) fn is_divisible(&self) -> bool {
@@ -83,10 +104,13 @@ impl Group {
     ) -> Result<(Work, Vec<(String, Tensor)>)> {
         let (mut inputs, mut shards) = (Inputs::default(), Shards::default());
         let (mut uploads, mut tensors) = (Vec::new(), Vec::new());
-        for Storage { contents, views, .. } in &self.storages {
-            let storage = ctx.empty([contents.size().get()], DType::U8)?;
-            for (name, offset, shape, dtype) in views {
-                tensors.push((name.clone(), storage.view_bytes(*offset, shape, *dtype)?));
+        for Storage { contents, allocation, supplied, .. } in &self.storages {
+            let storage = match supplied {
+                Some(memory) => memory.clone(),
+                None => ctx.empty([allocation.size.get()], DType::U8)?,
+            };
+            for placement in &allocation.tensors {
+                tensors.push((placement.name.clone(), placement.view(&storage)?));
             }
             shards.add(contents);
             if !storage.is_empty() {

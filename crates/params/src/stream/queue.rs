@@ -7,6 +7,7 @@ use gangway_runtime::{Context, Tensor};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 /// So many groups with slots left have their memory, so that no thread waits for an allocation.
 const OPEN_GROUPS: usize = 2;
@@ -26,6 +27,8 @@ pub(super) struct Queue {
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Group>,
+    /// How many more groups the caller is going to supply.
+    unsupplied: usize,
     flights: VecDeque<Flight>,
     /// How many flights the caller has taken, which is the number of the first one here.
     taken: usize,
@@ -70,6 +73,24 @@ impl Queue {
         }
     }
 
+    /// A queue that is going to be [supplied](Self::supply) with `count` groups. Their supplier
+    /// keeps the budget.
+    pub(super) fn awaiting(count: usize, ctx: Context) -> Self {
+        let queue = Self::new(Vec::new(), ctx, ByteSize::MAX);
+        queue.lock().unsupplied = count;
+        queue
+    }
+
+    /// Adds groups that have their memory.
+    pub(super) fn supply(&self, groups: impl IntoIterator<Item = Group>) {
+        let mut state = self.lock();
+        for group in groups {
+            state.waiting.push_back(group);
+            state.unsupplied -= 1;
+        }
+        self.has_work.notify_one();
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -90,7 +111,7 @@ impl Queue {
                 flight.workers += 1;
                 let work = Some(flight.work.clone());
                 return Ok(Some(Turn { queue: self, number, work, sent: ByteSize::ZERO }));
-            } else if state.waiting.is_empty() && !state.is_allocating {
+            } else if state.waiting.is_empty() && state.unsupplied == 0 && !state.is_allocating {
                 break;
             } else {
                 state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -133,8 +154,9 @@ impl Queue {
         Ok(state)
     }
 
-    /// Counts the caller's last group as freed, and waits for the next. There is one.
-    pub(super) fn take(&self) -> Result<Vec<(String, Tensor)>> {
+    /// Counts the caller's last group as freed, and waits for the next. There is one. `None` if it
+    /// has not landed by the `deadline`.
+    pub(super) fn take(&self, deadline: Option<Instant>) -> Result<Option<Vec<(String, Tensor)>>> {
         let mut state = self.lock();
         state.in_use -= std::mem::take(&mut state.callers_cost);
         self.has_work.notify_one();
@@ -145,12 +167,19 @@ impl Queue {
             {
                 (state.taken, state.callers_cost) = (state.taken + 1, cost);
                 drop(state);
-                return work.finish().map(|()| tensors);
+                return work.finish().map(|()| Some(tensors));
             }
             if let Some(error) = &state.failure {
                 return Err(error.clone());
             }
-            state = self.has_landed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state = match deadline.map(|it| it.saturating_duration_since(Instant::now())) {
+                None => self.has_landed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                Some(left) if left.is_zero() => return Ok(None),
+                Some(left) => {
+                    let waited = self.has_landed.wait_timeout(state, left);
+                    waited.unwrap_or_else(PoisonError::into_inner).0
+                }
+            };
         }
     }
 
@@ -177,10 +206,7 @@ impl State {
     /// The next group, if it fits beside what is in use or would be alone.
     fn admit(&mut self, budget: usize) -> Option<Group> {
         let (in_use, was_full_at) = (self.in_use, self.was_full_at);
-        let fits = |cost| {
-            in_use.saturating_add(cost) <= budget && was_full_at.is_none_or(|it| in_use < it)
-        };
-        self.waiting.pop_front_if(|group| in_use == 0 || fits(group.cost))
+        self.waiting.pop_front_if(|group| group.fits(in_use, budget, was_full_at))
     }
 }
 

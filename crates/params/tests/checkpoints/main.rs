@@ -10,6 +10,7 @@ mod indexes;
 mod memory;
 mod messages;
 mod own_format;
+mod own_memory;
 mod paddle;
 mod plans;
 mod pytorch;
