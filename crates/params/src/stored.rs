@@ -201,6 +201,24 @@ impl Hash for Contents<'_> {
     }
 }
 
+/// Equal tensors are made in the same way of the same bytes of one open checkpoint, as tied weights
+/// are. A caller that allocates the targets of a load can give them one. No data is compared.
+impl PartialEq for StoredTensor {
+    fn eq(&self, other: &Self) -> bool {
+        Contents(self) == Contents(other)
+            && (self.dtype, &self.shape, &self.encoding)
+                == (other.dtype, &other.shape, &other.encoding)
+    }
+}
+
+impl Eq for StoredTensor {}
+
+impl Hash for StoredTensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (Contents(self), self.shape.dims()).hash(state);
+    }
+}
+
 impl fmt::Debug for StoredTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "StoredTensor({}{} in {:?})", self.dtype, self.shape, self.path())

@@ -7,6 +7,7 @@ use gangway_params::{Checkpoint, Durability, Parameters, Rank, Saver, StoredTens
 use gangway_params::{CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait};
 use gangway_runtime::{MemoryKind, Tensor};
 use rstest::rstest;
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 
 /// `q` is `F32[4, 6]`, `k` is `F32[2, 6]` and `ids` is `I64[2, 6]`.
@@ -166,5 +167,20 @@ fn small_tensors_stream_through_a_device_that_has_no_room_for_them_together() ->
     let stream = Checkpoint::open(folder.path())?.stream(&ctx, ByteSize::gib(1))?;
     let loaded = stream.map(|item| item?.1.to_vec::<u8>()).collect::<Result<Vec<_>>>()?;
     assert_eq!(loaded, Vec::from_iter((0..9_u8).map(|it| vec![it; 4096])).as_slice());
+    Ok(())
+}
+
+#[test]
+fn stored_tensors_are_equal_when_they_are_made_alike_of_the_same_bytes() -> Result<()> {
+    let (checkpoint, hasher) = (model().tie("tied", "q")?, RandomState::new());
+    let (q, tied) = (checkpoint.get("q")?, checkpoint.get("tied")?);
+    let cut = |it: &StoredTensor| it.narrow(1, 2..)?.to_dtype(DType::F16);
+    for (a, b) in [(q.clone(), tied.clone()), (cut(q)?, cut(tied)?)] {
+        assert_eq!((&a, hasher.hash_one(&a)), (&b, hasher.hash_one(&b)));
+    }
+    assert_ne!(q.rows(..2)?, q.rows(2..)?);
+    assert_ne!(q.to_dtype(DType::F16)?, q.to_dtype(DType::BF16)?);
+    assert_ne!(q, &StoredTensor::stack(0, [q])?);
+    assert_ne!(q, model().get("q")?);
     Ok(())
 }
