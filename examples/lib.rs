@@ -6,6 +6,7 @@
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/devices.md")]
+#[cfg_attr(target_os = "linux", doc = include_str!("../docs/sharing.md"))]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/modules.md")]
 #[doc = include_str!("../docs/interop.md")]

@@ -23,7 +23,9 @@ fn without(capability: Capability) -> Without {
         ForeignCapture => Without::Fallback(&[RawHandles]),
         Kernels | DeviceAddresses | WriteCombined | HostRegistration | RawHandles | RawGraphs
         | HostParameters | AdoptedStreams | AdoptedMemory | Modules | StructArguments
-        | IndirectBuffers | ClusterLaunch | CooperativeLaunch | TimedEvents => Without::Refuses,
+        | IndirectBuffers | ClusterLaunch | CooperativeLaunch | TimedEvents | ShareableMemory => {
+            Without::Refuses
+        }
         _ => Without::Unlisted,
     }
 }

@@ -221,6 +221,11 @@ unsafe impl Driver for Cuda {
         Some(self)
     }
 
+    #[cfg(unix)]
+    fn shareable_memory(&self) -> Option<&dyn gangway_gpu::ShareableMemory> {
+        Some(self)
+    }
+
     unsafe fn check_own_stream(&self, stream: Object) -> Result<()> {
         // SAFETY: the contracts are the same.
         unsafe { adoption::check_stream(self, stream.cast()) }

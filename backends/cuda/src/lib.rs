@@ -27,6 +27,8 @@ mod launch;
 mod library;
 mod nvrtc;
 mod peer;
+#[cfg(unix)]
+mod shareable;
 mod sys;
 mod virtual_memory;
 

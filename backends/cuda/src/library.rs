@@ -133,6 +133,10 @@ impl Api {
         if let Some(page_size) = virtual_memory::page_size(self, device, ordinal)? {
             info.capabilities = info.capabilities.with(Capability::VirtualMemory);
             info.limits.page_size = page_size;
+            #[cfg(unix)]
+            if crate::shareable::is_supported(self, device)? {
+                info.capabilities = info.capabilities.with(Capability::ShareableMemory);
+            }
         }
         if self.optional.cuCtxGetStreamPriorityRange.is_some()
             && self.optional.cuStreamCreateWithPriority.is_some()

@@ -92,6 +92,7 @@ pub(crate) const PROGRAMMATIC_EDGE: EdgeData = EdgeData([1, 0, 1, 0, 0, 0, 0, 0]
 macro_rules! optional_functions {
     ($($name:ident($($type:ty),*);)*) => {
         /// The functions that the backend can do without, each if the driver has it.
+        #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix shares memory"))]
         pub(crate) struct Optional {
             $(pub(crate) $name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
         }
@@ -133,6 +134,8 @@ optional_functions! {
     cuMemMap(CUdeviceptr, usize, usize, u64, u64);
     cuMemUnmap(CUdeviceptr, usize);
     cuMemSetAccess(CUdeviceptr, usize, *const AccessDesc, usize);
+    cuMemExportToShareableHandle(*mut c_int, u64, c_uint, u64);
+    cuMemImportFromShareableHandle(*mut u64, *mut c_void, c_uint);
 }
 
 /// Calls one of `$api`'s [`Optional`] functions, and has `$checker` turn its status into a result.

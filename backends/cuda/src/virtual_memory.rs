@@ -5,12 +5,13 @@ use crate::library::Api;
 use crate::sys::{self, AccessDesc, AllocationProp, CUdevice, Location, optional};
 use gangway_core::{ByteSize, DeviceAddress, Ordinal, Result};
 use gangway_gpu::{Driver, VirtualMemory};
+use std::ffi::c_uint;
 
 fn location(ordinal: Ordinal) -> Location {
     Location { kind: sys::CU_MEM_LOCATION_TYPE_DEVICE, id: ordinal.0 as _ }
 }
 
-fn device_memory(ordinal: Ordinal) -> AllocationProp {
+pub(crate) fn device_memory(ordinal: Ordinal) -> AllocationProp {
     let kind = sys::CU_MEM_ALLOCATION_TYPE_PINNED;
     AllocationProp { kind, handle_types: 0, location: location(ordinal), reserved: [0; 2] }
 }
@@ -36,6 +37,22 @@ pub(crate) fn page_size(api: &Api, device: CUdevice, ordinal: Ordinal) -> Result
     // SAFETY: the call writes one size.
     unsafe { optional!(api, api, cuMemGetAllocationGranularity(&raw mut size, memory, kind)) }?;
     Ok(Some(ByteSize::new(size)))
+}
+
+impl Cuda {
+    /// # Safety
+    ///
+    /// The range is whole mappings.
+    pub(crate) unsafe fn set_access(
+        &self,
+        start: DeviceAddress,
+        size: ByteSize,
+        flags: c_uint,
+    ) -> Result<()> {
+        let access = &AccessDesc { location: location(self.ordinal), flags };
+        // SAFETY: the caller vouches for the range, and the list has one item.
+        unsafe { optional!(self, self.api, cuMemSetAccess(start.get(), size.get(), access, 1)) }
+    }
 }
 
 impl VirtualMemory for Cuda {
@@ -66,10 +83,8 @@ impl VirtualMemory for Cuda {
     }
 
     unsafe fn allow_access(&self, start: DeviceAddress, size: ByteSize) -> Result<()> {
-        let flags = sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let access = &AccessDesc { location: location(self.ordinal), flags };
-        // SAFETY: the caller vouches for the range, and the list has one item.
-        unsafe { optional!(self, self.api, cuMemSetAccess(start.get(), size.get(), access, 1)) }
+        // SAFETY: the contracts are the same.
+        unsafe { self.set_access(start, size, sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE) }
     }
 
     unsafe fn unmap(&self, start: DeviceAddress, size: ByteSize) -> Result<()> {

@@ -4,10 +4,11 @@ use crate::calls::{call, make};
 use crate::device::Gpu;
 use crate::driver::{reclassify, status_of};
 use crate::reservation::Reservation;
+use crate::shareable::SharedMapping;
 use crate::{Driver, Status};
 use gangway_core::{
-    AllocationRequest, Allocator, ByteSize, DeviceAddress, Error, ErrorKind, HostAddress,
-    MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
+    Access, AllocationRequest, Allocator, ByteSize, DeviceAddress, Error, ErrorKind, HostAddress,
+    MemoryDescriptor, MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 
 /// Where some memory starts, for kernels and, if it is host memory, for the host.
@@ -24,6 +25,8 @@ pub(crate) enum Mappings {
     One,
     /// One for each so many bytes.
     Every(usize),
+    /// One, of memory that processes share.
+    Shared,
     /// It is another library's.
     Unknown,
 }
@@ -40,7 +43,7 @@ impl Memory {
     /// # Safety
     ///
     /// The handle came from [`into_handle`](Self::into_handle) and has not been taken, or is that
-    /// of a live [`Reservation`].
+    /// of a live [`Reservation`] or [`SharedMapping`].
     #[inline]
     pub(crate) unsafe fn of(handle: MemoryHandle) -> Self {
         // SAFETY: such a handle points at a live record.
@@ -67,7 +70,7 @@ impl Memory {
     pub(crate) unsafe fn may_span_mappings(region: Region, len: usize) -> bool {
         // SAFETY: the contracts are the same.
         match unsafe { Self::of(region.memory) }.mappings {
-            Mappings::One => false,
+            Mappings::One | Mappings::Shared => false,
             Mappings::Every(mapping) => len > mapping - region.offset % mapping,
             Mappings::Unknown => true,
         }
@@ -163,5 +166,28 @@ unsafe impl<D: Driver> Allocator for Gpu<D> {
     unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
         // SAFETY: the caller gives up a handle that `reserve` boxed, and no work uses it.
         unsafe { Box::<Reservation>::from_raw(memory.as_ptr()).release(&self.enter()?) }
+    }
+
+    unsafe fn allocate_shareable(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        SharedMapping::allocate(&self.enter()?, request.size)
+    }
+
+    unsafe fn export_memory(&self, memory: MemoryHandle) -> Result<MemoryDescriptor> {
+        // SAFETY: the caller vouches that the handle is of live shareable memory.
+        unsafe { SharedMapping::of(memory).export(&self.enter()?) }
+    }
+
+    unsafe fn import_memory(
+        &self,
+        descriptor: &MemoryDescriptor,
+        request: &AllocationRequest,
+        access: Access,
+    ) -> Result<MemoryHandle> {
+        SharedMapping::import(&self.enter()?, descriptor, request.size, access)
+    }
+
+    unsafe fn release_shared(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: the caller gives up a handle that `SharedMapping` boxed, and no work uses it.
+        unsafe { Box::<SharedMapping>::from_raw(memory.as_ptr()).release(&self.enter()?) }
     }
 }

@@ -1,8 +1,8 @@
 //! What each vendor does in its own way.
 
 use crate::{
-    Calls, Compiler, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target, Transfer,
-    VirtualMemory,
+    Calls, Compiler, Flags, KernelCall, KernelLimits, Object, Operation, ShareableMemory, Status,
+    Target, Transfer, VirtualMemory,
 };
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
@@ -133,6 +133,11 @@ pub unsafe trait Driver: Send + Sync + 'static {
 
     /// The driver's virtual memory, if the backend uses it.
     fn virtual_memory(&self) -> Option<&dyn VirtualMemory> {
+        None
+    }
+
+    /// The driver's export and import of memory, if the backend uses them.
+    fn shareable_memory(&self) -> Option<&dyn ShareableMemory> {
         None
     }
 

@@ -30,6 +30,7 @@ mod peer;
 mod ptx;
 mod reservation;
 mod row_copy;
+mod shareable;
 mod thread_state;
 mod transfer_kernels;
 
@@ -44,4 +45,5 @@ pub use kernel::KernelLimits;
 pub use operation::{Direction, KernelCall, Operation, Transfer};
 pub use reservation::VirtualMemory;
 pub use row_copy::row_copy_kernel;
+pub use shareable::{Physical, ShareableMemory};
 pub use transfer_kernels::transfer_kernels;

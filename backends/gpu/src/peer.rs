@@ -4,6 +4,7 @@ use crate::allocator::{Mappings, Memory};
 use crate::calls::call;
 use crate::device::Gpu;
 use crate::reservation::Reservation;
+use crate::shareable::SharedMapping;
 use crate::{Direction, Driver, Transfer};
 use gangway_core::{
     Command, Device, DeviceHandle, DriverError, Error, ErrorKind, EventHandle, Ordinal, Origin,
@@ -90,8 +91,8 @@ impl<D: Driver> Gpu<D> {
         from: Region,
         origin: Origin,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the peer, the stream and both regions. Only a reservation
-        // has a mapping for each page.
+        // SAFETY: the caller vouches for the peer, the stream and both regions. The mappings
+        // tell which record is behind the handle.
         unsafe {
             let Some(peer) = self.other(peer) else {
                 return self.submit(stream, &Command::Copy { to, from }, origin);
@@ -99,12 +100,19 @@ impl<D: Driver> Gpu<D> {
             // A copy across mappings needs a current context, so this does not only enter to queue.
             let (driver, source) = (self.enter()?, Memory::at(from));
             // Peer access covers ordinary allocations. Mapped pages are opened to a device one by one.
-            if matches!(source.mappings, Mappings::Every(_))
-                && self.peers.access().get(&peer.info().ordinal) == Some(&PeerAccess::Direct)
-            {
-                let reservation = Reservation::of(from.memory);
-                reservation.open_to(&driver, self.info().ordinal, from).map_err(either_device)?;
+            let is_direct =
+                || self.peers.access().get(&peer.info().ordinal) == Some(&PeerAccess::Direct);
+            let reader = self.info().ordinal;
+            match source.mappings {
+                Mappings::Every(_) if is_direct() => {
+                    Reservation::of(from.memory).open_to(&driver, reader, from)
+                }
+                Mappings::Shared if is_direct() => {
+                    SharedMapping::of(from.memory).open_to(&driver, reader)
+                }
+                _ => Ok(()),
             }
+            .map_err(either_device)?;
             let transfer = Transfer {
                 to: Memory::at(to).driver_address(),
                 from: source.driver_address(),

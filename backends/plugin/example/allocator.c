@@ -89,4 +89,10 @@ const gw_allocator_table allocator_table = {
     .decommit = decommit,
     .unreserve = unreserve,
 #endif
+#ifdef EXAMPLE_SHARES
+    .allocate_shareable = allocate_shareable,
+    .export_memory = export_memory,
+    .import_memory = import_memory,
+    .release_shared = release_shared,
+#endif
 };

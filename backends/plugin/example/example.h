@@ -19,6 +19,10 @@
 #include <string.h>
 #include <time.h>
 
+#if defined(EXAMPLE_FULL) && defined(__linux__)
+#define EXAMPLE_SHARES
+#endif
+
 #define TOTAL_MEMORY ((size_t)1 << 30)
 #define ALIGNMENT 256
 #define SMALLEST_PAGE 65536
@@ -41,6 +45,7 @@ struct gw_memory {
   size_t size;
   bool mirrored; /* `host` and `bytes` are two copies, and both can be written */
   size_t committed; /* bytes of a reservation, guarded by the device's lock */
+  int file;         /* behind shareable memory; -1 for an import */
 };
 
 typedef struct fence fence;
@@ -171,6 +176,14 @@ gw_status commit(gw_device *device, const gw_region *pages, const gw_origin *ori
                  gw_error *error);
 gw_status decommit(gw_device *device, const gw_region *pages, gw_error *error);
 gw_status unreserve(gw_device *device, gw_memory *memory, gw_error *error);
+
+/* shareable_memory.c */
+gw_status allocate_shareable(gw_device *device, const gw_allocation_request *request,
+                             gw_memory **memory, gw_error *error);
+gw_status export_memory(gw_device *device, gw_memory *memory, int32_t *descriptor, gw_error *error);
+gw_status import_memory(gw_device *device, int32_t descriptor, const gw_allocation_request *request,
+                        gw_access access, gw_memory **memory, gw_error *error);
+gw_status release_shared(gw_device *device, gw_memory *memory, gw_error *error);
 
 /* graph_capture.c */
 int append_tasks(task_list *list, const task *tasks, size_t count);

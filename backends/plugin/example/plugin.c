@@ -43,6 +43,9 @@ static gw_status describe_device(uint32_t ordinal, gw_device_info *info, gw_erro
                           GW_CAP_HOST_PARAMETERS | GW_CAP_OVERLAPPING_HOST_READS;
   }
 #endif
+#ifdef EXAMPLE_SHARES
+  info->capabilities |= GW_CAP_SHAREABLE_MEMORY;
+#endif
   return GW_OK;
 }
 
@@ -80,7 +83,7 @@ const gw_plugin *gangway_plugin(uint32_t abi_version) {
       .host_pinned = &host_pinned_table,
 #ifdef EXAMPLE_FULL
       .graph_capture = &graph_capture_table,
-      .confirmed = CONFIRMED | GW_CAP_OVERLAPPING_HOST_READS,
+      .confirmed = CONFIRMED | GW_CAP_OVERLAPPING_HOST_READS | GW_CAP_SHAREABLE_MEMORY,
       .shutdown = shut_down,
 #endif
   };

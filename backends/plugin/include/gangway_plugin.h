@@ -85,10 +85,11 @@ typedef int32_t gw_status;
 /* Work faulted or the device was lost. Once this is returned no queued work may touch host memory,
  * and releasing things must still be harmless. */
 #define GW_ERROR_DEVICE_FAULT 6
-/* Only for check_config and the entries of modules. From any other they mean GW_ERROR_DRIVER. */
+/* Only for check_config, import_memory and the entries of modules. From any other they mean
+ * GW_ERROR_DRIVER. */
 #define GW_ERROR_NOT_FOUND 7        /* a module has no kernel or variable of that name */
 #define GW_ERROR_LIMIT_EXCEEDED 8   /* the kernel cannot have a launch so large */
-#define GW_ERROR_INVALID_ARGUMENT 9 /* the kernel needs other clusters */
+#define GW_ERROR_INVALID_ARGUMENT 9 /* the kernel needs other clusters, or a descriptor is wrong */
 
 /* Where a failing call leaves its account. Each call has its own. */
 typedef struct gw_error gw_error;
@@ -187,6 +188,9 @@ typedef uint64_t gw_capabilities;
  * device of this plugin that claims this too. Needs enable_peer_access, wait_peer_event and
  * copy_from_peer. */
 #define GW_CAP_PEER_COPIES 0x80000000u
+/* It makes memory that other processes can import. Needs allocate_shareable, export_memory,
+ * import_memory and release_shared, and a system that has file descriptors. */
+#define GW_CAP_SHAREABLE_MEMORY 0x100000000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -628,6 +632,22 @@ typedef struct gw_allocator_table {
   gw_status (*decommit)(gw_device *device, const gw_region *pages, gw_error *error);
   /* Releases a reservation, with the pages that are still committed. */
   gw_status (*unreserve)(gw_device *device, gw_memory *memory, gw_error *error);
+  /* Like allocate, for one physical allocation that can be exported. The size is a multiple of the
+   * device's page_size. */
+  gw_status (*allocate_shareable)(gw_device *device, const gw_allocation_request *request,
+                                  gw_memory **memory, gw_error *error);
+  /* Gives a new file descriptor of shareable memory, with FD_CLOEXEC set, which Gangway closes. The
+   * memory lasts while any process has a gw_memory or a descriptor of it. */
+  gw_status (*export_memory)(gw_device *device, gw_memory *memory, int32_t *descriptor,
+                             gw_error *error);
+  /* Maps exported memory with no copy, even this device's own. With GW_ACCESS_READ it is never
+   * written. The descriptor stays Gangway's, and can be of any file: return
+   * GW_ERROR_INVALID_ARGUMENT unless it is an export of at least the size asked. */
+  gw_status (*import_memory)(gw_device *device, int32_t descriptor,
+                             const gw_allocation_request *request, gw_access access,
+                             gw_memory **memory, gw_error *error);
+  /* Lets go of shareable or imported memory. */
+  gw_status (*release_shared)(gw_device *device, gw_memory *memory, gw_error *error);
 } gw_allocator_table;
 
 /* ---- Pinned and registered memory ------------------------------------------------------------ */

@@ -71,7 +71,8 @@ constants! {
         GW_CAP_VIRTUAL_MEMORY = 0x1000000, GW_CAP_UNTOUCHED_RANGES = 0x2000000,
         GW_CAP_BLOCK_COPIES = 0x4000000, GW_CAP_PITCHED_COPIES = 0x8000000,
         GW_CAP_STREAM_PRIORITIES = 0x10000000, GW_CAP_TIMED_EVENTS = 0x20000000,
-        GW_CAP_OVERLAPPING_HOST_READS = 0x40000000, GW_CAP_PEER_COPIES = 0x80000000;
+        GW_CAP_OVERLAPPING_HOST_READS = 0x40000000, GW_CAP_PEER_COPIES = 0x80000000,
+        GW_CAP_SHAREABLE_MEMORY = 0x100000000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -310,6 +311,14 @@ structs! {
         commit: entry!(fn(*mut gw_device, *const gw_region, *const gw_origin)),
         decommit: entry!(fn(*mut gw_device, *const gw_region)),
         unreserve: entry!(fn(*mut gw_device, *mut gw_memory)),
+        allocate_shareable: entry!(
+            fn(*mut gw_device, *const gw_allocation_request, *mut *mut gw_memory)
+        ),
+        export_memory: entry!(fn(*mut gw_device, *mut gw_memory, *mut i32)),
+        import_memory: entry!(
+            fn(*mut gw_device, i32, *const gw_allocation_request, u32, *mut *mut gw_memory)
+        ),
+        release_shared: entry!(fn(*mut gw_device, *mut gw_memory)),
     }
 
     struct gw_host_pinned_table {

@@ -8,6 +8,11 @@ use gangway_core::{
     MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 use std::ptr::{self, null_mut};
+#[cfg(unix)]
+use {
+    gangway_core::{Access, MemoryDescriptor},
+    std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+};
 
 impl PluginDevice {
     /// Allocating is a safe call, so this checks the bounds on the size that the header promises a
@@ -129,5 +134,51 @@ unsafe impl Allocator for PluginDevice {
     unsafe fn unreserve(&self, memory: MemoryHandle) -> Result<()> {
         // SAFETY: it is the plugin's reservation, and no work uses it.
         unsafe { call!(self.plugin.allocator, unreserve(self.raw, memory.as_ptr())) }
+    }
+
+    unsafe fn allocate_shareable(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        let (request, mut memory) = (self.lower_request(request)?, null_mut());
+        // SAFETY: the contract is the same.
+        unsafe {
+            call!(self.plugin.allocator, allocate_shareable(self.raw, &request, &mut memory))
+        }?;
+        Ok(MemoryHandle::from_ptr(memory))
+    }
+
+    #[cfg(unix)]
+    unsafe fn export_memory(&self, memory: MemoryHandle) -> Result<MemoryDescriptor> {
+        let (memory, mut descriptor) = (memory.as_ptr(), -1);
+        // SAFETY: it is the plugin's shareable memory.
+        unsafe { call!(self.plugin.allocator, export_memory(self.raw, memory, &mut descriptor)) }?;
+        if descriptor < 0 {
+            return Err(Error::new(ErrorKind::Driver, "`export_memory` gave no descriptor"));
+        }
+        // SAFETY: the header gives the descriptor to the caller.
+        Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }.into())
+    }
+
+    #[cfg(unix)]
+    unsafe fn import_memory(
+        &self,
+        descriptor: &MemoryDescriptor,
+        request: &AllocationRequest,
+        access: Access,
+    ) -> Result<MemoryHandle> {
+        let (file, request) = (descriptor.as_fd().as_raw_fd(), &self.lower_request(request)?);
+        let access = if access.writes() { GW_ACCESS_READ_WRITE } else { GW_ACCESS_READ };
+        let mut memory = null_mut();
+        // SAFETY: the contract is the same.
+        unsafe {
+            call!(
+                self.plugin.allocator,
+                import_memory(self.raw, file, request, access, &mut memory)
+            )
+        }?;
+        Ok(MemoryHandle::from_ptr(memory))
+    }
+
+    unsafe fn release_shared(&self, memory: MemoryHandle) -> Result<()> {
+        // SAFETY: it is the plugin's shareable or imported memory, and no work uses it.
+        unsafe { call!(self.plugin.allocator, release_shared(self.raw, memory.as_ptr())) }
     }
 }

@@ -93,7 +93,7 @@ pub(crate) fn check(entry: &str, call: impl FnOnce(*mut gw_error) -> i32) -> Res
 #[cold]
 fn failure(entry: &str, status: i32, account: Option<(i64, String)>) -> Error {
     // A released plugin may return any number from an older entry, and mean a driver error.
-    let is_newer = entry == "check_config" || entry.contains("module");
+    let is_newer = matches!(entry, "check_config" | "import_memory") || entry.contains("module");
     let (kind, stock_text) = match status {
         GW_ERROR_DRIVER => (ErrorKind::Driver, "a driver error"),
         GW_ERROR_UNAVAILABLE => (ErrorKind::DriverUnavailable, "the driver is unavailable"),

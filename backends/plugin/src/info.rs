@@ -43,6 +43,7 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_TIMED_EVENTS, Capability::TimedEvents),
     (GW_CAP_OVERLAPPING_HOST_READS, Capability::OverlappingHostReads),
     (GW_CAP_PEER_COPIES, Capability::PeerCopies),
+    (GW_CAP_SHAREABLE_MEMORY, Capability::ShareableMemory),
 ];
 
 /// The capabilities that are older than `gw_plugin.confirmed`, and count without it.
@@ -125,6 +126,8 @@ impl Plugin {
             StreamPriorities: device.create_stream_with_priority;
             TimedEvents: device.create_timed_event, device.elapsed;
             PeerCopies: device.enable_peer_access, device.wait_peer_event, device.copy_from_peer;
+            ShareableMemory: allocator.allocate_shareable, allocator.export_memory,
+                allocator.import_memory, allocator.release_shared;
         }
         // Other launches use this entry too, so it stays whatever is claimed.
         if claimed.contains(Capability::CooperativeLaunch) && self.device.check_config.is_none() {
@@ -170,7 +173,9 @@ fn device_info(ordinal: Ordinal, raw: &gw_device_info) -> Result<DeviceInfo, Ref
     override_defaults(&mut info.limits, raw);
     let Limits { page_size, alignment, .. } = info.limits;
     let is_page = page_size.get().is_power_of_two() && page_size >= alignment;
-    if info.supports(Capability::VirtualMemory) && !is_page {
+    let has_pages =
+        info.supports(Capability::VirtualMemory) || info.supports(Capability::ShareableMemory);
+    if has_pages && !is_page {
         return Err(Refusal::BadPageSize(page_size.get()));
     }
     Ok(info)

@@ -19,8 +19,12 @@ const MUST_PASS: &[&str] = &[
     "graph_replacement::tensor_slots",
     "graph_replacement::fill_slots",
 ];
-/// The one case among those that is about a capability.
-const NEEDS_ADOPTION: &str = "parameter_sync::adopted_memory_is_loaded";
+/// The cases among those that are about a capability.
+const NEED_MORE: &[&str] = &[
+    "parameter_sync::adopted_memory_is_loaded",
+    "parameter_sync::ranks_export_their_loads",
+    "parameter_sync::shareable_load_is_imported_whole",
+];
 
 fn main() -> std::process::ExitCode {
     let target = example::target("plugin/minimal", &[], Ordinal(0));
@@ -33,7 +37,7 @@ fn main() -> std::process::ExitCode {
             }
             let report = target.check(&[filter], |_| {})?;
             for case in &report.cases {
-                let is_skipped = case.id == NEEDS_ADOPTION;
+                let is_skipped = NEED_MORE.contains(&case.id.as_str());
                 let expected = if is_skipped { Verdict::Skipped } else { Verdict::Passed };
                 assert_eq!(case.outcome, expected, "{case}");
             }

@@ -6,6 +6,7 @@ use crate::history::{History, Use, shared};
 use crate::host_accesses::HostAccesses;
 use crate::memory::{Block, Memory, MemoryKind, poison, transfer};
 use crate::reservation::Pages;
+use crate::shareable::Sharing;
 use crate::{Finding, FindingKind};
 use gangway_core::{Access, BlockEvent, DeviceAddress, HostAddress, Origin, Region};
 use rangemap::RangeMap;
@@ -31,6 +32,8 @@ pub(crate) struct Allocation {
     pub(crate) host_accesses: HostAccesses,
     /// Present if it is a reservation.
     pub(crate) pages: Option<Pages>,
+    /// Present if it is shareable or imported.
+    pub(crate) sharing: Option<Sharing>,
     whole: Block,
     owners: RangeMap<usize, Owner>,
     generations: u64,
@@ -45,6 +48,7 @@ impl Allocation {
             history: History::default(),
             host_accesses: HostAccesses::default(),
             pages: None,
+            sharing: None,
             owners: [(whole.bytes.clone(), Owner::Live(whole.clone()))].into_iter().collect(),
             whole,
             generations: 0,
@@ -124,6 +128,13 @@ impl Allocation {
             transfer(self.memory.device_view, HostAddress::new(bytes.as_ptr()), &self.whole.bytes)
         };
         self.memory.mark_written(self.whole.bytes.clone(), &self.whole);
+    }
+
+    /// Counts all of it as written, because another process's writes cannot be seen.
+    pub(crate) fn assume_written(&self) {
+        for (bytes, block) in self.live_blocks(self.whole.bytes.clone()) {
+            self.memory.mark_written(bytes, block);
+        }
     }
 
     /// Work that conflicts with `access` to `bytes`, and that the host has not waited for.

@@ -6,8 +6,8 @@ use crate::machine::{Machine, State};
 use crate::memory::{Memory, MemoryKind};
 use crate::{Finding, FindingKind};
 use gangway_core::{
-    AllocationRequest, Allocator, BlockEvent, ByteSize, Capability, DeviceAddress, Error,
-    ErrorKind, MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
+    Access, AllocationRequest, Allocator, BlockEvent, ByteSize, Capability, DeviceAddress, Error,
+    ErrorKind, MemoryDescriptor, MemoryHandle, MemoryInfo, Origin, RawHandle, Region, Result,
 };
 use rangemap::RangeMap;
 use std::ops::Range;
@@ -209,6 +209,7 @@ unsafe impl Allocator for Machine {
             |state, allocation| {
                 require!(!allocation.memory.is_host(), "host memory is given to `free`");
                 require!(allocation.pages.is_none(), "a reservation is given to `free`");
+                require!(allocation.sharing.is_none(), "shared memory is given to `free`");
                 allocation.check_unused(&state.schedule.host)
             },
         )
@@ -284,6 +285,38 @@ unsafe impl Allocator for Machine {
             |state| state.remove(memory),
             |state, allocation| {
                 require!(allocation.pages.is_some(), "an allocation is given to `unreserve`");
+                allocation.check_unused(&state.schedule.host)
+            },
+        )
+    }
+
+    unsafe fn allocate_shareable(&self, request: &AllocationRequest) -> Result<MemoryHandle> {
+        self.need(Capability::ShareableMemory)?;
+        self.call(|state| state.allocate_shareable(request, self.info.uuid))
+    }
+
+    unsafe fn export_memory(&self, memory: MemoryHandle) -> Result<MemoryDescriptor> {
+        self.call(|state| state.export(memory))
+    }
+
+    unsafe fn import_memory(
+        &self,
+        descriptor: &MemoryDescriptor,
+        request: &AllocationRequest,
+        access: Access,
+    ) -> Result<MemoryHandle> {
+        self.need(Capability::ShareableMemory)?;
+        self.call(|state| state.import(descriptor, request, access, self.info.uuid))
+    }
+
+    unsafe fn release_shared(&self, memory: MemoryHandle) -> Result<()> {
+        self.release(
+            |state| state.remove(memory),
+            |state, allocation| {
+                require!(
+                    allocation.sharing.is_some(),
+                    "unshared memory is given to `release_shared`"
+                );
                 allocation.check_unused(&state.schedule.host)
             },
         )

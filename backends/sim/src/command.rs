@@ -5,7 +5,6 @@ use crate::error::{Checked, require};
 use crate::holes::Untouched;
 use crate::kernel::Kernel;
 use crate::machine::State;
-use crate::memory::MemoryKind;
 use crate::raw::Label;
 use crate::{Finding, FindingKind};
 use gangway_core::kernel::{ArgExtras, LaunchConfig};
@@ -189,7 +188,7 @@ impl State {
     pub(crate) fn check_region(&self, region: Region, access: Access) -> Checked {
         let allocation = self.allocations.get(region.memory.word())?;
         let bytes = allocation.bytes(region)?;
-        if access.writes() && allocation.memory.kind == MemoryKind::Registered(Access::Read) {
+        if access.writes() && allocation.memory.is_read_only() {
             return Err(Finding::new(FindingKind::ReadOnly, allocation.name_bytes(&bytes)));
         }
         Ok(())

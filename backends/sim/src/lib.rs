@@ -48,6 +48,8 @@ mod reservation;
 mod schedule;
 mod seeds;
 mod settings;
+mod shareable;
+mod shared_file;
 mod simulator;
 mod table;
 mod task;

@@ -2,12 +2,14 @@
 
 use crate::history::shared;
 use crate::raw::Label;
-use gangway_core::{Access, ByteSize, HostAddress, HostCaching, Origin};
+use crate::shared_file::SharedFile;
+use gangway_core::{Access, ByteSize, HostAddress, HostCaching, Origin, Result};
 use memmap2::{MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use rangemap::RangeMap;
 use std::alloc::Layout;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// What the host finds in each byte that was never written. As a float of any width it is a NaN.
 pub const POISON: u8 = 0xff;
@@ -77,8 +79,9 @@ pub(crate) struct Memory {
     /// The call that made it, if it is raw memory.
     pub(crate) label: Option<Label>,
     _storage: Vec<Storage>,
-    /// What a reservation has in place of storage.
+    /// What a reservation or shared memory has in place of storage.
     mapping: Option<MmapRaw>,
+    is_read_only: AtomicBool,
 }
 
 impl Memory {
@@ -102,6 +105,7 @@ impl Memory {
             label: None,
             _storage: storage.into_iter().chain(second).collect(),
             mapping: None,
+            is_read_only: AtomicBool::new(kind == MemoryKind::Registered(Access::Read)),
         })
     }
 
@@ -113,11 +117,32 @@ impl Memory {
     /// Device memory for a reservation, which the host does not count until it is written.
     pub(crate) fn reserve(len: usize) -> Option<Self> {
         let mapping = MmapRaw::from(MmapOptions::new().len(len).no_reserve_swap().map_anon().ok()?);
-        let start = HostAddress::new(mapping.as_mut_ptr());
+        Self::of_mapping(mapping)
+    }
+
+    /// Device memory that is a new mapping of `file`.
+    pub(crate) fn of_file(file: &SharedFile, access: Access) -> Result<Self> {
+        let memory = Self::of_mapping(file.map(access)?);
+        let memory = memory.expect("coherent memory needs no storage, so making it cannot fail");
+        memory.set_access(access);
+        Ok(memory)
+    }
+
+    fn of_mapping(mapping: MmapRaw) -> Option<Self> {
+        let (start, len) = (HostAddress::new(mapping.as_mut_ptr()), mapping.len());
         Some(Self {
             mapping: Some(mapping),
             ..Self::new(MemoryKind::Device, len, start, None, true)?
         })
+    }
+
+    /// Says whether work may write it. Its pages allow `access`.
+    pub(crate) fn set_access(&self, access: Access) {
+        self.is_read_only.store(!access.writes(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.is_read_only.load(Ordering::Relaxed)
     }
 
     /// Makes pages of a reservation unwritten, and gives the host its memory back where it can.

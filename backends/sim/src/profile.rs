@@ -94,7 +94,8 @@ impl Profile {
             OverlappingHostReads,
             PeerCopies,
         ];
-        all.into_iter().filter(|capability| !lacks.contains(capability)).collect()
+        let shares = cfg!(target_os = "linux").then_some(ShareableMemory);
+        all.into_iter().chain(shares).filter(|capability| !lacks.contains(capability)).collect()
     }
 
     pub(crate) fn device_memory(self) -> ByteSize {

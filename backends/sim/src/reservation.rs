@@ -5,6 +5,7 @@ use crate::error::{Checked, require};
 use crate::history::shared;
 use crate::machine::State;
 use crate::memory::{Memory, MemoryKind};
+use crate::shareable::Sharing;
 use crate::{Finding, FindingKind};
 use gangway_core::{
     Access, AllocationRequest, ByteSize, Error, ErrorKind, MemoryHandle, Origin, Region, Result,
@@ -51,6 +52,9 @@ impl Allocation {
 
     /// How much of the device's or the host's memory it takes.
     pub(crate) fn footprint(&self) -> ByteSize {
+        if matches!(self.sharing, Some(Sharing::Imported)) {
+            return ByteSize::ZERO;
+        }
         let committed = |pages: &Pages| pages.committed.iter().map(Range::len).sum();
         ByteSize::new(self.pages.as_ref().map_or(self.memory.len, committed))
     }

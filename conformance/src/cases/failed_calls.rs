@@ -5,6 +5,7 @@ mod jobs;
 mod kernel_jobs;
 mod queued_work;
 mod scene;
+mod sharing_jobs;
 mod trial;
 
 use super::Case;
@@ -31,6 +32,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("graphed_calls", "A failed call of a graphed function leaves earlier results alone, and a retry is right.", |fx| fail_each_call(fx, jobs::graphed_calls)),
     Case::new("staged_transfers", "A large upload or a refresh that fails leaves old and new bytes in its target and changes nothing else, and a retry completes it.", |fx| fail_each_call(fx, jobs::staged_transfers)),
     Case::new("growing_and_sleeping", "Whichever backend call fails, a commit, a decommit, joining a group, a sleep or a wake happens whole or changes nothing, and a retry is right.", |fx| fail_each_call(fx, jobs::growing_and_sleeping)),
+    Case::new("sharing", "Whichever backend call fails, making, exporting or importing a shareable tensor leaves nothing behind, and a retry is right.", |fx| fail_each_call(fx, sharing_jobs::sharing)).needs(&[Capability::ShareableMemory]),
     Case::new("queued_copies_succeed", "A copy, fill or replay that was queued returns success, even if no event can be recorded behind it.", queued_work::queued_copies_succeed),
     Case::new("queued_launches_succeed", "A launch that was queued returns success, even if no event can be recorded behind it.", queued_work::queued_launches_succeed).needs(KERNELS),
     Case::new("failed_write_is_no_write", "A tensor that a capture made is still unwritten after a write or a replay that failed.", queued_work::failed_write_is_no_write),

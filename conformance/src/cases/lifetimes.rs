@@ -1,10 +1,11 @@
 //! Dropping handles, and what happens after a fault or a fork.
 
+use super::sharing::shareable;
 use super::support::{copy_of, delay, filled, holds_only, refused, with_stream};
 use super::{Case, Fixture, Outcome, Stop};
 use gangway_core::ErrorKind::*;
 use gangway_core::fault::{Calls, Fault, FaultInjector};
-use gangway_core::{Backend, DType, Result};
+use gangway_core::{Backend, Capability, DType, Result};
 use gangway_runtime::{Contents, Context, GrowableTensor, MemoryGroup, Stream, Tensor};
 use std::cell::RefCell;
 
@@ -154,6 +155,8 @@ fn fork(fx: &Fixture) -> Outcome {
     delay(&s)?;
     let (x, pinned) = (filled(&s, 10, 1)?, ctx.pinned_from([10], &[2; 10])?);
     let (mut graph, ()) = s.graph().capture(|s| s.copy(&x, &pinned))?;
+    let shares = ctx.supports(Capability::ShareableMemory);
+    let shared = shares.then(|| shareable(&s, &[5])).transpose()?;
     // SAFETY: the child uses the runtime, which takes none of its locks there, and `_exit`s.
     let child = unsafe { libc::fork() };
     if child == 0 {
@@ -163,8 +166,9 @@ fn fork(fx: &Fixture) -> Outcome {
         let all_refused = tried
             .into_iter()
             .chain(serving.calls())
+            .chain(shared.iter().map(|it| it.export_shared().map(drop)))
             .all(|call| call.is_err_and(|e| e.kind() == Forked));
-        drop((ctx, s, x, pinned, graph, serving));
+        drop((ctx, s, x, pinned, graph, serving, shared));
         let status = i32::from(!all_refused) | i32::from(calls.calls(Calls::Any) != before) << 1;
         // SAFETY: `_exit` runs nothing of the parent's.
         unsafe { libc::_exit(status) }
@@ -174,5 +178,6 @@ fn fork(fx: &Fixture) -> Outcome {
     assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
     assert_eq!(status, 0, "0x100: a call was not refused; 0x200: the driver was called");
     graph.replay().and(serving.group.wake())?;
+    shared.iter().try_for_each(|it| holds_only(it, 5))?;
     holds_only(&x, 2).and(holds_only(&serving.weight, 4))
 }

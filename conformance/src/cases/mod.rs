@@ -38,7 +38,9 @@ mod registration;
 mod sample_launches;
 mod scattered_copies;
 mod scheduling;
+mod shareable_memory;
 mod shared_buffers;
+mod sharing;
 mod sleep;
 mod support;
 mod tensors;
@@ -62,6 +64,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("shared_buffers", shared_buffers::CASES),
     ("scheduling", scheduling::CASES),
     ("peers", peers::CASES),
+    ("shareable_memory", shareable_memory::CASES),
     ("tensors", tensors::CASES),
     ("pinned_fill", pinned_fill::CASES),
     ("kernel_pointers", kernel_pointers::CASES),
@@ -88,6 +91,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("parameter_sync", parameter_sync::CASES),
     ("growable", growable::CASES),
     ("sleep", sleep::CASES),
+    ("sharing", sharing::CASES),
     ("failed_calls", failed_calls::CASES),
     ("random", random::CASES),
 ];

@@ -56,12 +56,13 @@ enum Stage {
     Images,
     LaunchAttributes,
     NativeGraphs,
-    /// This and the next four rely on any of the above, and not on each other.
+    /// This and the next five rely on any of the above, and not on each other.
     VirtualMemory,
     ScatteredCopies,
     SharedBuffers,
     Scheduling,
     Peers,
+    ShareableMemory,
     Runtime,
 }
 
@@ -77,6 +78,7 @@ impl Stage {
             "shared_buffers" => Self::SharedBuffers,
             "scheduling" => Self::Scheduling,
             "peers" => Self::Peers,
+            "shareable_memory" => Self::ShareableMemory,
             "launch_attributes" if needs(Capability::NativeGraphs) => Self::NativeGraphs,
             "launch_attributes" => Self::LaunchAttributes,
             _ if !["device", "allocator", "host_pinned"].contains(&area) => Self::Runtime,
@@ -112,6 +114,7 @@ impl Stage {
             Self::SharedBuffers => "buffers in two uses at once",
             Self::Scheduling => "stream priorities and timed events",
             Self::Peers => "waits and copies between peers",
+            Self::ShareableMemory => "memory that processes share",
             Self::Runtime => return None,
         })
     }

@@ -11,6 +11,7 @@ mod reference;
 mod refresh;
 mod saving;
 mod selections;
+mod shareable;
 mod sharing;
 mod staging;
 mod streaming;
@@ -19,7 +20,7 @@ mod waits;
 pub(super) use model::checkpoint_of_ints;
 
 use super::Case;
-use gangway_core::Capability::{AdoptedMemory, AdoptedStreams};
+use gangway_core::Capability::{AdoptedMemory, AdoptedStreams, ShareableMemory};
 
 #[rustfmt::skip]
 pub(crate) const CASES: &[Case] = &[
@@ -82,6 +83,8 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("collectives_follow_queued_work", "The four collectives of an in-process group follow queued work, and give every rank its result, apart and in place.", ranks::collectives_follow_queued_work),
     Case::new("ranks_load_their_own_plans", "Ranks that share a load, each with seeded random ranges, joins, transpositions, conversions and targets of its own, get what a plain reference says.", ranks::ranks_load_their_own_plans),
     Case::new("failed_rank_is_named_by_all", "When one rank of a shared load runs out of memory, every rank names it and holds no memory, and the group still works.", ranks::failed_rank_is_named_by_all),
+    Case::new("shareable_load_is_imported_whole", "A shareable load is one allocation, and its import has every name, type, shape, tie and view, and sees a refresh.", shareable::load_is_imported_whole).needs(&[ShareableMemory]),
+    Case::new("ranks_export_their_loads", "Each rank of a shared load can have its tensors in a shareable allocation.", ranks::ranks_export_their_loads).needs(&[ShareableMemory]),
     Case::new("tensors_in_any_place_are_saved", "Tensors of every type, in any place and on several contexts, are saved after their queued work, in shards or one file.", saving::tensors_in_any_place_are_saved),
     Case::new("save_stays_in_budget", "A save passes through no more pinned memory than its budget, and keeps none.", saving::save_stays_in_budget),
     Case::new("failed_save_keeps_the_old_checkpoint", "A save that meets a sleeping tensor, uncommitted rows or a failure at any backend call leaves the old checkpoint whole, and no other file.", saving::failed_save_keeps_the_old_checkpoint),

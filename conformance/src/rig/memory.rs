@@ -4,7 +4,7 @@ use super::{Resource, Rig, expect_bytes, noise};
 use crate::case::Outcome;
 use gangway_core::{
     Access, AllocationRequest, ByteSize, Capability, DeviceAddress, DeviceClass, DeviceInfo,
-    HostAddress, HostCaching, Origin, Pattern, Region, Result, StreamHandle,
+    HostAddress, HostCaching, MemoryDescriptor, Origin, Pattern, Region, Result, StreamHandle,
 };
 use memmap2::MmapMut;
 
@@ -47,6 +47,34 @@ impl Rig {
     pub(crate) fn device(&self, len: usize) -> Result<Region> {
         let memory = self.backend.allocator().allocate(&request(len))?;
         Ok(Region::new(self.hold(memory, Resource::Device), len))
+    }
+
+    /// So many pages of shareable memory, with any contents.
+    #[track_caller]
+    pub(crate) fn shareable(&self, pages: usize) -> Result<Region> {
+        let len = pages * self.limits().page_size.get();
+        // SAFETY: the size is whole pages.
+        let memory = unsafe { self.backend.allocator().allocate_shareable(&request(len)) }?;
+        Ok(Region::new(self.hold(memory, Resource::Shared), len))
+    }
+
+    pub(crate) fn export(&self, shareable: Region) -> Result<MemoryDescriptor> {
+        // SAFETY: the case keeps the caller's contract.
+        unsafe { self.backend.allocator().export_memory(shareable.memory) }
+    }
+
+    #[track_caller]
+    pub(crate) fn import(
+        &self,
+        descriptor: &MemoryDescriptor,
+        pages: usize,
+        access: Access,
+    ) -> Result<Region> {
+        let len = pages * self.limits().page_size.get();
+        // SAFETY: the size is whole pages, and the case keeps the rest of the contract.
+        let memory =
+            unsafe { self.backend.allocator().import_memory(descriptor, &request(len), access) }?;
+        Ok(Region::new(self.hold(memory, Resource::Shared), len))
     }
 
     /// Pinned memory with any contents.

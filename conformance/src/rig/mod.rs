@@ -60,6 +60,8 @@ pub(crate) enum Resource {
     Event(EventHandle),
     Kernel(KernelHandle),
     Device(MemoryHandle),
+    /// Shareable or imported memory.
+    Shared(MemoryHandle),
     Pinned(MemoryHandle),
     Registered(MemoryHandle),
     Graph(GraphHandle),
@@ -202,6 +204,7 @@ impl Rig {
                 Resource::Event(event) => device.destroy_event(event),
                 Resource::Kernel(kernel) => device.unload_kernel(kernel),
                 Resource::Device(memory) => self.backend.allocator().free(memory),
+                Resource::Shared(memory) => self.backend.allocator().release_shared(memory),
                 Resource::Pinned(memory) => host.free_host(memory),
                 Resource::Registered(memory) => host.unregister(memory),
                 Resource::Graph(graph) => self.graphs()?.destroy_graph(graph),

@@ -29,6 +29,7 @@ mod queues;
 mod registration;
 mod scattered;
 mod scheduling;
+mod shareable;
 mod sharing;
 mod threads;
 mod untold;
@@ -139,6 +140,7 @@ fn main() -> ExitCode {
         sharing::all(),
         scheduling::all(),
         peers::all(),
+        shareable::all(),
     ];
     let all: Vec<_> = all.into_iter().flatten().collect();
     let targets = all.iter().flat_map(|broken| [broken.sound.clone(), broken.faulty.clone()]);

@@ -1,6 +1,9 @@
 //! Raw device memory.
 
-use crate::{ByteSize, DeviceAddress, Error, MemoryHandle, Origin, RawHandle, Region, Result};
+use crate::{
+    Access, ByteSize, DeviceAddress, Error, MemoryDescriptor, MemoryHandle, Origin, RawHandle,
+    Region, Result,
+};
 
 /// A request for device or pinned memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +88,8 @@ pub unsafe trait Allocator: Send + Sync {
     /// # Safety
     ///
     /// [The caller's contract](crate#the-callers-contract) holds, and `memory` came from
-    /// [`allocate`](Self::allocate) or [`reserve`](Self::reserve).
+    /// [`allocate`](Self::allocate) or [`reserve`](Self::reserve), or is
+    /// [shareable](Self::allocate_shareable) or [imported](Self::import_memory).
     unsafe fn device_address(&self, _memory: MemoryHandle) -> Result<DeviceAddress> {
         Err(Error::unsupported("device addresses"))
     }
@@ -193,5 +197,61 @@ pub unsafe trait Allocator: Send + Sync {
     /// [`reserve`](Self::reserve).
     unsafe fn unreserve(&self, _memory: MemoryHandle) -> Result<()> {
         Err(Error::unsupported("virtual memory"))
+    }
+
+    /// Like [`allocate`](Self::allocate), for one physical allocation that can be
+    /// [exported](Self::export_memory). The handle is used like an allocation's.
+    ///
+    /// Goes with [`Capability::ShareableMemory`](crate::Capability::ShareableMemory), as do the next
+    /// three.
+    ///
+    /// # Safety
+    ///
+    /// The size is a multiple of [`Limits::page_size`](crate::Limits::page_size), and not zero.
+    unsafe fn allocate_shareable(&self, _request: &AllocationRequest) -> Result<MemoryHandle> {
+        Err(Error::unsupported("shareable memory"))
+    }
+
+    /// A new descriptor of shareable memory, which is closed when the process runs another program.
+    /// It waits for no work. The memory lasts while any process has a handle or a descriptor of it.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and `memory` came from
+    /// [`allocate_shareable`](Self::allocate_shareable).
+    unsafe fn export_memory(&self, _memory: MemoryHandle) -> Result<MemoryDescriptor> {
+        Err(Error::unsupported("shareable memory"))
+    }
+
+    /// Maps exported memory with no copy, to be used like an allocation. It can be this device's own
+    /// export, and each import has its own handle. The caller can close `descriptor` afterwards.
+    ///
+    /// The descriptor can be of any file. The error is
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it is no export of this backend's,
+    /// or if the memory is smaller than the request. If the memory is larger, or another device's,
+    /// that error is allowed too.
+    ///
+    /// # Safety
+    ///
+    /// The size is a multiple of [`Limits::page_size`](crate::Limits::page_size), and not zero. No
+    /// work writes the result unless `access` writes. Conflicting work through two handles of the
+    /// same memory, in any processes, is kept apart by the hosts' waits.
+    unsafe fn import_memory(
+        &self,
+        _descriptor: &MemoryDescriptor,
+        _request: &AllocationRequest,
+        _access: Access,
+    ) -> Result<MemoryHandle> {
+        Err(Error::unsupported("shareable memory"))
+    }
+
+    /// Lets go of shareable or imported memory. The driver frees it once all its users have.
+    ///
+    /// # Safety
+    ///
+    /// [The caller's contract](crate#the-callers-contract) holds, and `memory` came from
+    /// [`allocate_shareable`](Self::allocate_shareable) or [`import_memory`](Self::import_memory).
+    unsafe fn release_shared(&self, _memory: MemoryHandle) -> Result<()> {
+        Err(Error::unsupported("shareable memory"))
     }
 }

@@ -150,7 +150,8 @@ pub struct Limits {
     pub min_batched_copies: u32,
     /// A larger copy joins a batch only while the context has no other work.
     pub max_batched_copy: ByteSize,
-    /// The smallest page of a [reservation](crate::Allocator::reserve): a power of two, and at
+    /// The smallest page of a [reservation](crate::Allocator::reserve), and the unit of
+    /// [shareable memory](crate::Allocator::allocate_shareable): a power of two, and at
     /// least the [alignment](Self::alignment). The default is 2 MiB.
     pub page_size: ByteSize,
 }
@@ -284,6 +285,8 @@ capabilities! {
     OverlappingHostReads = "overlapping_host_reads",
     /// Its streams wait for the events of its [peers](crate::Peer), and copy from their memory.
     PeerCopies = "peer_copies",
+    /// It makes [memory](crate::Allocator::allocate_shareable) that other processes can import.
+    ShareableMemory = "shareable_memory",
 }
 
 impl fmt::Display for Capability {

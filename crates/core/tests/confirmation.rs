@@ -7,7 +7,7 @@ use gangway_core::{
 };
 use gangway_sim::{Options, Simulator};
 
-const TO_CONFIRM: [Capability; 15] = [
+const TO_CONFIRM: [Capability; 16] = [
     Capability::GraphEvents,
     Capability::Modules,
     Capability::StructArguments,
@@ -23,6 +23,7 @@ const TO_CONFIRM: [Capability; 15] = [
     Capability::TimedEvents,
     Capability::OverlappingHostReads,
     Capability::PeerCopies,
+    Capability::ShareableMemory,
 ];
 
 fn simulated() -> Backend {

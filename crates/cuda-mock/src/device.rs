@@ -48,10 +48,14 @@ impl Call {
     }
 
     fn give_uuid(&self, uuid: Out<[u8; 16]>, device: Device) -> Result {
-        let mut bytes = *b"Gangway mock GPU";
-        bytes[15] = self.ordinal(device)?.0 as u8;
-        uuid.set(bytes)
+        uuid.set(uuid_of(self.ordinal(device)?))
     }
+}
+
+pub(crate) fn uuid_of(gpu: Ordinal) -> [u8; 16] {
+    let mut bytes = *b"Gangway mock GPU";
+    bytes[15] = gpu.0 as u8;
+    bytes
 }
 
 /// A `CUdevice_attribute`. The GPU lacks every feature that is not named here.
@@ -80,8 +84,9 @@ fn attribute(which: u32, gpu: Ordinal, settings: &Settings) -> Result<u32> {
         9 | 12 | 82 => 64 << 10,                   // constant bytes, and registers
         13 | 36 => 1_000_000,                      // clocks, in kHz
         // Overlapped copies and kernels, mapped and registered host memory, unified addresses,
-        // priorities, managed memory, cooperative launches, virtual memory and stream-ordered memory.
-        15 | 19 | 31 | 41 | 78 | 83 | 89 | 91 | 95 | 99 | 102 | 113 | 115 => 1,
+        // priorities, managed memory, cooperative launches, virtual memory, its file descriptors,
+        // and stream-ordered memory.
+        15 | 19 | 31 | 41 | 78 | 83 | 89 | 91 | 95 | 99 | 102 | 103 | 113 | 115 => 1,
         17..=160 => 0,
         _ => return Err(Status::INVALID_VALUE.into()),
     })

@@ -58,8 +58,8 @@ unsupported! {
         cuIpcGetMemHandle cuIpcOpenEventHandle cuIpcOpenMemHandle_v2 cuLaunch
         cuLaunchCooperativeKernelMultiDevice cuLaunchGrid cuLaunchGridAsync cuLaunchHostFunc
         cuLinkAddData_v2 cuLinkAddFile_v2 cuLinkComplete cuLinkCreate_v2 cuLinkDestroy cuMemAdvise
-        cuMemAllocFromPoolAsync cuMemAllocPitch_v2 cuMemExportToShareableHandle
-        cuMemGetAllocationPropertiesFromHandle cuMemImportFromShareableHandle cuMemMapArrayAsync
+        cuMemAllocFromPoolAsync cuMemAllocPitch_v2
+        cuMemGetAllocationPropertiesFromHandle cuMemMapArrayAsync
         cuMemPoolCreate cuMemPoolDestroy cuMemPoolExportPointer cuMemPoolExportToShareableHandle
         cuMemPoolGetAccess cuMemPoolGetAttribute cuMemPoolImportFromShareableHandle
         cuMemPoolImportPointer cuMemPoolSetAccess cuMemPoolSetAttribute cuMemPoolTrimTo

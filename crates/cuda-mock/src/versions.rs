@@ -50,6 +50,7 @@ pub(crate) fn implemented() -> impl Iterator<Item = &'static str> {
         memory::mapping::FUNCTIONS,
         memory::ordered::FUNCTIONS,
         memory::pointer::FUNCTIONS,
+        memory::shareable::FUNCTIONS,
         module::FUNCTIONS,
         peer::FUNCTIONS,
         stream::FUNCTIONS,

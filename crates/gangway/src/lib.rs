@@ -56,8 +56,8 @@ pub use gangway_runtime::{
     LiveBlock, Loan, Matches, MemoryGroup, MemoryKind, MemorySnapshot, MemoryStats, Module, Moved,
     Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot, Prefetcher, PrefetcherBuilder,
     Progress, ReadGuard, Registration, Rejected, ResizableConfig, ScalarSlot, SegmentSnapshot,
-    Shape, Stats, Stream, Tensor, TensorSlot, Untouched, Value, Visitor, WriteGuard, args, memmap2,
-    nested,
+    Shape, SharedHandle, Stats, Stream, Tensor, TensorSlot, Untouched, Value, Visitor, WriteGuard,
+    args, memmap2, nested,
 };
 #[cfg(feature = "dlpack")]
 pub use gangway_runtime::{Dlpack, DlpackAbi};

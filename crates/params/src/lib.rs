@@ -8,6 +8,7 @@
 //! | shard, fuse, transpose, convert or rename as it loads | [`StoredTensor`], [`Checkpoint::map`] |
 //! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorStream`] |
 //! | share one load among ranks, or run collectives | [`Loader::load_together`], [`Communicator`] |
+//! | give other processes a load with no copy | [`Loader::shareable`], [`Parameters::export_shared`] |
 //! | write safetensors | [`Saver`] |
 //! | read from an object store | [`Source`] |
 //! | move a map of tensors to a device | [`sync_parameters`] |
@@ -45,6 +46,7 @@ mod plan;
 mod printable;
 mod ranks;
 mod save;
+mod sharing;
 mod source;
 mod stored;
 mod stream;

@@ -5,7 +5,7 @@ use crate::overwrite::{self, Purpose};
 use crate::plan::{self, Parameter};
 use crate::transfer::{Transfer, with_trim};
 use crate::{Checkpoint, NameReport, Parameters};
-use gangway_core::{ByteSize, DType, Result};
+use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::Staging;
 use gangway_runtime::{Context, Progress, Tensor};
 use std::fmt;
@@ -51,6 +51,7 @@ pub struct Loader<'a> {
     pub(crate) progress: Option<Box<OnProgress<'a>>>,
     pub(crate) relay: Option<Relay>,
     pub(crate) disk_reads: DiskReads,
+    pub(crate) is_shareable: bool,
 }
 
 impl Default for Loader<'_> {
@@ -60,6 +61,7 @@ impl Default for Loader<'_> {
             progress: None,
             relay: None,
             disk_reads: DiskReads::Cached,
+            is_shareable: false,
         }
     }
 }
@@ -87,6 +89,26 @@ impl<'a> Loader<'a> {
     #[must_use]
     pub fn disk_reads(self, disk_reads: DiskReads) -> Self {
         Self { disk_reads, ..self }
+    }
+
+    /// Puts the device tensors that a load makes in one [shareable](Context::empty_shareable_many)
+    /// allocation, so that they can be [exported](Parameters::export_shared) together.
+    ///
+    /// A load that makes host tensors, or one tensor at a time, is then refused with
+    /// [`InvalidArgument`](gangway_core::ErrorKind::InvalidArgument).
+    #[must_use]
+    pub fn shareable(self) -> Self {
+        Self { is_shareable: true, ..self }
+    }
+
+    /// Fails if the loader is shareable, as `what` cannot be.
+    pub(crate) fn check_not_shareable(&self, what: &str) -> Result<()> {
+        match self.is_shareable {
+            true => {
+                Err(Error::new(ErrorKind::InvalidArgument, format!("{what} cannot be shareable")))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Calls `progress` after each read, from one loading thread at a time. If it breaks, the call
@@ -131,6 +153,7 @@ impl<'a> Loader<'a> {
         checkpoint: &Checkpoint,
         allocate: impl Fn(usize) -> Result<Tensor>,
     ) -> Result<Parameters> {
+        self.check_not_shareable("a load into host memory")?;
         let tensors = plan::place_on_host(self, checkpoint.iter().map(|(_, it)| it), allocate)?;
         Ok(Parameters::of(checkpoint, tensors))
     }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 /// Tensors by name. Each one outlives this map, the checkpoint and its files.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
-    tensors: BTreeMap<String, Tensor>,
+    pub(crate) tensors: BTreeMap<String, Tensor>,
     /// Of the tensors that are quantised.
-    encodings: BTreeMap<String, Arc<Encoding>>,
+    pub(crate) encodings: BTreeMap<String, Arc<Encoding>>,
 }
 
 impl Parameters {

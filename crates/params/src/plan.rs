@@ -45,6 +45,7 @@ pub(crate) fn place(
     devices: &[&Context],
 ) -> Result<Vec<Placed>> {
     let plan = Plan {
+        is_shareable: loader.is_shareable,
         parameters,
         extents: Extents::of(parameters.iter().filter_map(|parameter| parameter.stored())),
         spans: Spans::of(parameters.iter().filter_map(|parameter| parameter.tensor().cloned())),
@@ -69,6 +70,7 @@ pub(crate) fn place(
 
 /// The parameters, grouped into runs of bytes that each get one storage.
 struct Plan<'a> {
+    is_shareable: bool,
     parameters: &'a [Parameter<'a>],
     extents: Extents<'a>,
     spans: Spans,
@@ -88,7 +90,7 @@ impl Plan<'_> {
     }
 
     fn allocate(&self, ctx: &Context) -> Result<Allocated> {
-        let mut fresh = storages(ctx, self.sizes(ctx))?.into_iter();
+        let mut fresh = storages(ctx, self.sizes(ctx), self.is_shareable)?.into_iter();
         let extents = fresh.by_ref().take(self.extents.sizes().len()).collect();
         let storage_for =
             |span: &Tensor| if is_on(span, ctx) { Some(span.clone()) } else { fresh.next() };
@@ -113,9 +115,10 @@ impl Plan<'_> {
 pub(crate) fn storages(
     ctx: &Context,
     sizes: impl Iterator<Item = ByteSize>,
+    is_shareable: bool,
 ) -> Result<Vec<Tensor>> {
-    let layouts = sizes.map(|size| (Shape::from([size.get()]), DType::U8));
-    ctx.empty_many(&layouts.collect::<Vec<_>>())
+    let layouts = Vec::from_iter(sizes.map(|size| (Shape::from([size.get()]), DType::U8)));
+    if is_shareable { ctx.empty_shareable_many(&layouts) } else { ctx.empty_many(&layouts) }
 }
 
 pub(crate) fn is_on(tensor: &Tensor, ctx: &Context) -> bool {

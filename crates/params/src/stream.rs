@@ -93,6 +93,7 @@ impl Loader<'static> {
         device_budget: ByteSize,
         allocate: Option<Box<Allocate>>,
     ) -> Result<TensorStream> {
+        self.check_not_shareable("a stream of tensors")?;
         let (origin, mut shards) = (Origin::caller(), Shards::default());
         checkpoint.iter().for_each(|(_, tensor)| shards.add(tensor));
         shards.check_readable(self.disk_reads)?;

@@ -50,10 +50,11 @@ impl Loader<'_> {
         communicator: &Communicator,
     ) -> Result<Parameters> {
         let (session, ctx) = (Session::begin(communicator)?, communicator.context());
+        let is_shareable = self.is_shareable;
         let allocate = || {
             let extents = Extents::of(checkpoint.iter().map(|(_, tensor)| tensor));
             check_room(ctx, extents.sizes().sum())?;
-            let storages = storages(ctx, extents.sizes())?;
+            let storages = storages(ctx, extents.sizes(), is_shareable)?;
             let loaded = Parameters::of(checkpoint, extents.rebuild(&storages)?);
             Ok((extents.contents().zip(storages.into_iter().map(|it| vec![it])).collect(), loaded))
         };

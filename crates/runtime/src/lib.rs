@@ -50,9 +50,9 @@ pub use graph::{
     Capture, CaptureOptions, CaptureWarning, DotDetail, Execution, Graph, GraphBuilder, Graphed,
     Matches, PoolId, TensorSlot,
 };
-pub use interop::Loan;
 #[cfg(feature = "dlpack")]
 pub use interop::{Dlpack, DlpackAbi};
+pub use interop::{Loan, SharedHandle};
 /// The version whose mappings are [`HostMemory`].
 pub use memmap2;
 pub use pool::{
@@ -72,9 +72,10 @@ pub use work::{
     Untouched,
 };
 
-/// The staging engine, for `gangway-params` alone. It can change in any release.
+/// The staging engine and the sharing of named tensors, for `gangway-params` alone. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::interop::{NamedTensor, export_named, import_named};
     pub use crate::order::WaitCheck;
     pub use crate::tensor::Spans;
     pub use crate::transfer::{

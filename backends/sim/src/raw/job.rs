@@ -192,7 +192,7 @@ impl Job {
         };
         let pieces = space.pieces(address, len).map_err(|it| self.blame(it))?;
         for Buffer { memory, bytes, block, base } in &pieces {
-            if access.writes() && memory.kind == MemoryKind::Registered(Access::Read) {
+            if access.writes() && memory.is_read_only() {
                 let subject = memory.name_bytes(bytes, block);
                 return Err(self.blame(Finding::new(FindingKind::ReadOnly, subject)));
             }

@@ -5,7 +5,6 @@ use super::{Job, Label};
 use crate::error::Checked;
 use crate::kernel::report::describe;
 use crate::machine::Machine;
-use crate::memory::MemoryKind;
 use crate::task::Buffer;
 use crate::{Finding, FindingKind};
 use gangway_compiler::kernel_name;
@@ -118,11 +117,9 @@ impl ptx::Lender for Lender<'_> {
         // touches no byte that the kernel does not.
         let stretch = unsafe {
             allocation.veil.swap(memory, &buffer.bytes);
-            match memory.kind {
-                MemoryKind::Registered(Access::Read) => {
-                    Stretch::read_only(start, std::slice::from_raw_parts(first, memory.len))
-                }
-                _ => Stretch::new(start, std::slice::from_raw_parts_mut(first, memory.len)),
+            match memory.is_read_only() {
+                true => Stretch::read_only(start, std::slice::from_raw_parts(first, memory.len)),
+                false => Stretch::new(start, std::slice::from_raw_parts_mut(first, memory.len)),
             }
         };
         let stretch = stretch.with_unwritten(ptx::Unwritten::from_iter(unwritten.iter().cloned()));

@@ -10,6 +10,7 @@ mod launch;
 mod space;
 mod veil;
 
+pub use crate::shared_file::SharedFile;
 pub(crate) use job::Job;
 pub use job::{Op, Side};
 pub use launch::Launch;
@@ -175,11 +176,29 @@ impl System {
 
     /// Device memory that was never written, if the host has room for it. `len` is not 0.
     pub fn allocate(&self, gpu: Ordinal, len: usize, label: Label) -> Option<DeviceAddress> {
-        let memory = Memory::allocate(MemoryKind::Device, len, true)?;
+        self.place(gpu, Memory::allocate(MemoryKind::Device, len, true)?, label)
+    }
+
+    /// A new mapping of memory that processes share. All of it counts as written, because another
+    /// process's writes cannot be seen.
+    pub fn map_file(&self, gpu: Ordinal, file: &SharedFile, label: Label) -> Option<DeviceAddress> {
+        let memory = Memory::of_file(file, Access::ReadWrite).ok()?;
+        memory.mark_written(0..memory.len, &space::whole(&memory));
+        self.place(gpu, memory, label)
+    }
+
+    fn place(&self, gpu: Ordinal, memory: Memory, label: Label) -> Option<DeviceAddress> {
         let raw = &mut self.machine.state.lock().raw;
-        let address = raw.reserve(len, 1)?;
+        let address = raw.reserve(memory.len, 1)?;
         raw.insert(address, memory, Some(gpu), label);
         Some(DeviceAddress::new(address))
+    }
+
+    /// Says whether the work that runs from now on may write the device memory at `address`.
+    pub fn set_access(&self, address: DeviceAddress, access: Access) {
+        if let Some((_, found)) = self.machine.state.lock().raw.holding(address.get()) {
+            found.memory.set_access(access);
+        }
     }
 
     /// Gives a value to all of the new allocation at `address`. Other lengths do nothing.

@@ -11,3 +11,5 @@ mod memory;
 mod ordering;
 mod peers;
 mod rig;
+#[cfg(target_os = "linux")]
+mod shareable;

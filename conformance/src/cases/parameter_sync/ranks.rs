@@ -8,7 +8,7 @@ use crate::cases::support::{holds, ints};
 use crate::fixture::Fixture;
 use fastrand::Rng;
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
-use gangway_params::{Checkpoint, Communicator, Loader, LocalGroup, Rank, Reduction};
+use gangway_params::{Checkpoint, Communicator, Loader, LocalGroup, Parameters, Rank, Reduction};
 use gangway_runtime::{Context, MemoryKind};
 use std::thread;
 
@@ -120,4 +120,17 @@ pub(super) fn failed_rank_is_named_by_all(fx: &Fixture) -> Outcome {
         .iter()
         .zip(&loaded)
         .try_for_each(|(it, loaded)| expect_loaded(&it.ctx, loaded, &weights))
+}
+
+pub(super) fn ranks_export_their_loads(fx: &Fixture) -> Outcome {
+    let ((first, _), (second, _), (user, _)) = (fx.open()?, fx.open()?, fx.open()?);
+    let weights = layers(3, 1000);
+    let checkpoint = checkpoint_of(&weights)?;
+    let load =
+        |rank: &_| Loader::new().shareable().load_together(&checkpoint, rank)?.export_shared();
+    for handle in all_succeed(&group_on(&[&first, &second])?, load)? {
+        // SAFETY: nothing writes the weights any more.
+        expect_loaded(&user, &unsafe { Parameters::import_shared(&user, &handle) }?, &weights)?;
+    }
+    Ok(())
 }

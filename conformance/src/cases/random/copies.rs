@@ -3,7 +3,7 @@
 use super::model::{Effect, Formula, Recording, View};
 use super::program::{Choice, Lists, Number, Operands, STREAMS, Scatter, Work};
 use super::run::{Handle, Run, agree, trace};
-use gangway_core::{DType, ErrorKind, Result};
+use gangway_core::{Capability, DType, ErrorKind, Result};
 use gangway_runtime::Place;
 
 impl Lists {
@@ -81,6 +81,29 @@ impl Run<'_> {
         there.copy(&far, &b.tensor)?;
         back.copy(&a.tensor, &far)?;
         self.effect(Formula::Values(self.memory.read(b.view).to_vec()), &[a.view]);
+        Ok(())
+    }
+
+    pub(super) fn share(&mut self, s: usize, keeps: bool, operands: &Operands) -> Result<()> {
+        let Some([a, b]) = self.operands(operands, |place| place == Place::Device)? else {
+            return Ok(());
+        };
+        let made = self.context.empty_shareable([b.view.len], DType::I32);
+        if !self.context.supports(Capability::ShareableMemory) {
+            return agree(made, Err(ErrorKind::Unsupported));
+        }
+        let shared = Handle { tensor: made?, view: self.memory.allocate(b.view.len) };
+        trace!(self, "{shared} = a shareable copy of {b} by s{s}, whose import is copied to {a}");
+        self.streams[s].copy(&shared.tensor, &b.tensor)?;
+        // SAFETY: the export waits for the copy, and dropping the import waits for its reader.
+        let imported = unsafe { self.peer.import_shared(&shared.tensor.export_shared()?) }?;
+        agree(self.peer.stream()?.zero(&imported), Err(ErrorKind::ReadOnly))?;
+        self.streams[s].copy(&a.tensor, &imported)?;
+        drop(imported);
+        let values = self.memory.read(b.view).to_vec();
+        self.effect(Formula::Values(values.clone()), &[shared.view]);
+        self.effect(Formula::Values(values), &[a.view]);
+        self.handles.extend(keeps.then_some(shared));
         Ok(())
     }
 

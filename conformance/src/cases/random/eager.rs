@@ -96,6 +96,7 @@ impl Run<'_> {
             Eager::Recommit(growable) => self.recommit(s, growable)?,
             Eager::Sleep => self.sleep(s, operands)?,
             Eager::ThroughPeer { sends } => self.through_peer(s, sends, operands)?,
+            Eager::Share { keeps } => self.share(s, keeps, operands)?,
             Eager::Stall => {
                 trace!(self, "keep s{s} busy");
                 self.stall(&stream)?;

@@ -166,6 +166,11 @@ pub(super) enum Eager {
     ThroughPeer {
         sends: bool,
     },
+    /// Copies the second operand to a shareable tensor, which another context imports and copies to
+    /// the first. If `keeps`, the shareable tensor stays for later steps to use.
+    Share {
+        keeps: bool,
+    },
     /// Keeps the stream busy, so that a missing wait shows on real hardware.
     Stall,
 }

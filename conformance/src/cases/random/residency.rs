@@ -42,8 +42,9 @@ impl Run<'_> {
         };
         trace!(self, "add {a} and {b} to the group, which sleeps and wakes");
         let (group, tensors) = (self.context.memory_group("program")?, [&a.tensor, &b.tensor]);
+        let may_be_refused = self.owner.is_some() || tensors.iter().any(|it| it.is_shareable());
         match group.add(tensors) {
-            Err(error) if error.kind() == ErrorKind::InUse && self.owner.is_some() => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::InUse && may_be_refused => return Ok(()),
             added => added?,
         }
         match group.sleep(Contents::Keep) {

@@ -120,6 +120,7 @@ fn eager() -> impl Strategy<Value = Eager> {
         2 => choice().prop_map(Eager::Recommit),
         2 => Just(Eager::Sleep),
         3 => any::<bool>().prop_map(|sends| Eager::ThroughPeer { sends }),
+        2 => any::<bool>().prop_map(|keeps| Eager::Share { keeps }),
     ]
 }
 

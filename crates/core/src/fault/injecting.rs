@@ -190,6 +190,23 @@ unsafe impl Layer for Injecting {
         unsafe { inner.allocator().unreserve(memory) }
     }
 
+    unsafe fn allocate_shareable(
+        &self,
+        inner: &Backend,
+        request: &AllocationRequest,
+    ) -> Result<MemoryHandle> {
+        // SAFETY: the two methods have one contract.
+        let allocate = || unsafe { inner.allocator().allocate_shareable(request) };
+        let call = (Call::AllocateShareable, request.size);
+        self.within_budget(device_memory, call, allocate, |new| *new)
+    }
+
+    unsafe fn release_shared(&self, inner: &Backend, memory: MemoryHandle) -> Result<()> {
+        self.injector.ledger().device_memory.release(memory);
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.allocator().release_shared(memory) }
+    }
+
     fn memory_info(&self, inner: &Backend) -> Result<MemoryInfo> {
         let MemoryInfo { total, free } = inner.allocator().memory_info()?;
         let left = self.injector.ledger().device_memory.left().unwrap_or(ByteSize::MAX);

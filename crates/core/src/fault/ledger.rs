@@ -25,6 +25,8 @@ pub struct LiveResources {
     pub device_allocations: usize,
     /// Reservations of device addresses.
     pub reservations: usize,
+    /// Shareable allocations, and imports.
+    pub shared_allocations: usize,
     /// Allocations of pinned memory.
     pub pinned_allocations: usize,
     /// Registered ranges.
@@ -104,6 +106,9 @@ impl Ledger {
             Call::EndForeign | Call::ReleaseForeign => &mut live.foreign_captures,
             Call::Allocate | Call::Free => &mut live.device_allocations,
             Call::Reserve | Call::Unreserve => &mut live.reservations,
+            Call::AllocateShareable | Call::ImportMemory | Call::ReleaseShared => {
+                &mut live.shared_allocations
+            }
             Call::AllocateHost | Call::FreeHost => &mut live.pinned_allocations,
             Call::Register | Call::Unregister => &mut live.registrations,
             Call::BeginHostAccess | Call::EndHostAccess => &mut live.host_accesses,

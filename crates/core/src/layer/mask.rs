@@ -91,6 +91,7 @@ unsafe impl Layer for Mask {
             Call::AdoptStream => Capability::AdoptedStreams,
             Call::AdoptMemory => Capability::AdoptedMemory,
             Call::Reserve => Capability::VirtualMemory,
+            Call::AllocateShareable | Call::ImportMemory => Capability::ShareableMemory,
             Call::LaunchGraphSparing => Capability::UntouchedRanges,
             Call::CreateStreamWithPriority => Capability::StreamPriorities,
             Call::CreateTimedEvent => Capability::TimedEvents,

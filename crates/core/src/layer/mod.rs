@@ -27,8 +27,9 @@ use crate::{
     Access, AllocationRequest, Allocator, Backend, BlockEvent, ByteSize, Capability, Command,
     Device, DeviceAddress, DeviceHandle, DeviceInfo, Error, EventHandle, EventStatus, EventWait,
     ForeignHandle, GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned,
-    KernelHandle, MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin, Peer, PeerAccess,
-    RawHandle, Recording, Region, Result, StreamHandle, StreamPriority, Work, ZeroCopy,
+    KernelHandle, MemoryDescriptor, MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin,
+    Peer, PeerAccess, RawHandle, Recording, Region, Result, StreamHandle, StreamPriority, Work,
+    ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -81,7 +82,8 @@ macro_rules! methods {
             /// `launch_graph`, and not by `record_event`. A layer that forwards kernels, launches
             /// and nodes whole can say so of the capabilities that concern those. Some capabilities
             /// bring a second way to do an old thing, which a layer that watches the first must
-            /// watch too: `commit` beside `allocate`, `launch_graph_sparing` beside `launch_graph`,
+            /// watch too: `commit` and `allocate_shareable` beside `allocate`,
+            /// `launch_graph_sparing` beside `launch_graph`,
             /// `create_stream_with_priority` and `create_timed_event`. With
             /// [`Capability::PeerCopies`], `copy_from_peer` stands beside `submit` and
             /// `wait_peer_event` beside `wait_event`, and other devices use this one's events and
@@ -197,6 +199,10 @@ methods! {
         Commit: unsafe [commit](pages: Region, origin: Origin) -> ();
         Decommit: unsafe [decommit](pages: Region) -> ();
         Unreserve: unsafe [unreserve](memory: MemoryHandle) -> ();
+        AllocateShareable: unsafe [allocate_shareable](request: &AllocationRequest) -> MemoryHandle;
+        ExportMemory: unsafe [export_memory](memory: MemoryHandle) -> MemoryDescriptor;
+        ImportMemory: unsafe [import_memory](descriptor: &MemoryDescriptor, request: &AllocationRequest, access: Access) -> MemoryHandle;
+        ReleaseShared: unsafe [release_shared](memory: MemoryHandle) -> ();
     } and {
         unsafe fn observe_block(&self, region: Region, event: BlockEvent) {
             // SAFETY: the two methods have one contract.
@@ -263,6 +269,7 @@ impl Call {
                 | Self::Free
                 | Self::Decommit
                 | Self::Unreserve
+                | Self::ReleaseShared
                 | Self::FreeHost
                 | Self::Unregister
                 | Self::EndHostAccess

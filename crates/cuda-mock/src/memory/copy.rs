@@ -43,6 +43,7 @@ impl Call {
             valid(height == 1 || (len..=LARGEST_PITCH).contains(&across))?;
             valid(depth == 1 || down >= across.saturating_mul(height))?;
         }
+        self.check_writable(to.row(0, 0))?;
         let copy = |index| {
             let side = |end: End| self.side(end, end.row(index % height, index / height), len);
             Ok(Op::Copy { to: side(to)?, from: side(from)?, len })

@@ -48,7 +48,7 @@ impl Call {
         valid(fill.width > 0 && height > 0)?;
         valid(height == 1 || pitch >= fill.row_len() && pitch.is_multiple_of(size))?;
         let len = pitch.saturating_mul(height - 1).saturating_add(fill.row_len());
-        valid(self.is_known(to, len)?)
+        valid(self.is_known(to, len)?).and_then(|()| self.check_writable(to))
     }
 
     /// `stream` is `None` for a function that is not asynchronous.

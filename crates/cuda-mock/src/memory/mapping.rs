@@ -1,19 +1,21 @@
 //! Virtual memory: reserved addresses, physical memory, and mappings of one to the other.
 
+use super::shareable::{DESCRIPTOR, Source};
 use super::{Address, Allocation, Kind};
 use crate::call::Call;
 use crate::device::Device;
 use crate::ffi::{In, Out, exports};
 use crate::handle::{Handle, Object};
 use crate::status::{Result, Status, ensure, unsupported, valid};
-use gangway_core::{DeviceAddress, Ordinal};
+use gangway_core::{Access, DeviceAddress, Ordinal};
 use gangway_sim::raw::Label;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 const PAGE: usize = 2 << 20;
 const LARGEST_RESERVATION: usize = 1 << 47;
 const ON_DEVICE: u32 = 1;
 const PINNED: u32 = 1;
+const READ: u32 = 1;
 const READ_WRITE: u32 = 3;
 
 pub(crate) struct Physical {
@@ -23,8 +25,9 @@ pub(crate) struct Physical {
     gpu: Ordinal,
     is_released: bool,
     is_mapped: bool,
-    /// The other GPUs that its mapping is open to.
-    peers: BTreeSet<Ordinal>,
+    /// The GPUs that its mapping is open to, each with its access flags.
+    access: BTreeMap<Ordinal, u32>,
+    source: Source,
     label: Label,
 }
 
@@ -34,6 +37,22 @@ impl Object for Physical {
 }
 
 impl Physical {
+    pub(super) fn new(
+        parked_at: DeviceAddress,
+        len: usize,
+        gpu: Ordinal,
+        source: Source,
+        label: Label,
+    ) -> Self {
+        let (is_released, is_mapped, access) = Default::default();
+        Self { parked_at, len, gpu, is_released, is_mapped, access, source, label }
+    }
+
+    /// Where it came from, if the program still has its handle.
+    pub(super) fn source(&self) -> Result<&Source> {
+        valid(!self.is_released).map(|()| &self.source)
+    }
+
     /// Its size and origin, if the program still has its handle.
     pub(super) fn held(&self) -> Option<(usize, &Label)> {
         (!self.is_released).then_some((self.len, &self.label))
@@ -100,14 +119,25 @@ impl Call {
         valid(len > 0 && next == end).map(|()| found)
     }
 
+    /// Refuses a copy or a fill whose target starts in a read-only mapping.
+    pub(super) fn check_writable(&self, start: Address) -> Result {
+        let Some(&Allocation { kind: Kind::Mapped { physical, .. }, .. }) =
+            self.memory.holding(start)
+        else {
+            return Ok(());
+        };
+        valid(self.memory.physical.get(physical)?.access.values().any(|&flags| flags == READ_WRITE))
+    }
+
     fn collect_physical(&mut self, handle: Handle<Physical>) -> Result {
         let &Physical { parked_at, len, gpu, is_released, is_mapped, .. } =
             self.memory.physical.get(handle)?;
         if !is_released || is_mapped {
             return Ok(());
         }
-        self.memory.physical.remove(handle)?;
-        self.gpu(gpu).used_bytes -= len;
+        if !matches!(self.memory.physical.remove(handle)?.source, Source::Imported) {
+            self.gpu(gpu).used_bytes -= len;
+        }
         self.discard(parked_at.get())
     }
 }
@@ -158,20 +188,13 @@ exports!(
     ) -> Result {
         let Properties { kind, handle_types, location } = properties.get()?;
         made.check().and(whole_pages(&[len])).and(valid(kind == PINNED && flags == 0))?;
-        if handle_types != 0 {
-            return Err(unsupported("memory that processes share"));
-        }
         let gpu = call.gpu_at(location)?;
-        let (parked_at, label) = (DeviceAddress::new(call.charge(gpu, len)?), call.label());
-        let physical = Physical {
-            parked_at,
-            len,
-            gpu,
-            is_released: false,
-            is_mapped: false,
-            peers: BTreeSet::new(),
-            label,
+        let (parked_at, source) = match handle_types {
+            0 => (DeviceAddress::new(call.charge(gpu, len)?), Source::Private),
+            DESCRIPTOR => call.charge_shareable(gpu, len)?,
+            _ => return Err(unsupported("sharing memory by anything but a file descriptor")),
         };
+        let physical = Physical::new(parked_at, len, gpu, source, call.label());
         made.set(call.memory.physical.insert(physical))
     }
 
@@ -213,30 +236,34 @@ exports!(
         let mappings = call.mappings(start, len)?;
         // SAFETY: the caller gives the count.
         let permissions = valid(count > 0).and(unsafe { permissions.list(count) })?;
-        let mut gpus = Vec::new();
+        let mut gpus = BTreeMap::new();
         for Permission { location, flags } in permissions {
             let gpu = call.gpu_at(location)?;
-            if flags != READ_WRITE {
-                return Err(unsupported("any access but reading and writing"));
+            if flags != READ && flags != READ_WRITE {
+                return Err(unsupported("taking access away"));
             }
             for &(start, ..) in &mappings {
                 let owner = call.allocation(start)?.gpu;
                 ensure(owner == gpu || call.can_access(gpu, owner), Status::INVALID_DEVICE)?;
             }
-            gpus.push(gpu);
+            gpus.insert(gpu, flags);
         }
         for (start, physical, has_access) in mappings {
-            let Physical { gpu: owner, peers, .. } = call.memory.physical.get_mut(physical)?;
-            peers.extend(gpus.iter().filter(|&gpu| gpu != owner));
-            if has_access || !gpus.contains(owner) {
-                continue;
+            let memory = call.memory.physical.get_mut(physical)?;
+            memory.access.extend(&gpus);
+            // A process can import a GPU's memory and open it to a peer alone.
+            let is_new_import = matches!(memory.source, Source::Imported) && !has_access;
+            let first = gpus.values().next().filter(|_| is_new_import);
+            let Some(&flags) = gpus.get(&memory.gpu).or(first) else { continue };
+            let (from, to) = (memory.parked_at, DeviceAddress::new(start));
+            if !has_access {
+                call.unless_faulted(|system| system.remap(from, to, &call.label()))?;
+                let kind = Kind::Mapped { physical, has_access: true };
+                let mapping = Allocation { kind, ..call.allocation(start)?.clone() };
+                call.memory.insert(mapping);
             }
-            let (from, to) =
-                (call.memory.physical.get(physical)?.parked_at, DeviceAddress::new(start));
-            call.unless_faulted(|system| system.remap(from, to, &call.label()))?;
-            let kind = Kind::Mapped { physical, has_access: true };
-            let mapping = Allocation { kind, ..call.allocation(start)?.clone() };
-            call.memory.insert(mapping);
+            call.system
+                .set_access(to, if flags == READ { Access::Read } else { Access::ReadWrite });
         }
         Ok(())
     }
@@ -248,14 +275,12 @@ exports!(
         address: Address,
     ) -> Result {
         let gpu = call.gpu_at(location.get()?)?;
-        let Some(&Allocation { kind: Kind::Mapped { physical, has_access }, .. }) =
+        let Some(&Allocation { kind: Kind::Mapped { physical, .. }, .. }) =
             call.memory.holding(address)
         else {
             return Err(Status::INVALID_VALUE.into());
         };
-        let physical = call.memory.physical.get(physical)?;
-        let is_open = if gpu == physical.gpu { has_access } else { physical.peers.contains(&gpu) };
-        flags.set(if is_open { READ_WRITE.into() } else { 0 })
+        flags.set(call.memory.physical.get(physical)?.access.get(&gpu).map_or(0, |&it| it.into()))
     }
 
     fn cuMemUnmap(call: &mut Call, start: Address, len: usize) -> Result {
@@ -266,7 +291,7 @@ exports!(
         for (start, handle, has_access) in call.mappings(start, len)? {
             let (from, physical) = (call.unlist(start), call.memory.physical.get_mut(handle)?);
             physical.is_mapped = false;
-            physical.peers.clear();
+            physical.access.clear();
             let to = physical.parked_at;
             if has_access {
                 call.unless_faulted(|system| system.remap(from, to, &call.label()))?;

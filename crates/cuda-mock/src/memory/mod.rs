@@ -9,6 +9,7 @@ pub(crate) mod managed;
 pub(crate) mod mapping;
 pub(crate) mod ordered;
 pub(crate) mod pointer;
+pub(crate) mod shareable;
 mod transfer;
 
 pub(crate) use fill::Fill;

@@ -11,6 +11,7 @@ mod failures;
 mod only_cudarc;
 mod peers;
 mod right;
+mod sharing;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use std::process::{ExitCode, Output};
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         failures::CASES,
         only_cudarc::CASES,
         peers::CASES,
+        sharing::CASES,
     ]
     .concat();
     let programs = cases.iter().map(|case| case.0).chain(failures::CHILDREN.iter().copied());

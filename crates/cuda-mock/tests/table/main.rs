@@ -26,6 +26,7 @@ mod contexts;
 mod graphs;
 mod kernels;
 mod memory;
+mod shareable;
 mod situations;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -101,6 +102,7 @@ fn main() -> ExitCode {
         captures::PROGRAMS,
         graphs::PROGRAMS,
         situations::PROGRAMS,
+        shareable::PROGRAMS,
     ]
     .concat();
     support::serve(&programs);

@@ -17,6 +17,7 @@ mod request;
 mod reservation;
 mod retention;
 mod segment;
+mod shareable;
 mod snapshot;
 mod stats;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use stats::{LiveBlock, MemoryKind, MemoryStats, OutOfMemory};
 pub(crate) use blocks::Reuse;
 pub(crate) use pinned_range::PinnedRange;
 pub(crate) use request::{PoolKind, Request, Run};
+pub(crate) use shareable::ShareableAllocation;
 pub(crate) use virtual_block::{SharedReservation, VirtualBlock};
 
 use crate::order::{SyncPoint, Tracker, VectorClock};

@@ -1,19 +1,20 @@
 //! Device addresses with one owner, who decides which of their pages are committed.
 
+use super::grow::Attempt;
 use super::page_table::{Bytes, PageTable, total};
 use super::segment::Segment;
-use super::{Pool, Shared};
+use super::{Pool, Shared, State};
 use gangway_core::{BlockEvent, ByteSize, Capability, Error, Origin, Region, Result};
 use std::sync::Arc;
 
 /// A range of addresses beside a device pool of either sort. Its committed pages count as live and
 /// reserved there, and against the cap. Dropping it gives them back, with the addresses.
 pub(super) struct Reservation {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     /// Its key in the pool's list of reservations.
-    key: usize,
-    segment: Arc<Segment>,
-    len: usize,
+    pub(super) key: usize,
+    pub(super) segment: Arc<Segment>,
+    pub(super) len: usize,
 }
 
 impl Pool {
@@ -39,6 +40,35 @@ impl Pool {
         self.observe(segment.region(&(0..segment.size)), BlockEvent::Released);
         let key = self.shared.state.lock().reservations.insert(segment.clone());
         Ok(Reservation { shared: self.shared.clone(), key, segment, len })
+    }
+
+    /// Makes an `attempt` to get `size` bytes beside the pool, which gives up its cache if it must.
+    pub(super) fn with_room_beside<T>(
+        &self,
+        size: usize,
+        attempt: impl Fn() -> Attempt<T>,
+    ) -> Result<T> {
+        if size > self.cap.bytes().min(self.tracker.driver.info.total_memory.get()) {
+            return Err(self.out_of_memory(size, None));
+        }
+        let shared = self.shared.reclaim.read();
+        self.settle(self.caches.iter(), |point| self.poll(point))?;
+        self.release_excess(size, size);
+        let first = attempt()?;
+        drop(shared);
+        first.or_else(|_| {
+            self.with_all_reclaimed(size, || {
+                self.release_idle();
+                attempt()
+            })
+        })
+    }
+
+    /// Counts `size` bytes beside the pool as live.
+    pub(super) fn count_beside(&self, state: &mut State, size: usize) {
+        state.taken += size;
+        state.in_reservations += size;
+        self.update_peak(state);
     }
 }
 
@@ -73,25 +103,9 @@ impl Reservation {
         if size == 0 {
             return Ok(());
         }
-        if size > pool.cap.bytes().min(pool.tracker.driver.info.total_memory.get()) {
-            return Err(pool.out_of_memory(size, None));
-        }
-        let attempt = || {
+        pool.with_room_beside(size, || {
             pool.commit((&self.segment, self.table()), bytes.clone(), origin, |state, size| {
-                state.taken += size;
-                state.in_reservations += size;
-                pool.update_peak(state);
-            })
-        };
-        let shared = self.shared.reclaim.read();
-        pool.settle(pool.caches.iter(), |point| pool.poll(point))?;
-        pool.release_excess(size, size);
-        let committed = attempt()?;
-        drop(shared);
-        committed.or_else(|_| {
-            pool.with_all_reclaimed(size, || {
-                pool.release_idle();
-                attempt()
+                pool.count_beside(state, size);
             })
         })
     }

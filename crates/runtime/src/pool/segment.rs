@@ -84,6 +84,25 @@ impl Segment {
         Ok(Self { _range: None, memory, host: None, origin, size, table })
     }
 
+    /// Device memory that can be exported.
+    ///
+    /// # Safety
+    ///
+    /// The size is whole pages, and not zero.
+    pub(super) unsafe fn shareable(
+        driver: &Arc<Driver>,
+        request: &AllocationRequest,
+    ) -> Result<Self> {
+        let (origin, size) = (request.origin, request.size.get());
+        let _span = tracing::debug_span!("allocate", kind = "Shareable", bytes = size).entered();
+        // SAFETY: the caller vouches for the size. The handle is fresh, and `release_shared` releases it.
+        let memory = unsafe {
+            let memory = driver.call(|backend| backend.allocator().allocate_shareable(request))?;
+            Owned::new(driver, memory, None, |b, it| b.allocator().release_shared(it))
+        };
+        Ok(Self { _range: None, memory, host: None, origin, size, table: None })
+    }
+
     pub(super) fn region(&self, bytes: &Bytes) -> Region {
         Region::new(self.memory.get(), self.size).part(bytes.start, bytes.len())
     }

@@ -44,8 +44,8 @@ impl MemoryGroup {
     /// address. Graphs follow the move. Tensors stay put if their address was given out, or if there
     /// is no room for a second copy; see [`keeps_addresses`](Self::keeps_addresses).
     ///
-    /// It fails with [`InUse`](ErrorKind::InUse) for a tensor that is lent, exported, adopted, a
-    /// module's variable or in another group.
+    /// It fails with [`InUse`](ErrorKind::InUse) for a tensor that is lent, exported, adopted,
+    /// shareable, imported, a module's variable or in another group.
     #[track_caller]
     pub fn add<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
         let (tensors, origin) = (Vec::from_iter(tensors), Origin::caller());

@@ -6,6 +6,7 @@ mod host_access;
 mod maker;
 mod mapping;
 mod residence;
+mod shared;
 mod user_memory;
 
 pub(crate) use addresses::{AddressBook, Occupancy};
@@ -13,6 +14,7 @@ pub(crate) use adopted::Adopted;
 pub(crate) use host_access::HostAccess;
 pub(crate) use maker::Maker;
 pub(crate) use residence::{Holdings, Memory, Residence, Saved};
+pub(crate) use shared::{SharedBlock, SharedId, SharedMappings, SharedMemory, Source};
 pub(crate) use user_memory::{Lender, UserMemory};
 
 use crate::context::Context;
@@ -91,6 +93,8 @@ pub(crate) enum Backing {
     User(Box<UserMemory>),
     /// Another library's device memory.
     Adopted(Box<Adopted>),
+    /// Device memory that is shareable or imported.
+    Shared(Box<SharedBlock>),
     /// Another name for a storage. It has no memory or usage of its own: tensors use the target's.
     Alias(SharedStorage, StorageId),
 }
@@ -189,6 +193,7 @@ impl Storage {
         let allowed = match &self.backing {
             Backing::User(memory) => memory.access,
             Backing::Adopted(memory) => memory.access,
+            Backing::Shared(block) => block.memory.access(),
             _ => return Ok(()),
         };
         if access.writes() && !allowed.writes() {
@@ -234,6 +239,7 @@ impl Storage {
         match &self.backing {
             Backing::User(memory) => Some(Region::new(memory.registered()?, self.len)),
             Backing::Adopted(adopted) => Some(adopted.memory.get()),
+            Backing::Shared(block) => block.region(),
             _ => Some(self.block()?.region),
         }
     }
@@ -266,7 +272,7 @@ impl Storage {
         (self.mapping.get_mut().is_none() || self.close_mapping()).then_some(pending)
     }
 
-    /// Releases user or adopted memory once `pending` has finished, or leaks it if that is `None`.
+    /// Releases user, adopted or shared memory once `pending` has finished, or leaks it if that is `None`.
     #[inline(never)]
     fn give_back(&mut self, pending: Option<VectorClock>) {
         let Some(tracker) = self.context.as_ref().map(Context::tracker) else { return };

@@ -151,7 +151,10 @@ impl Storage {
                 .residence
                 .get_or_init(|| Residence::new(Memory::Pooled(block), is_growable))),
             (None, None) => {
-                refuse!(InUse, "the memory is adopted or a module's, so it cannot be given back")
+                refuse!(
+                    InUse,
+                    "the memory is adopted, shared or a module's, so it cannot be given back"
+                )
             }
         }
     }

@@ -14,6 +14,8 @@ mod held_streams;
 mod peers;
 mod relay;
 mod residency;
+#[cfg(target_os = "linux")]
+mod sharing;
 mod spans;
 mod staging;
 mod stress;
@@ -57,6 +59,6 @@ const _: () = {
     const fn send_and_sync<T: Send + Sync>() {}
     send_and_sync::<(Context, Stream, Event, EventFuture, Tensor, Kernel, Graph)>();
     send_and_sync::<(Registration<Vec<u8>>, Download<u8>, ReadGuard<'_, u8>, WriteGuard<'_, u8>)>();
-    send_and_sync::<(BlockSlot, Untouched, GrowableTensor, MemoryGroup)>();
+    send_and_sync::<(BlockSlot, Untouched, GrowableTensor, MemoryGroup, SharedHandle)>();
     send_and_sync::<(Loan, Dlpack, Prefetcher<Tensor>, Graphed<'_, Tensor, Tensor>)>();
 };
