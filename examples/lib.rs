@@ -4,6 +4,7 @@
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/importing-graphs.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/devices.md")]
 #[cfg_attr(target_os = "linux", doc = include_str!("../docs/sharing.md"))]

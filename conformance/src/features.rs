@@ -23,9 +23,8 @@ fn without(capability: Capability) -> Without {
         ForeignCapture => Without::Fallback(&[RawHandles]),
         Kernels | DeviceAddresses | WriteCombined | HostRegistration | RawHandles | RawGraphs
         | HostParameters | AdoptedStreams | AdoptedMemory | Modules | StructArguments
-        | IndirectBuffers | ClusterLaunch | CooperativeLaunch | TimedEvents | ShareableMemory => {
-            Without::Refuses
-        }
+        | IndirectBuffers | ClusterLaunch | CooperativeLaunch | TimedEvents | ShareableMemory
+        | ImportedGraphs => Without::Refuses,
         _ => Without::Unlisted,
     }
 }

@@ -3,15 +3,15 @@
 use crate::library::Api;
 use crate::nvrtc::{self, Architecture};
 use crate::sys::{self, CUDA_MEMCPY2D, CUcontext, CUmemorytype, optional};
-use crate::{adoption, calls, error, graph_capture, kernel, launch, peer};
+use crate::{adoption, calls, error, graph_capture, imported, kernel, launch, peer};
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
     ByteSize, Capability, DeviceAddress, DeviceInfo, DriverError, HostAddress, Ordinal, Pattern,
     PeerAccess, RawHandle, Result, StreamPriority,
 };
 use gangway_gpu::{
-    Calls, Compiler, Driver, Flags, KernelCall, KernelLimits, Object, Operation, Status, Target,
-    Transfer, VirtualMemory, checked,
+    Calls, Compiler, Driver, Flags, GraphImport, KernelCall, KernelLimits, Object, Operation,
+    Status, Target, Transfer, VirtualMemory, checked,
 };
 
 /// `CU_STREAM_LEGACY`. It and null name the default stream of whichever context is current.
@@ -257,6 +257,10 @@ unsafe impl Driver for Cuda {
     ) -> Result<()> {
         // SAFETY: the contracts are the same.
         unsafe { graph_capture::update_node(self, executable.cast(), node.cast(), operation) }
+    }
+
+    fn graph_import(&self) -> Option<&dyn GraphImport> {
+        imported::is_supported(self.api).then_some(self)
     }
 
     unsafe fn add_programmatic_edge(&self, graph: Object, from: Object, to: Object) -> Result<()> {

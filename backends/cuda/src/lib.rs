@@ -22,6 +22,7 @@ mod calls;
 mod device;
 mod error;
 mod graph_capture;
+mod imported;
 mod kernel;
 mod launch;
 mod library;

@@ -1,7 +1,7 @@
 //! Loading the driver, and asking it what devices there are.
 
 use crate::sys::{self, CUdevice, CUdevice_attribute, optional};
-use crate::{peer, virtual_memory};
+use crate::{imported, peer, virtual_memory};
 use gangway_core::{
     AddressSpace, ByteSize, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, ErrorKind,
     Ordinal, PciAddress, Result,
@@ -148,6 +148,9 @@ impl Api {
         }
         if peer::is_supported(self) {
             info.capabilities = info.capabilities.with(Capability::PeerCopies);
+        }
+        if imported::is_supported(self) {
+            info.capabilities = info.capabilities.with(Capability::ImportedGraphs);
         }
         let generation = get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         if let 9 | 10 = generation {

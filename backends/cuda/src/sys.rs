@@ -11,10 +11,10 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 pub(crate) use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTALLOC_WRITECOMBINED,
     CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CU_MEMHOSTREGISTER_READ_ONLY,
-    CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUcontext, CUdevice,
-    CUdevice_attribute, CUdeviceptr, CUevent, CUevent_flags, CUfunction, CUfunction_attribute,
-    CUgraph, CUgraphExec, CUgraphNode, CUjit_option, CUmemorytype, CUmodule, CUpointer_attribute,
-    CUstream, CUstream_flags, CUstreamCaptureMode,
+    CUDA_KERNEL_NODE_PARAMS_v1, CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUcontext,
+    CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUevent_flags, CUfunction,
+    CUfunction_attribute, CUgraph, CUgraphExec, CUgraphNode, CUjit_option, CUmemorytype, CUmodule,
+    CUpointer_attribute, CUstream, CUstream_flags, CUstreamCaptureMode,
 };
 
 // cudarc has these only under later version features.
@@ -82,11 +82,52 @@ pub(crate) struct LaunchConfig {
 }
 
 /// `CUgraphEdgeData`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
-pub(crate) struct EdgeData([u8; 8]);
+pub(crate) struct EdgeData(pub(crate) [u8; 8]);
 
 /// An edge of the programmatic type, from a kernel's programmatic port.
 pub(crate) const PROGRAMMATIC_EDGE: EdgeData = EdgeData([1, 0, 1, 0, 0, 0, 0, 0]);
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`. Without a `function`, it names a `CUkernel` and its context.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct KernelNodeParams {
+    pub(crate) function: CUfunction,
+    pub(crate) grid: [c_uint; 3],
+    pub(crate) block: [c_uint; 3],
+    pub(crate) shared: c_uint,
+    pub(crate) arguments: *mut *mut c_void,
+    pub(crate) extra: *mut *mut c_void,
+    pub(crate) kernel: *mut c_void,
+    pub(crate) context: CUcontext,
+}
+
+/// `CUDA_MEMCPY3D`, with a number where cudarc has an enum, since the driver fills this one.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct CopyNodeParams {
+    pub(crate) from: CopyEnd,
+    pub(crate) to: CopyEnd,
+    pub(crate) size: [usize; 3],
+}
+
+/// The fields that each end of a copy has.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct CopyEnd {
+    pub(crate) origin: [usize; 3],
+    level: usize,
+    pub(crate) memory_type: c_uint,
+    pub(crate) host: u64,
+    pub(crate) device: u64,
+    array: usize,
+    reserved: usize,
+    pub(crate) pitch: usize,
+    pub(crate) height: usize,
+}
+
+const _: () = assert!(size_of::<CopyNodeParams>() == size_of::<CUDA_MEMCPY3D>());
 
 /// Declares [`Optional`].
 macro_rules! optional_functions {
@@ -115,6 +156,23 @@ optional_functions! {
     cuFuncGetParamInfo(CUfunction, usize, *mut usize, *mut usize);
     cuModuleGetFunctionCount(*mut c_uint, CUmodule);
     cuModuleEnumerateFunctions(*mut CUfunction, c_uint, CUmodule);
+
+    cuGraphClone(*mut CUgraph, CUgraph);
+    cuGraphGetNodes(CUgraph, *mut CUgraphNode, *mut usize);
+    cuGraphGetEdges_v2(CUgraph, *mut CUgraphNode, *mut CUgraphNode, *mut EdgeData, *mut usize);
+    cuGraphNodeGetType(CUgraphNode, *mut c_uint);
+    cuGraphChildGraphNodeGetGraph(CUgraphNode, *mut CUgraph);
+    cuGraphKernelNodeGetAttribute(CUgraphNode, c_uint, *mut AttributeValue);
+    cuGraphKernelNodeGetParams_v2(CUgraphNode, *mut KernelNodeParams);
+    cuGraphKernelNodeSetParams_v2(CUgraphNode, *const KernelNodeParams);
+    cuGraphExecKernelNodeSetParams_v2(CUgraphExec, CUgraphNode, *const KernelNodeParams);
+    cuGraphMemcpyNodeGetParams(CUgraphNode, *mut CUDA_MEMCPY3D);
+    cuGraphMemcpyNodeSetParams(CUgraphNode, *const CUDA_MEMCPY3D);
+    cuGraphMemsetNodeGetParams(CUgraphNode, *mut CUDA_MEMSET_NODE_PARAMS);
+    cuGraphMemsetNodeSetParams(CUgraphNode, *const CUDA_MEMSET_NODE_PARAMS);
+    cuGraphExecMemsetNodeSetParams(CUgraphExec, CUgraphNode, *const CUDA_MEMSET_NODE_PARAMS, CUcontext);
+    cuKernelGetName(*mut *const c_char, *mut c_void);
+    cuKernelGetParamInfo(*mut c_void, usize, *mut usize, *mut usize);
 
     cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
     cuCtxGetStreamPriorityRange(*mut c_int, *mut c_int);

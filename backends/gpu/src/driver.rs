@@ -1,8 +1,8 @@
 //! What each vendor does in its own way.
 
 use crate::{
-    Calls, Compiler, Flags, KernelCall, KernelLimits, Object, Operation, ShareableMemory, Status,
-    Target, Transfer, VirtualMemory,
+    Calls, Compiler, Flags, GraphImport, KernelCall, KernelLimits, Object, Operation,
+    ShareableMemory, Status, Target, Transfer, VirtualMemory,
 };
 use gangway_core::kernel::{CompiledParam, Dialect, ImageFormat, KernelSpec, LaunchConfig};
 use gangway_core::{
@@ -181,6 +181,11 @@ pub unsafe trait Driver: Send + Sync + 'static {
         node: Object,
         operation: &Operation<'_>,
     ) -> Result<()>;
+
+    /// The driver's way to read other libraries' graphs, if the backend uses it.
+    fn graph_import(&self) -> Option<&dyn GraphImport> {
+        None
+    }
 
     /// Adds an edge along which the kernel node `to` can start while the kernel node `from` ends.
     ///

@@ -3,14 +3,16 @@
 use crate::calls::{call, make};
 use crate::device::Gpu;
 use crate::driver::reclassify;
+use crate::imported::{self, Imported};
 use crate::kernel::Kernel;
 use crate::operation::Arguments;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation};
 use gangway_core::{
-    ByteSize, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
-    Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
+    ByteSize, Command, Error, ErrorKind, ForeignHandle, ForeignNode, GraphCapture, GraphHandle,
+    Node, NodeEdit, NodeIndex, Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 struct Graph {
@@ -20,6 +22,27 @@ struct Graph {
     nodes: Vec<Object>,
     /// For each node, whether its grid is empty.
     is_empty: Vec<AtomicBool>,
+    imports: Imports,
+}
+
+/// The copy of each imported node's work, by the node's index. If that is the only node, its copy
+/// is the graph itself, and there are no `nodes`.
+type Imports = BTreeMap<usize, Imported>;
+
+/// Destroys a graph and its copies of imported work.
+///
+/// # Safety
+///
+/// The caller gives them up.
+unsafe fn destroy<D: Driver>(
+    driver: &Entered<'_, D>,
+    graph: Object,
+    imports: &Imports,
+) -> Result<()> {
+    let copies = imports.values().map(|copy| copy.graph).filter(|&copy| copy != graph);
+    // SAFETY: the contracts are the same.
+    let outcomes = copies.chain([graph]).map(|it| unsafe { call!(driver, destroy_graph(it)) });
+    outcomes.fold(Ok(()), Result::and)
 }
 
 impl Graph {
@@ -29,6 +52,26 @@ impl Graph {
     unsafe fn of<'a>(handle: GraphHandle) -> &'a Self {
         // SAFETY: such a handle points at a live record.
         unsafe { &*handle.as_ptr() }
+    }
+
+    /// Instantiates imported work directly. As a child graph it could be updated only as a whole.
+    ///
+    /// # Safety
+    ///
+    /// `original` and `edits` are those of a [`Work::Imported`].
+    unsafe fn of_import<D: Driver>(
+        driver: &Entered<'_, D>,
+        original: Object,
+        edits: &[NodeEdit<'_>],
+    ) -> Result<Self> {
+        // SAFETY: the caller vouches for the work, and nothing else knows the copy.
+        unsafe {
+            let copy = Imported::new(driver, original, edits)?;
+            let (graph, imports) = (copy.graph, Imports::from([(0, copy)]));
+            let executable = make!(driver, instantiate(graph))
+                .inspect_err(|_| _ = destroy(driver, graph, &imports))?;
+            Ok(Self { graph, executable, nodes: Vec::new(), is_empty: Vec::new(), imports })
+        }
     }
 
     /// The drivers refuse an empty grid, so its node is disabled. That keeps the node's edges.
@@ -120,11 +163,13 @@ impl<D: Driver> Gpu<D> {
 
     /// # Safety
     ///
-    /// `graph` is empty, and the recording's handles are alive.
+    /// `graph` and `imports` are empty, and the recording's handles are alive. After an error the
+    /// caller destroys both.
     unsafe fn build(
         &self,
         driver: &Entered<'_, D>,
         graph: Object,
+        imports: &mut Imports,
         recording: &Recording<'_>,
     ) -> Result<Graph> {
         let mut order: Vec<_> = recording.nodes.iter().enumerate().collect();
@@ -140,7 +185,15 @@ impl<D: Driver> Gpu<D> {
         let mut is_empty = vec![false; order.len()];
         for (index, node) in order {
             // SAFETY: the caller vouches for the work.
-            let operation = unsafe { self.lower_work(&with_a_block(node.work), &mut arguments) }?;
+            let operation = unsafe {
+                match node.work {
+                    Work::Imported { graph, edits } => {
+                        let copy = Imported::new(driver, graph.as_ptr(), edits)?;
+                        Operation::Child(imports.entry(index).or_insert(copy).graph)
+                    }
+                    work => self.lower_work(&with_a_block(work), &mut arguments)?,
+                }
+            };
             can_overlap[index] = !node.is_resizable
                 && matches!(operation, Operation::Kernel(call) if !call.is_cooperative);
             let starts_early = can_overlap[index]
@@ -180,7 +233,7 @@ impl<D: Driver> Gpu<D> {
         // SAFETY: the graph is alive.
         let executable = unsafe { make!(driver, instantiate(graph)) }?;
         let is_empty = is_empty.into_iter().map(AtomicBool::new).collect();
-        let built = Graph { graph, executable, nodes, is_empty };
+        let built = Graph { graph, executable, nodes, is_empty, imports: Imports::new() };
         for (index, node) in recording.nodes.iter().enumerate() {
             // SAFETY: the work is the node's, and nothing else knows the new executable.
             unsafe {
@@ -188,7 +241,7 @@ impl<D: Driver> Gpu<D> {
                     .inspect_err(|_| _ = call!(driver, destroy_executable(executable)))
             }?;
         }
-        Ok(built)
+        Ok(Graph { imports: std::mem::take(imports), ..built })
     }
 }
 
@@ -200,9 +253,13 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         let driver = self.enter()?;
         // SAFETY: the caller vouches for the recording, and nothing else knows the new graph.
         let built = unsafe {
-            let graph = make!(driver, create_graph())?;
-            self.build(&driver, graph, recording)
-                .inspect_err(|_| _ = call!(driver, destroy_graph(graph)))
+            if let [Node { work: Work::Imported { graph, edits }, .. }] = recording.nodes {
+                Graph::of_import(&driver, graph.as_ptr(), edits)
+            } else {
+                let (graph, mut imports) = (make!(driver, create_graph())?, Imports::new());
+                self.build(&driver, graph, &mut imports, recording)
+                    .inspect_err(|_| _ = destroy(&driver, graph, &imports))
+            }
         };
         Ok(GraphHandle::from_ptr(Box::into_raw(Box::new(built?))))
     }
@@ -234,13 +291,17 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         // SAFETY: the caller vouches for the graph and the work.
         let updated = unsafe {
             let (graph, index) = (Graph::of(graph), node.get());
-            graph.follow_emptiness(&driver, index, work).and_then(|()| {
-                if is_empty_launch(work) {
-                    return Ok(());
-                }
-                let operation = self.lower_work(work, &mut arguments)?;
-                driver.update_node(graph.executable, graph.nodes[index], &operation)
-            })
+            if let (Work::Imported { edits, .. }, Some(copy)) = (work, graph.imports.get(&index)) {
+                copy.patch(&driver, graph.executable, graph.nodes.get(index).copied(), edits)
+            } else {
+                graph.follow_emptiness(&driver, index, work).and_then(|()| {
+                    if is_empty_launch(work) {
+                        return Ok(());
+                    }
+                    let operation = self.lower_work(work, &mut arguments)?;
+                    driver.update_node(graph.executable, graph.nodes[index], &operation)
+                })
+            }
         };
         // The drivers refuse some changes, such as a child of another shape, with no code of their
         // own. If something else is wrong, instantiating afresh reports it.
@@ -252,7 +313,7 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         unsafe {
             let (graph, driver) = (Box::<Graph>::from_raw(graph.as_ptr()), self.enter()?);
             let first = call!(driver, destroy_executable(graph.executable));
-            first.and(call!(driver, destroy_graph(graph.graph)))
+            first.and(destroy(&driver, graph.graph, &graph.imports))
         }
     }
 
@@ -285,5 +346,16 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
     unsafe fn raw_executable(&self, graph: GraphHandle) -> Result<RawHandle> {
         // SAFETY: the caller vouches for the handle.
         Ok(RawHandle::new(unsafe { Graph::of(graph) }.executable))
+    }
+
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+        // SAFETY: the caller vouches for the graph.
+        let nodes = unsafe { imported::all_nodes(&self.enter()?, raw.as_ptr()) }?;
+        Ok(nodes.into_iter().map(|(node, _)| node.described).collect())
+    }
+
+    unsafe fn copy_graph(&self, raw: RawHandle) -> Result<ForeignHandle> {
+        // SAFETY: the caller vouches for the graph.
+        unsafe { imported::clone_graph(&self.enter()?, raw.as_ptr()) }.map(ForeignHandle::from_ptr)
     }
 }

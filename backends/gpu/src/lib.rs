@@ -23,6 +23,7 @@ mod gather;
 mod graph_capture;
 mod host_pinned;
 mod image;
+mod imported;
 mod kernel;
 mod module;
 mod operation;
@@ -41,6 +42,7 @@ pub use gangway_compiler::{
     Compiled, Compiler, Library, Names, Nvrtc, Source, Target, Toolkit, file_identity, folder_of,
     install_roots,
 };
+pub use imported::{Check, DriverNode, GraphImport, NodeEditor};
 pub use kernel::KernelLimits;
 pub use operation::{Direction, KernelCall, Operation, Transfer};
 pub use reservation::VirtualMemory;

@@ -26,12 +26,38 @@ int append_tasks(task_list *list, const task *tasks, size_t count) {
   return 0;
 }
 
+/* A task's parameters, as an imported graph shows and edits them. */
+typedef struct task_params {
+  unsigned char *buffers[MAX_ARGS];
+  uint64_t scalars[MAX_ARGS];
+  unsigned char packed[MAX_PACKED];
+} task_params;
+
+static void edit_tasks(task_list *list, const gw_command *imported) {
+  for (size_t i = 0; i < imported->edit_count; i++) {
+    task *edited = &list->tasks[imported->edits[i].node];
+    task_params params;
+    memcpy(&params, imported->edits[i].params, sizeof params);
+    for (size_t arg = 0; arg < MAX_ARGS; arg++) {
+      edited->args[arg].bytes = params.buffers[arg];
+      edited->args[arg].scalar = params.scalars[arg];
+    }
+    memcpy(edited->packed, params.packed, MAX_PACKED);
+  }
+}
+
 static gw_status patch(gw_device *device, gw_graph *graph, uint32_t index,
                        const gw_command *command, gw_error *error) {
   node *patched = &graph->nodes[index];
   task made;
   task_list work = {&made, 1};
-  if (command->kind == GW_COMMAND_FOREIGN) {
+  if (command->kind == GW_COMMAND_IMPORTED) {
+    /* Only a node that is being made has no tasks yet. Later edits add to the earlier ones. */
+    work = command->foreign->list;
+    int code = patched->list.count ? 0 : append_tasks(&patched->list, work.tasks, work.count);
+    if (code == 0) edit_tasks(&patched->list, command);
+    return status_of(code, error);
+  } else if (command->kind == GW_COMMAND_FOREIGN) {
     work = command->foreign->list;
   } else {
     gw_status status = make_task(command, &patched->origin, &made, error);
@@ -149,6 +175,48 @@ static gw_status raw_graph(gw_device *device, gw_graph *graph, void **raw, gw_er
   return GW_OK;
 }
 
+/* Each task is a node, and follows the one before it. */
+static void read_task(const task *read, uint32_t index, gw_node_list *nodes) {
+  task_params params;
+  char settings[512];
+  size_t end = (size_t)snprintf(settings, sizeof settings, "function %jx, grid %u %u %u, sizes",
+                                (uintmax_t)(uintptr_t)read->run, (unsigned)read->grid[0],
+                                (unsigned)read->grid[1], (unsigned)read->grid[2]);
+  for (size_t arg = 0; arg < MAX_ARGS; arg++) {
+    params.buffers[arg] = read->args[arg].bytes;
+    params.scalars[arg] = read->args[arg].scalar;
+    end += (size_t)snprintf(settings + end, sizeof settings - end, " %zu", read->args[arg].size);
+  }
+  memcpy(params.packed, read->packed, MAX_PACKED);
+  const uint32_t previous = index - 1;
+  const gw_foreign_node described = {
+      sizeof described, "task", settings, &previous, index > 0, &params, sizeof params};
+  nodes->add(nodes, &described);
+}
+
+static gw_status read_graph(gw_device *device, void *raw, gw_node_list *nodes, gw_error *error) {
+  const gw_graph *graph = raw;
+  if (graph->event_count) return gw_fail(error, GW_ERROR_UNSUPPORTED, 0, "it has an event node");
+  uint32_t index = 0;
+  for (size_t i = 0; i < graph->count; i++) {
+    const task_list *list = &graph->nodes[i].list;
+    for (size_t t = 0; t < list->count; t++) read_task(&list->tasks[t], index++, nodes);
+  }
+  return GW_OK;
+}
+
+static gw_status copy_graph(gw_device *device, void *raw, gw_foreign **foreign, gw_error *error) {
+  const gw_graph *graph = raw;
+  gw_foreign *copy = calloc(1, sizeof *copy);
+  int code = copy ? 0 : ENOMEM;
+  for (size_t i = 0; i < graph->count && code == 0; i++) {
+    code = append_tasks(&copy->list, graph->nodes[i].list.tasks, graph->nodes[i].list.count);
+  }
+  if (code == 0) *foreign = copy;
+  if (code != 0 && copy) release_foreign(device, copy, error);
+  return status_of(code, error);
+}
+
 const gw_graph_capture_table graph_capture_table = {
     .struct_size = sizeof graph_capture_table,
     .instantiate = instantiate,
@@ -162,5 +230,7 @@ const gw_graph_capture_table graph_capture_table = {
     .raw_executable = raw_graph,
     .patch_event = patch_event,
     .launch_graph_sparing = launch_sparing,
+    .read_graph = read_graph,
+    .copy_graph = copy_graph,
 };
 #endif

@@ -191,6 +191,9 @@ typedef uint64_t gw_capabilities;
 /* It makes memory that other processes can import. Needs allocate_shareable, export_memory,
  * import_memory and release_shared, and a system that has file descriptors. */
 #define GW_CAP_SHAREABLE_MEMORY 0x100000000u
+/* It reads another library's graph, and its graphs hold GW_COMMAND_IMPORTED. Needs read_graph,
+ * copy_graph and GW_CAP_FOREIGN_CAPTURE, and is of use only with GW_CAP_DEVICE_ADDRESSES. */
+#define GW_CAP_IMPORTED_GRAPHS 0x200000000u
 
 /* A language that the driver compiles. With one, every built-in kernel arrives as source. */
 typedef uint32_t gw_dialect;
@@ -396,6 +399,17 @@ typedef uint32_t gw_command_kind;
  * The two ends can interleave, but no row of one overlaps a row of the other. This kind and the
  * last can be of any size and alignment, run beside other work, and be in a graph. */
 #define GW_COMMAND_COPY_PITCHED 8u
+/* Only in a graph: runs `foreign`, which came from copy_graph, with the `edits`. The node takes a copy
+ * and edits that alone, so many can be made from one handle, on any threads at once. In a patch, the
+ * nodes with no edit keep what earlier edits gave them. The memory that an edited node had may be gone. */
+#define GW_COMMAND_IMPORTED 9u
+
+/* New parameters for a node that read_graph listed. Only addresses in them have changed. */
+typedef struct gw_node_edit {
+  size_t node;
+  const void *params; /* at any alignment */
+  size_t params_size;
+} gw_node_edit;
 
 /* Block numbers, counted from the start of each region. */
 typedef struct gw_block_move {
@@ -430,7 +444,7 @@ typedef struct gw_command {
   size_t shared_size;        /* LAUNCH: dynamic shared bytes for each block */
   const gw_arg *const *args; /* LAUNCH */
   size_t arg_count;          /* LAUNCH */
-  gw_foreign *foreign;       /* FOREIGN */
+  gw_foreign *foreign;       /* FOREIGN, IMPORTED */
   const gw_copy *copies;     /* COPY_MANY: each as for COPY */
   size_t copy_count;         /* COPY_MANY */
 
@@ -452,6 +466,8 @@ typedef struct gw_command {
   size_t rows;                /* COPY_PITCHED: 1 or more */
   size_t to_pitch;            /* COPY_PITCHED: bytes from the start of one row to the next */
   size_t from_pitch;          /* COPY_PITCHED */
+  const gw_node_edit *edits;  /* IMPORTED: in the order of their nodes, once each */
+  size_t edit_count;          /* IMPORTED */
 } gw_command;
 
 /* ---- Streams, events and kernels ------------------------------------------------------------- */
@@ -721,6 +737,27 @@ typedef struct gw_recording {
 } gw_recording;
 
 /* Without this table Gangway replays a recording itself, through submit. */
+/* One node of another library's graph. Any pointer can be null if there is nothing to point to. */
+typedef struct gw_foreign_node {
+  size_t struct_size;
+  const char *name; /* what a report calls it, such as "kernel `gemm`" */
+  /* All else that is the same when the same work is captured on other memory, as text that a report
+   * can show: a kernel's identity and grid, say, or a copy's size. */
+  const char *settings;
+  const uint32_t *after; /* the indices of the nodes that it directly follows */
+  size_t after_count;
+  const void *params; /* each address that it takes is among these, at any offset, as a uint64_t */
+  size_t params_size;
+} gw_foreign_node;
+
+/* Where read_graph leaves the nodes. */
+typedef struct gw_node_list gw_node_list;
+struct gw_node_list {
+  size_t struct_size;
+  /* Adds a copy of the node, and of all that it points to. */
+  void (*add)(gw_node_list *list, const gw_foreign_node *node);
+};
+
 typedef struct gw_graph_capture_table {
   size_t struct_size;
 
@@ -762,6 +799,13 @@ typedef struct gw_graph_capture_table {
   gw_status (*launch_graph_sparing)(gw_device *device, gw_graph *graph, gw_stream *stream,
                                     const gw_region *untouched, size_t untouched_count,
                                     const gw_origin *origin, gw_error *error);
+  /* Lists the nodes of one of the driver's graphs, with those of its child graphs. Two captures of
+   * the same work have theirs in the same order. If a node's addresses cannot be read, or it cannot
+   * be copied, return GW_ERROR_UNSUPPORTED and name it. */
+  gw_status (*read_graph)(gw_device *device, void *raw, gw_node_list *nodes, gw_error *error);
+  /* Copies a graph that has been read, for GW_COMMAND_IMPORTED. The original is left as it is, and
+   * can be destroyed. release_foreign releases the copy. */
+  gw_status (*copy_graph)(gw_device *device, void *raw, gw_foreign **foreign, gw_error *error);
 } gw_graph_capture_table;
 
 /* ---- The entry point ------------------------------------------------------------------------- */

@@ -72,7 +72,8 @@ constants! {
         GW_CAP_BLOCK_COPIES = 0x4000000, GW_CAP_PITCHED_COPIES = 0x8000000,
         GW_CAP_STREAM_PRIORITIES = 0x10000000, GW_CAP_TIMED_EVENTS = 0x20000000,
         GW_CAP_OVERLAPPING_HOST_READS = 0x40000000, GW_CAP_PEER_COPIES = 0x80000000,
-        GW_CAP_SHAREABLE_MEMORY = 0x100000000;
+        GW_CAP_SHAREABLE_MEMORY = 0x100000000,
+        GW_CAP_IMPORTED_GRAPHS = 0x200000000;
     u32: GW_DIALECT_NONE = 0, GW_DIALECT_CUDA = 1, GW_DIALECT_HIP = 2, GW_DIALECT_OPENCL = 3;
     u32: GW_ACCESS_NONE = 0, GW_ACCESS_READ = 1, GW_ACCESS_WRITE = 2, GW_ACCESS_READ_WRITE = 3;
     u32: GW_DTYPE_BOOL = 1, GW_DTYPE_U8 = 2, GW_DTYPE_I8 = 3, GW_DTYPE_U16 = 4, GW_DTYPE_I16 = 5,
@@ -88,7 +89,7 @@ constants! {
     u32: GW_ARG_SCALAR = 1, GW_ARG_BUFFER = 2, GW_ARG_EMPTY_BUFFER = 3;
     u32: GW_COMMAND_COPY = 1, GW_COMMAND_FILL = 2, GW_COMMAND_LAUNCH = 3, GW_COMMAND_FOREIGN = 4,
         GW_COMMAND_COPY_MANY = 5, GW_COMMAND_RECORD_EVENT = 6, GW_COMMAND_COPY_BLOCKS = 7,
-        GW_COMMAND_COPY_PITCHED = 8;
+        GW_COMMAND_COPY_PITCHED = 8, GW_COMMAND_IMPORTED = 9;
     u32: GW_PRIORITY_NORMAL = 0, GW_PRIORITY_LOW = 1, GW_PRIORITY_HIGH = 2;
     u32: GW_PEER_STAGED = 0, GW_PEER_DIRECT = 1;
     u32: GW_WAIT_FAST = 0, GW_WAIT_SLEEP = 1;
@@ -222,6 +223,12 @@ structs! {
         from: gw_region,
     }
 
+    struct gw_node_edit {
+        node: usize,
+        params: *const c_void,
+        params_size: usize,
+    }
+
     struct gw_command {
         struct_size: usize,
         kind: u32,
@@ -252,6 +259,8 @@ structs! {
         rows: usize,
         to_pitch: usize,
         from_pitch: usize,
+        edits: *const gw_node_edit,
+        edit_count: usize,
     }
 
     struct gw_device_table {
@@ -350,6 +359,21 @@ structs! {
         node_count: usize,
     }
 
+    struct gw_foreign_node {
+        struct_size: usize,
+        name: *const c_char,
+        settings: *const c_char,
+        after: *const u32,
+        after_count: usize,
+        params: *const c_void,
+        params_size: usize,
+    }
+
+    struct gw_node_list {
+        struct_size: usize,
+        add: Option<unsafe extern "C" fn(*mut gw_node_list, *const gw_foreign_node)>,
+    }
+
     struct gw_graph_capture_table {
         struct_size: usize,
         instantiate: entry!(fn(*mut gw_device, *const gw_recording, *mut *mut gw_graph)),
@@ -365,6 +389,8 @@ structs! {
         launch_graph_sparing: entry!(
             fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_region, usize, *const gw_origin)
         ),
+        read_graph: entry!(fn(*mut gw_device, *mut c_void, *mut gw_node_list)),
+        copy_graph: entry!(fn(*mut gw_device, *mut c_void, *mut *mut gw_foreign)),
     }
 
     struct gw_plugin {

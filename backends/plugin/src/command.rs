@@ -19,6 +19,7 @@ pub(crate) struct Lowered {
     packed: Vec<u8>,
     untouched: Vec<gw_region>,
     moves: Vec<gw_block_move>,
+    edits: Vec<gw_node_edit>,
 }
 
 impl Lowered {
@@ -30,7 +31,7 @@ impl Lowered {
     pub(crate) unsafe fn new(work: &Work<'_>, info: &DeviceInfo) -> Result<Self> {
         let mut command = gw_command { struct_size: size_of::<gw_command>(), ..Default::default() };
         let (mut args, mut copies, mut packed) = (Short::new(), Vec::new(), Vec::new());
-        let (mut untouched, mut moves) = (Vec::new(), Vec::new());
+        let (mut untouched, mut moves, mut edits) = (Vec::new(), Vec::new(), Vec::new());
         match *work {
             Work::Command(Command::Copy { to, from }) => {
                 command.kind = GW_COMMAND_COPY;
@@ -89,9 +90,27 @@ impl Lowered {
                 command.kind = GW_COMMAND_RECORD_EVENT;
                 command.event = event.as_ptr();
             }
+            Work::Imported { graph, edits: given } => {
+                require(info, Capability::ImportedGraphs)?;
+                (command.kind, command.foreign) = (GW_COMMAND_IMPORTED, graph.as_ptr());
+                edits.extend(given.iter().map(|edit| gw_node_edit {
+                    node: edit.node.get(),
+                    params: edit.params.as_ptr().cast(),
+                    params_size: edit.params.len(),
+                }));
+            }
             _ => return Err(Error::unsupported(format_args!("{work:?}"))),
         }
-        Ok(Self { command, args, arg_pointers: Short::new(), copies, packed, untouched, moves })
+        Ok(Self {
+            command,
+            args,
+            arg_pointers: Short::new(),
+            copies,
+            packed,
+            untouched,
+            moves,
+            edits,
+        })
     }
 
     /// The finished command. It points into `self`, which the borrow keeps in place.
@@ -114,6 +133,9 @@ impl Lowered {
         } else if self.command.kind == GW_COMMAND_COPY_MANY {
             self.command.copies = self.copies.as_ptr();
             self.command.copy_count = self.copies.len();
+        } else if self.command.kind == GW_COMMAND_IMPORTED {
+            self.command.edits = self.edits.as_ptr();
+            self.command.edit_count = self.edits.len();
         }
         &self.command
     }

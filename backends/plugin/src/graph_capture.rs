@@ -3,9 +3,10 @@
 use crate::abi::*;
 use crate::command::{Lowered, lower_untouched, pointers, require};
 use crate::device::PluginDevice;
+use crate::imported::collect;
 use gangway_core::{
-    Capability, ForeignHandle, GraphCapture, GraphHandle, Node, NodeIndex, Origin, RawHandle,
-    Recording, Region, Result, StreamHandle, Work,
+    Capability, ForeignHandle, ForeignNode, GraphCapture, GraphHandle, Node, NodeIndex, Origin,
+    RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::ptr::null_mut;
 
@@ -129,5 +130,19 @@ unsafe impl GraphCapture for PluginDevice {
                 launch_graph_sparing(self.raw, graph, stream, list, count, origin)
             )
         }
+    }
+
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+        // SAFETY: the caller vouches for the graph, and the list outlives the call.
+        collect(|nodes| unsafe {
+            call!(self.plugin.graph_capture, read_graph(self.raw, raw.as_ptr(), nodes))
+        })
+    }
+
+    unsafe fn copy_graph(&self, raw: RawHandle) -> Result<ForeignHandle> {
+        let (raw, mut foreign) = (raw.as_ptr(), null_mut());
+        // SAFETY: the caller vouches for the graph.
+        unsafe { call!(self.plugin.graph_capture, copy_graph(self.raw, raw, &mut foreign)) }?;
+        Ok(ForeignHandle::from_ptr(foreign))
     }
 }

@@ -44,6 +44,7 @@ const CAPABILITIES: &[(u64, Capability)] = &[
     (GW_CAP_OVERLAPPING_HOST_READS, Capability::OverlappingHostReads),
     (GW_CAP_PEER_COPIES, Capability::PeerCopies),
     (GW_CAP_SHAREABLE_MEMORY, Capability::ShareableMemory),
+    (GW_CAP_IMPORTED_GRAPHS, Capability::ImportedGraphs),
 ];
 
 /// The capabilities that are older than `gw_plugin.confirmed`, and count without it.
@@ -128,6 +129,7 @@ impl Plugin {
             PeerCopies: device.enable_peer_access, device.wait_peer_event, device.copy_from_peer;
             ShareableMemory: allocator.allocate_shareable, allocator.export_memory,
                 allocator.import_memory, allocator.release_shared;
+            ImportedGraphs: graph_capture.read_graph, graph_capture.copy_graph;
         }
         // Other launches use this entry too, so it stays whatever is claimed.
         if claimed.contains(Capability::CooperativeLaunch) && self.device.check_config.is_none() {

@@ -31,6 +31,7 @@ mod device;
 mod driver;
 mod graph_capture;
 mod host_pinned;
+mod imported;
 mod info;
 mod kernel;
 mod library;

@@ -7,7 +7,7 @@ use crate::error::{Checked, require};
 use crate::history::{History, Use};
 use crate::machine::State;
 use crate::task::without;
-use gangway_core::{EventHandle, MemoryHandle, NodeIndex, Origin, Work};
+use gangway_core::{EventHandle, ForeignHandle, MemoryHandle, NodeIndex, Origin, Work};
 use rustc_hash::FxHashMap;
 
 const MAX_EVENT_NODES: usize = 8;
@@ -17,6 +17,8 @@ pub(crate) struct Node {
     /// One command, all those of some foreign work, or none for an event.
     pub(crate) commands: Vec<OwnedCommand>,
     pub(crate) is_foreign: bool,
+    /// The copy of a graph that it was made from.
+    pub(crate) imported: Option<ForeignHandle>,
     pub(crate) is_resizable: bool,
     pub(crate) event: Option<EventHandle>,
     pub(crate) origin: Origin,
@@ -76,6 +78,7 @@ impl Graph {
         self.nodes.push(Node {
             commands,
             is_foreign: matches!(node.work, Work::Foreign(_)),
+            imported: if let Work::Imported { graph, .. } = node.work { Some(graph) } else { None },
             is_resizable: node.is_resizable,
             event,
             origin: node.origin,

@@ -9,8 +9,8 @@ use crate::schedule::{self, Capture};
 use crate::timeline::Time;
 use crate::{Finding, FindingKind};
 use gangway_core::{
-    Capability, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, NodeIndex,
-    Origin, Recording, Region, Result, StreamHandle, Work,
+    Capability, Command, Error, ErrorKind, ForeignHandle, ForeignNode, GraphCapture, GraphHandle,
+    NodeIndex, Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::mem;
 
@@ -31,6 +31,9 @@ impl State {
             }
             Work::Command(command) => Ok(vec![self.own_command(command, origin)?]),
             Work::Foreign(foreign) => Ok(self.foreign.get(foreign.word())?.clone()),
+            Work::Imported { graph, edits } => {
+                self.edit(self.foreign.get(graph.word())?.clone(), edits)
+            }
             Work::RecordEvent(event) => {
                 self.events.get(event.word())?;
                 require!(
@@ -145,6 +148,9 @@ unsafe impl GraphCapture for Machine {
                 if node.is_resizable {
                     self.need(Capability::ResizableLaunches)?;
                 }
+                if let Work::Imported { .. } = node.work {
+                    self.need(Capability::ImportedGraphs)?;
+                }
                 graph.push(node, state.commands(&node.work, node.origin, node.is_resizable)?)?;
             }
             graph.check_races(state)?;
@@ -183,7 +189,12 @@ unsafe impl GraphCapture for Machine {
             let (nodes, index) = (&state.graphs.get(graph.word())?.nodes, node.get());
             require!(index < nodes.len(), "node {index} of a graph of {} is patched", nodes.len());
             let old = &nodes[index];
-            let commands = state.commands(work, old.origin, old.is_resizable)?;
+            let commands = match *work {
+                Work::Imported { graph, edits } if old.imported == Some(graph) => {
+                    state.edit(old.commands.clone(), edits)?
+                }
+                _ => state.commands(work, old.origin, old.is_resizable)?,
+            };
             let in_node = |finding: Finding| {
                 finding.line(format_args!("in a patch of node {index}, from {}", old.origin))
             };
@@ -195,8 +206,10 @@ unsafe impl GraphCapture for Machine {
                 }
                 (Work::RecordEvent(_), None) | (_, Some(_)) => false,
                 (Work::Foreign(_), None) => old.is_foreign,
+                (&Work::Imported { graph, .. }, None) => old.imported == Some(graph),
                 _ => {
                     !old.is_foreign
+                        && old.imported.is_none()
                         && state
                             .is_patch(&old.commands[0], &commands[0], old.is_resizable)
                             .map_err(in_node)?
@@ -248,5 +261,35 @@ unsafe impl GraphCapture for Machine {
 
     unsafe fn release_foreign(&self, foreign: ForeignHandle) -> Result<()> {
         self.release(|state| state.foreign.remove(foreign.word()), |_, _| Ok(()))
+    }
+
+    /// A graph's handle is its raw form too, and it is its own executable.
+    unsafe fn raw_graph(&self, graph: GraphHandle) -> Result<RawHandle> {
+        self.need(Capability::RawGraphs)?;
+        self.call(|state| {
+            state.graphs.get(graph.word())?;
+            Ok(RawHandle::new(graph.as_ptr::<()>()))
+        })
+    }
+
+    unsafe fn raw_executable(&self, graph: GraphHandle) -> Result<RawHandle> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.raw_graph(graph) }
+    }
+
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+        self.need(Capability::ImportedGraphs)?;
+        let word = raw.as_ptr().addr();
+        self.call_on(&[("graph", word)], |state| state.read_graph(state.graphs.get(word)?))
+    }
+
+    unsafe fn copy_graph(&self, raw: RawHandle) -> Result<ForeignHandle> {
+        self.need(Capability::ImportedGraphs)?;
+        let word = raw.as_ptr().addr();
+        self.call_on(&[("graph", word)], |state| {
+            let nodes = state.graphs.get(word)?.nodes.iter();
+            let commands = nodes.flat_map(|node| &node.commands).cloned().collect();
+            Ok(ForeignHandle::from_word(state.foreign.insert(commands)))
+        })
     }
 }

@@ -35,6 +35,7 @@ mod history;
 mod holes;
 mod host_accesses;
 mod host_pinned;
+mod imported;
 mod kernel;
 mod machine;
 mod memory;

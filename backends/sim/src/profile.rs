@@ -14,7 +14,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Profile {
-    /// A GPU with 8 GiB of its own, and every capability but raw graphs.
+    /// A GPU with 8 GiB of its own, and every capability.
     #[default]
     Discrete,
     /// The device keeps a second copy of host memory, which the host sees only by taking its turn
@@ -57,8 +57,17 @@ impl Profile {
         use Capability::*;
         let lacks: &[_] = match self {
             Self::NonCoherent => &[CoherentHostMemory, PinByRegistration, OverlappingHostReads],
-            Self::NoGraphs => &[NativeGraphs, ForeignCapture, GraphEvents, ResizableLaunches],
-            Self::NoAddresses => &[DeviceAddresses, AdoptedMemory, IndirectBuffers, VirtualMemory],
+            Self::NoGraphs => &[
+                NativeGraphs,
+                ForeignCapture,
+                RawGraphs,
+                GraphEvents,
+                ResizableLaunches,
+                ImportedGraphs,
+            ],
+            Self::NoAddresses => {
+                &[DeviceAddresses, AdoptedMemory, IndirectBuffers, VirtualMemory, ImportedGraphs]
+            }
             Self::Discrete | Self::SmallMemory | Self::SmallAllocations => &[],
         };
         let all = [
@@ -93,6 +102,8 @@ impl Profile {
             TimedEvents,
             OverlappingHostReads,
             PeerCopies,
+            RawGraphs,
+            ImportedGraphs,
         ];
         let shares = cfg!(target_os = "linux").then_some(ShareableMemory);
         all.into_iter().chain(shares).filter(|capability| !lacks.contains(capability)).collect()

@@ -21,6 +21,7 @@ mod graphs;
 mod growable;
 mod host_pinned;
 mod images;
+mod imported_graphs;
 mod interop;
 mod kernel_arguments;
 mod kernel_pointers;
@@ -84,6 +85,7 @@ pub(crate) const AREAS: &[(&str, &[Case])] = &[
     ("modules", modules::CASES),
     ("graph_memory", graph_memory::CASES),
     ("foreign_work", foreign_work::CASES),
+    ("imported_graphs", imported_graphs::CASES),
     ("interop", interop::CASES),
     ("graphed", graphed::CASES),
     ("graphed_results", graphed_results::CASES),

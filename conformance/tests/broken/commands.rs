@@ -6,8 +6,8 @@ use crate::late::kept;
 use gangway_core::kernel::KernelSpec;
 use gangway_core::layer::{Call, Layer};
 use gangway_core::{
-    Access, Arg, Backend, Capability, Command, DType, DeviceInfo, Error, ErrorKind, KernelHandle,
-    Launch, Origin, Pattern, Region, Result, Scalar, StreamHandle,
+    Access, Arg, Backend, Capability, Command, DType, DeviceInfo, Error, ErrorKind, GraphHandle,
+    KernelHandle, Launch, Origin, Pattern, RawHandle, Region, Result, Scalar, StreamHandle,
 };
 use parking_lot::Mutex;
 use std::collections::HashMap;
@@ -337,7 +337,7 @@ fn loading() -> Vec<Broken> {
             "raw_graphs_are_claimed_and_absent",
             "graph_capture::raw_graphs_are_distinct",
             Base::Discrete,
-            || Describe(|info| info.capabilities = info.capabilities.with(Capability::RawGraphs)),
+            || NoRawGraphs,
         ),
     ]
 }
@@ -392,5 +392,14 @@ unsafe impl Layer for VagueErrors {
 
     fn around<T>(&self, _: &Backend, _: Call, proceed: impl FnOnce() -> Result<T>) -> Result<T> {
         proceed().map_err(|error| Error::new(ErrorKind::Driver, error.to_string()))
+    }
+}
+
+/// Claims raw graphs, and leaves the method at its default.
+struct NoRawGraphs;
+
+unsafe impl Layer for NoRawGraphs {
+    unsafe fn raw_graph(&self, _: &Backend, _: GraphHandle) -> Result<RawHandle> {
+        Err(Error::unsupported("raw graph handles"))
     }
 }

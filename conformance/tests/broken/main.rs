@@ -17,6 +17,7 @@ mod events;
 mod faults;
 mod graph_events;
 mod graphs;
+mod imports;
 mod late;
 mod launches;
 mod leaks;
@@ -133,6 +134,7 @@ fn main() -> ExitCode {
         memory::all(),
         graphs::all(),
         graph_events::all(),
+        imports::all(),
         launches::all(),
         modules::all(),
         paging::all(),

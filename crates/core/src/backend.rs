@@ -21,7 +21,8 @@ pub(crate) const TO_CONFIRM: Capabilities = Capabilities::NONE
     .with(Capability::TimedEvents)
     .with(Capability::OverlappingHostReads)
     .with(Capability::PeerCopies)
-    .with(Capability::ShareableMemory);
+    .with(Capability::ShareableMemory)
+    .with(Capability::ImportedGraphs);
 
 /// One open device. A backend crate returns it, and a context or the conformance suite takes it.
 #[derive(Clone)]

@@ -1,8 +1,8 @@
 //! Native graphs, built from the runtime's recording.
 
 use crate::{
-    Command, Error, EventHandle, ForeignHandle, GraphHandle, Origin, RawHandle, Region, Result,
-    StreamHandle,
+    Command, Error, EventHandle, ForeignHandle, ForeignNode, GraphHandle, NodeEdit, Origin,
+    RawHandle, Region, Result, StreamHandle,
 };
 
 /// A node's position in its [`Recording`].
@@ -34,6 +34,18 @@ pub enum Work<'a> {
     ///
     /// Goes with [`Capability::GraphEvents`](crate::Capability::GraphEvents).
     RecordEvent(EventHandle),
+    /// Another library's graph. The node takes a copy of it and edits that copy alone, so many
+    /// nodes can be made from one handle, on any threads at once.
+    ///
+    /// Goes with [`Capability::ImportedGraphs`](crate::Capability::ImportedGraphs).
+    Imported {
+        /// What [`copy_graph`](GraphCapture::copy_graph) gave. The memory that an edited node of it
+        /// had may be gone.
+        graph: ForeignHandle,
+        /// The nodes that get other parameters, in order and once each. In a
+        /// [patch](GraphCapture::patch), the others keep what earlier edits gave them.
+        edits: &'a [NodeEdit<'a>],
+    },
 }
 
 /// One node of a [`Recording`].
@@ -130,7 +142,8 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// queued launch may have yet to complete either event. A [resizable](Node::is_resizable)
     /// launch can also differ in its grid and its dynamic shared size. Any launch can differ in what
     /// it leaves [untouched](crate::Launch::untouched), a block copy in its moves and their number,
-    /// and a pitched copy in its pitches. The present regions need not be committed.
+    /// a pitched copy in its pitches, and imported work in its edits alone. The present regions need
+    /// not be committed, and the memory that imported work has now may be gone.
     unsafe fn patch<'a>(&self, graph: GraphHandle, node: NodeIndex, work: &Work<'a>) -> Result<()>;
 
     /// Releases a graph. The memory and the events that its nodes name may be gone already.
@@ -211,5 +224,30 @@ pub unsafe trait GraphCapture: Send + Sync {
         _origin: Origin,
     ) -> Result<()> {
         Err(Error::unsupported("untouched ranges"))
+    }
+
+    /// The nodes of one of the driver's graphs, such as a `CUgraph`, with those of its child graphs.
+    /// Two captures of the same work have theirs in the same order. A graph with a node whose
+    /// addresses cannot be read, or that cannot be copied, is
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), and the error names that node.
+    ///
+    /// Goes with [`Capability::ImportedGraphs`](crate::Capability::ImportedGraphs), as does the next.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a live graph for this device, whose kernels and memory are alive, and which nothing
+    /// else uses during the call.
+    unsafe fn read_graph(&self, _raw: RawHandle) -> Result<Vec<ForeignNode>> {
+        Err(Error::unsupported("importing graphs"))
+    }
+
+    /// Copies one of the driver's graphs, for [`Work::Imported`]. The original is left as it is, and
+    /// can be destroyed. [`release_foreign`](Self::release_foreign) releases the copy.
+    ///
+    /// # Safety
+    ///
+    /// That of [`read_graph`](Self::read_graph), which has read it.
+    unsafe fn copy_graph(&self, _raw: RawHandle) -> Result<ForeignHandle> {
+        Err(Error::unsupported("importing graphs"))
     }
 }

@@ -287,6 +287,10 @@ capabilities! {
     PeerCopies = "peer_copies",
     /// It makes [memory](crate::Allocator::allocate_shareable) that other processes can import.
     ShareableMemory = "shareable_memory",
+    /// It [reads](crate::GraphCapture::read_graph) another library's graph, and runs a copy of that
+    /// with other addresses. Needs [`ForeignCapture`](Self::ForeignCapture), and is of use only with
+    /// [`DeviceAddresses`](Self::DeviceAddresses).
+    ImportedGraphs = "imported_graphs",
 }
 
 impl fmt::Display for Capability {

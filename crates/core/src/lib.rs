@@ -51,6 +51,7 @@ mod graph_capture;
 mod handle;
 mod host_pinned;
 mod identity;
+mod imported;
 mod info;
 pub mod kernel;
 pub mod layer;
@@ -74,6 +75,7 @@ pub use handle::{
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
 pub use identity::{DeviceUuid, PciAddress};
+pub use imported::{ForeignNode, NodeEdit};
 pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
 pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
 pub use peer::{Peer, PeerAccess, PeerFamily};

@@ -7,7 +7,7 @@ use gangway_core::{
 };
 use gangway_sim::{Options, Simulator};
 
-const TO_CONFIRM: [Capability; 16] = [
+const TO_CONFIRM: [Capability; 17] = [
     Capability::GraphEvents,
     Capability::Modules,
     Capability::StructArguments,
@@ -24,6 +24,7 @@ const TO_CONFIRM: [Capability; 16] = [
     Capability::OverlappingHostReads,
     Capability::PeerCopies,
     Capability::ShareableMemory,
+    Capability::ImportedGraphs,
 ];
 
 fn simulated() -> Backend {
@@ -66,7 +67,7 @@ fn a_wrapper_that_copies_a_description_has_to_confirm_the_capability() {
     // SAFETY: only its description is used.
     let wrapper = unsafe { Backend::from_parts(Arc::new(device), allocator, host, Some(graphs)) };
     assert_eq!(lost(&wrapper), TO_CONFIRM);
-    assert_eq!(lost(&wrapper.clone().without(Capability::RawGraphs)), TO_CONFIRM);
+    assert_eq!(lost(&wrapper.clone().without(Capability::PeerCopies)), TO_CONFIRM);
     // SAFETY: as above.
     let (one, all) = unsafe {
         (

@@ -175,7 +175,9 @@ fn a_mask_hides_a_capability_and_its_dependants() {
         Capability::Fill,
         Capability::NativeGraphs,
         Capability::ForeignCapture,
+        Capability::RawGraphs,
         Capability::ResizableLaunches,
+        Capability::ImportedGraphs,
     ];
     assert_eq!(hidden.collect::<Vec<_>>(), expected);
     assert!(masked.graphs().is_none());

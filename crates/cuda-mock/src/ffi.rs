@@ -139,6 +139,13 @@ impl<T: Copy> In<T> {
     }
 }
 
+impl In<In<u8>> {
+    /// A list of addresses for the caller to read, and perhaps to pass back while it lasts.
+    pub(crate) fn lend(list: &[usize]) -> Self {
+        Self(list.as_ptr().cast())
+    }
+}
+
 /// A string that ends with a NUL.
 #[repr(transparent)]
 pub(crate) struct Text(*const c_char);

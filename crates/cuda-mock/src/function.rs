@@ -23,7 +23,7 @@ const REGISTERS: u32 = 32;
 
 pub(crate) struct Function {
     pub(crate) context: Handle<Context>,
-    name: CString,
+    pub(crate) name: CString,
     pub(crate) kernel: ptx::Result<ptx::Kernel>,
     pub(crate) variables: Arc<[Address]>,
     pub(crate) parameters: Vec<ptx::Parameter>,
@@ -67,6 +67,17 @@ impl Function {
             target: module.target().unwrap_or(0),
             carveout: -1,
         }
+    }
+
+    pub(crate) fn describe_parameter(
+        &self,
+        index: usize,
+        offset: Out<usize>,
+        size: Out<usize>,
+    ) -> Result {
+        let parameter = self.parameters.get(index).ok_or(Status::INVALID_VALUE)?;
+        size.set_if_wanted(parameter.size);
+        offset.set(parameter.offset)
     }
 
     /// What each block takes of a multiprocessor's shared memory, besides its dynamic share.
@@ -189,10 +200,7 @@ exports!(
         offset: Out<usize>,
         size: Out<usize>,
     ) -> Result {
-        let parameter =
-            call.functions.get(function)?.parameters.get(index).ok_or(Status::INVALID_VALUE)?;
-        size.set_if_wanted(parameter.size);
-        offset.set(parameter.offset)
+        call.functions.get(function)?.describe_parameter(index, offset, size)
     }
 
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor(

@@ -30,7 +30,39 @@ pub(crate) struct Arguments {
 pub(crate) struct Kernel {
     pub(crate) function: Handle<Function>,
     pub(crate) launch: Arc<Launch>,
+    /// Whether its arguments came as one buffer.
+    is_packed: bool,
+    /// Whether a node was given it as a `CUkernel`.
+    pub(crate) is_library_kernel: bool,
 }
+
+impl Kernel {
+    /// The list that its arguments came in, pointing at its own copy of them.
+    pub(crate) fn argument_list(&self, function: &Function) -> Arc<[usize]> {
+        let bytes = &self.launch.parameters;
+        let start = bytes.as_ptr().expose_provenance();
+        if !self.is_packed {
+            return function.parameters.iter().map(|it| start + it.offset).collect();
+        }
+        // The size is kept after the list's end.
+        let mut list = Arc::new([BUFFER, start, BUFFER_SIZE, 0, END, bytes.len()]);
+        let words = Arc::make_mut(&mut list);
+        words[3] = (&raw const words[5]).expose_provenance();
+        list
+    }
+
+    /// `list` is its [`argument_list`](Self::argument_list).
+    pub(crate) fn arguments(&self, list: &[usize]) -> Arguments {
+        let list = In::lend(list);
+        match self.is_packed {
+            true => Arguments { pointers: In::NULL, extra: list },
+            false => Arguments { pointers: list, extra: In::NULL },
+        }
+    }
+}
+
+/// A `CUlaunchAttributeID`.
+pub(crate) const COOPERATIVE: u32 = 2;
 
 /// The start of `CUlaunchAttributeValue`.
 pub(crate) type AttributeValue = [u32; 3];
@@ -64,7 +96,7 @@ pub(crate) fn shape(grid: [u32; 3], block: [u32; 3], shared: u32) -> LaunchConfi
 /// Applies a `CUlaunchAttributeID`.
 pub(crate) fn apply(config: &mut LaunchConfig, id: u32, value: AttributeValue) -> Result {
     match id {
-        2 => config.is_cooperative = value[0] != 0,
+        COOPERATIVE => config.is_cooperative = value[0] != 0,
         4 if value.iter().any(|&blocks| blocks > 1) => {
             return Err(Status::INVALID_CLUSTER_SIZE.because("a mock GPU has no clusters"));
         }
@@ -159,7 +191,8 @@ impl Call {
             variables: function.variables.clone(),
             print: crate::process::print,
         };
-        Ok(Kernel { function: handle, launch: Arc::new(launch) })
+        let (launch, is_packed) = (Arc::new(launch), !arguments.extra.is_null());
+        Ok(Kernel { function: handle, launch, is_packed, is_library_kernel: false })
     }
 
     fn launch(

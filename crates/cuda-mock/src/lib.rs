@@ -22,6 +22,7 @@ mod graph;
 mod handle;
 mod label;
 mod launch;
+mod library;
 mod memory;
 mod module;
 mod peer;

@@ -78,7 +78,7 @@ impl Call {
         }
     }
 
-    fn load(&mut self, made: Out<Handle<Module>>, image: &[u8]) -> Result {
+    pub(crate) fn load(&mut self, made: Out<Handle<Module>>, image: &[u8]) -> Result {
         let context = self.context()?;
         made.check()?;
         let ptx = self.parse(image)?;
@@ -104,6 +104,24 @@ impl Call {
         });
         let functions = functions.collect();
         made.set(self.modules.insert(Module { context, ptx, variables, functions }))
+    }
+
+    pub(crate) fn unload(&mut self, module: Handle<Module>) -> Result {
+        self.modules.get(module)?;
+        self.refuse_during_capture()?;
+        let Module { variables, functions, .. } = self.modules.remove(module)?;
+        functions
+            .into_values()
+            .try_for_each(|function| self.functions.remove(function).map(drop))?;
+        variables.iter().try_for_each(|&start| self.discard(start))
+    }
+
+    pub(crate) fn function_named(
+        &self,
+        module: Handle<Module>,
+        name: &Text,
+    ) -> Result<Handle<Function>> {
+        Ok(*self.modules.get(module)?.functions.get(name_of(name)?).ok_or(Status::NOT_FOUND)?)
     }
 
     fn place_variables(
@@ -172,13 +190,7 @@ exports!(
     }
 
     fn cuModuleUnload(call: &mut Call, module: Handle<Module>) -> Result {
-        call.modules.get(module)?;
-        call.refuse_during_capture()?;
-        let Module { variables, functions, .. } = call.modules.remove(module)?;
-        functions
-            .into_values()
-            .try_for_each(|function| call.functions.remove(function).map(drop))?;
-        variables.iter().try_for_each(|&start| call.discard(start))
+        call.unload(module)
     }
 
     fn cuModuleGetFunction(
@@ -187,7 +199,7 @@ exports!(
         module: Handle<Module>,
         name: Text,
     ) -> Result {
-        out.set(*call.modules.get(module)?.functions.get(name_of(&name)?).ok_or(Status::NOT_FOUND)?)
+        out.set(call.function_named(module, &name)?)
     }
 
     fn cuModuleGetFunctionCount(

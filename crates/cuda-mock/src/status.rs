@@ -48,6 +48,7 @@ statuses! {
     304 OPERATING_SYSTEM c"the operating system refused a call",
     400 INVALID_HANDLE c"a handle is not valid here",
     401 ILLEGAL_STATE c"the call is not allowed in this state",
+    402 LOSSY_QUERY c"the answer would leave something out",
     500 NOT_FOUND c"the name was not found",
     600 NOT_READY c"the work is not over yet",
     700 ILLEGAL_ADDRESS c"work made an illegal memory access",

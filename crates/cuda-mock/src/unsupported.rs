@@ -39,17 +39,16 @@ unsupported! {
         cuFuncSetBlockShape cuFuncSetSharedMemConfig cuFuncSetSharedSize cuGetExportTable
         cuGetProcAddress cuGraphAddExternalSemaphoresSignalNode cuGraphAddExternalSemaphoresWaitNode
         cuGraphAddHostNode cuGraphAddMemAllocNode cuGraphAddMemFreeNode
-        cuGraphChildGraphNodeGetGraph cuGraphDebugDotPrint cuGraphDestroyNode
+        cuGraphDebugDotPrint cuGraphDestroyNode
         cuGraphEventRecordNodeGetEvent cuGraphEventRecordNodeSetEvent cuGraphEventWaitNodeGetEvent
         cuGraphEventWaitNodeSetEvent cuGraphExecExternalSemaphoresSignalNodeSetParams
         cuGraphExecExternalSemaphoresWaitNodeSetParams cuGraphExecHostNodeSetParams
         cuGraphExternalSemaphoresSignalNodeGetParams cuGraphExternalSemaphoresSignalNodeSetParams
         cuGraphExternalSemaphoresWaitNodeGetParams cuGraphExternalSemaphoresWaitNodeSetParams
         cuGraphGetEdges cuGraphGetRootNodes cuGraphHostNodeGetParams cuGraphHostNodeSetParams
-        cuGraphInstantiate_v2 cuGraphKernelNodeCopyAttributes cuGraphKernelNodeGetAttribute
-        cuGraphKernelNodeGetParams cuGraphMemAllocNodeGetParams cuGraphMemFreeNodeGetParams
-        cuGraphMemcpyNodeGetParams cuGraphMemcpyNodeSetParams cuGraphMemsetNodeGetParams
-        cuGraphMemsetNodeSetParams cuGraphNodeFindInClone cuGraphNodeGetDependencies
+        cuGraphInstantiate_v2 cuGraphKernelNodeCopyAttributes
+        cuGraphMemAllocNodeGetParams cuGraphMemFreeNodeGetParams
+        cuGraphNodeFindInClone cuGraphNodeGetDependencies
         cuGraphNodeGetDependentNodes cuGraphReleaseUserObject cuGraphRemoveDependencies
         cuGraphRetainUserObject cuGraphicsMapResources cuGraphicsResourceGetMappedMipmappedArray
         cuGraphicsResourceGetMappedPointer_v2 cuGraphicsResourceSetMapFlags_v2
@@ -95,10 +94,10 @@ unsupported! {
         cuStreamWriteValue64_v2;
     12, 0:
         cuCtxGetId cuGetProcAddress_v2 cuGraphExecGetFlags cuGraphInstantiateWithParams
-        cuGraphKernelNodeGetParams_v2 cuKernelGetAttribute cuKernelGetFunction cuKernelSetAttribute
-        cuKernelSetCacheConfig cuLibraryGetGlobal cuLibraryGetKernel cuLibraryGetManaged
-        cuLibraryGetModule cuLibraryGetUnifiedFunction cuLibraryLoadData cuLibraryLoadFromFile
-        cuLibraryUnload cuStreamGetId cuTensorMapEncodeIm2col cuTensorMapEncodeTiled
+        cuKernelGetAttribute cuKernelSetAttribute
+        cuKernelSetCacheConfig cuLibraryGetGlobal cuLibraryGetManaged
+        cuLibraryGetModule cuLibraryGetUnifiedFunction cuLibraryLoadFromFile
+        cuStreamGetId cuTensorMapEncodeIm2col cuTensorMapEncodeTiled
         cuTensorMapReplaceAddress;
     12, 1:
         cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal cuCoredumpSetAttribute
@@ -107,15 +106,15 @@ unsupported! {
     12, 2:
         cuGraphAddNode cuGraphExecNodeSetParams cuGraphNodeSetParams cuMemAdvise_v2;
     12, 3:
-        cuGraphAddNode_v2 cuGraphConditionalHandleCreate cuGraphGetEdges_v2
+        cuGraphAddNode_v2 cuGraphConditionalHandleCreate
         cuGraphNodeGetDependencies_v2 cuGraphNodeGetDependentNodes_v2 cuGraphRemoveDependencies_v2
-        cuKernelGetName cuStreamBeginCaptureToGraph cuStreamGetCaptureInfo_v3
+        cuStreamBeginCaptureToGraph cuStreamGetCaptureInfo_v3
         cuStreamUpdateCaptureDependencies_v2;
     12, 4:
         cuCtxFromGreenCtx cuCtxGetDevResource cuDevResourceGenerateDesc cuDevSmResourceSplitByCount
         cuDeviceGetDevResource cuDeviceRegisterAsyncNotification cuDeviceUnregisterAsyncNotification
         cuFuncIsLoaded cuFuncLoad cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxGetDevResource
-        cuGreenCtxRecordEvent cuGreenCtxWaitEvent cuKernelGetParamInfo cuLibraryEnumerateKernels
+        cuGreenCtxRecordEvent cuGreenCtxWaitEvent cuLibraryEnumerateKernels
         cuLibraryGetKernelCount cuStreamGetGreenCtx;
     12, 5:
         cuCtxRecordEvent cuCtxWaitEvent cuGreenCtxStreamCreate cuKernelGetLibrary cuStreamGetCtx_v2;

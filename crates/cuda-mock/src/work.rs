@@ -5,7 +5,7 @@ use crate::event::Event;
 use crate::graph::Plan;
 use crate::handle::Handle;
 use crate::launch::Kernel;
-use crate::memory::{Fill, GraphMemory};
+use crate::memory::{Fill, GraphMemory, Transfer};
 use crate::status::Result;
 use crate::stream::Stream;
 use gangway_core::StreamHandle;
@@ -15,8 +15,8 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub(crate) enum Work {
     Kernel(Kernel),
-    /// A copy of each row.
-    Copy(Arc<[Op]>),
+    /// What was asked for, and a copy of each row.
+    Copy(Transfer, Arc<[Op]>),
     Fill(Fill),
     Child(Arc<Plan>),
     Empty,
@@ -31,7 +31,7 @@ impl Work {
     pub(crate) fn node_type(&self) -> u32 {
         match self {
             Self::Kernel(_) => 0,
-            Self::Copy(_) => 1,
+            Self::Copy(..) => 1,
             Self::Fill(_) => 2,
             Self::Child(_) => 4,
             Self::Empty => 5,
@@ -66,7 +66,9 @@ impl Call {
                 self.functions.get(kernel.function)?;
                 self.submit_op(queue, &Op::Launch(kernel.launch.clone()), label)
             }
-            Work::Copy(rows) => rows.iter().try_for_each(|row| self.submit_op(queue, row, label)),
+            Work::Copy(_, rows) => {
+                rows.iter().try_for_each(|row| self.submit_op(queue, row, label))
+            }
             Work::Fill(fill) => fill.rows().try_for_each(|row| self.submit_op(queue, &row, label)),
             Work::Child(_) | Work::Empty => Ok(()),
             Work::Wait(event) => self.wait_on(queue, *event),

@@ -47,8 +47,8 @@ mod sleep;
 pub use context::{CaptureMode, Context, ContextOptions, CopyStats, GraphStats, Stats};
 pub use feed::{AsyncPrefetcher, Moved, Prefetcher, PrefetcherBuilder};
 pub use graph::{
-    Capture, CaptureOptions, CaptureWarning, DotDetail, Execution, Graph, GraphBuilder, Graphed,
-    Matches, PoolId, TensorSlot,
+    Capture, CaptureOptions, CaptureWarning, DotDetail, EndPointers, Execution, Graph,
+    GraphBuilder, GraphInput, Graphed, Matches, PoolId, TensorSlot,
 };
 #[cfg(feature = "dlpack")]
 pub use interop::{Dlpack, DlpackAbi};

@@ -3,17 +3,19 @@
 mod compiling;
 mod dependent_launch;
 mod early_release;
+mod imported;
 mod kernels;
 mod launches;
 mod other_libraries;
 mod stub;
 mod support;
+mod their_graphs;
 
 use compiling::count_compiles;
 use cudarc::driver::sys;
 use gangway_core::{
-    Access, Arg, ByteSize, Command, DeviceAddress, DeviceClass, ErrorKind, HostAddress, Launch,
-    Ordinal, RawHandle, Result,
+    Access, Arg, ByteSize, Capability, Command, DeviceAddress, DeviceClass, ErrorKind, HostAddress,
+    Launch, Ordinal, RawHandle, Result,
 };
 use gangway_gpu::Library;
 use gangway_test_support::gpu::{
@@ -81,7 +83,26 @@ fn main() -> ExitCode {
     let on_stubs = stub::trials(children()).into_iter().chain(compiling::trials(children()));
     let on_real_gpus = (NEED_A_REAL_GPU.iter().map(|case| on_a_real_gpu(case, false)))
         .chain(NEED_A_RECENT_GPU.iter().map(|case| on_a_real_gpu(case, true)));
-    suite.run(on_stubs.chain(on_real_gpus))
+    suite.run(on_stubs.chain(on_real_gpus).chain(NEED_IMPORTS.iter().map(with_imports)))
+}
+
+const NEED_IMPORTS: &[Case] = cases![
+    imported::kernels_in_both_forms_are_patched,
+    imported::copies_and_memsets_are_patched,
+    imported::a_copy_of_rows_follows_its_inputs,
+    imported::child_graphs_and_library_kernels_are_patched,
+    imported::attributes_and_edge_data_survive,
+    imported::other_work_is_refused_by_name,
+];
+
+fn with_imports(&(name, case): &Case) -> Trial {
+    let open = || gangway_cuda::open(Ordinal(0));
+    trial_with_driver(name, "cuda", open, move |backend| {
+        if !backend.info().supports(Capability::ImportedGraphs) {
+            return Ok(Completion::ignored_with("it needs a driver for CUDA 12.4"));
+        }
+        case(&Bench::new(backend)?).map(|()| Completion::Completed)
+    })
 }
 
 /// The mock driver runs no cubin, and no kernel while the host goes on.

@@ -49,6 +49,9 @@ const FAULTS: &[(&str, &str, ErrorKind, &str)] = &[
          allocator_table.device_address = host_table.kernel_address = address_of; \
          allocator_table.reserve = NULL",
         InvalidArgument, "`virtual_memory`, but `gw_allocator_table.reserve` is null"),
+    ("imported_graphs_without_foreign_capture",
+        "info.capabilities = plugin.confirmed = GW_CAP_IMPORTED_GRAPHS",
+        InvalidArgument, "`imported_graphs` without `foreign_capture`"),
     ("peer_copies_without_their_entries",
         "info.capabilities |= plugin.confirmed = GW_CAP_PEER_COPIES; device_table.copy_from_peer = NULL",
         InvalidArgument, "`peer_copies`, but `gw_device_table.copy_from_peer` is null"),

@@ -318,7 +318,7 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
       begin_host_access, end_host_access, NULL, NULL};
   graph_table = (gw_graph_capture_table){
       sizeof graph_table, instantiate, launch, on_graph, NULL, NULL, NULL, NULL, NULL, NULL,
-      patch_event, launch_sparing};
+      patch_event, launch_sparing, NULL, NULL};
   plugin = (gw_plugin){
       sizeof plugin, GW_ABI_VERSION, count_devices, describe_device, open_device, close_device,
       &device_table, &allocator_table, &host_table, &graph_table, 0, NULL};

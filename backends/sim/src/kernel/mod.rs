@@ -91,6 +91,10 @@ struct Operand<'a> {
 }
 
 impl Kernel {
+    pub(crate) fn signature(&self) -> &gangway_core::kernel::Signature {
+        self.spec.signature()
+    }
+
     fn variables(&self) -> impl Iterator<Item = &Param> {
         self.module.iter().flat_map(|module| module.declared()).map(|variable| &variable.param)
     }

@@ -1,10 +1,11 @@
 //! The steps that capture, change and replay graphs.
 
-use super::model::{Recording, Slot, View};
+use super::model::{Effect, Formula, Recording, Slot, View};
 use super::program::{Capture, Choice, Number, OnGraph, Pair, Work};
 use super::run::{Handle, Run, agree, trace};
-use gangway_core::Result;
-use gangway_runtime::{Execution, Graph, Place, PoolId, TensorSlot, Untouched};
+use crate::cases::imported_graphs::{capture_twice, declare, import};
+use gangway_core::{Access, DType, Result};
+use gangway_runtime::{EndPointers, Execution, Graph, Place, PoolId, TensorSlot, Untouched};
 
 /// A larger graph is not nested, as nesting could double sizes at every capture.
 const MAX_NESTED_EFFECTS: usize = 40;
@@ -17,6 +18,8 @@ pub(super) struct Captured {
     outputs: Vec<Handle>,
     /// The slots, each with the length and place of the tensors that it takes.
     slots: Vec<(TensorSlot, Slot, usize, Place)>,
+    /// Such a graph is not nested, since the capture may be one that the runtime replays.
+    is_imported: bool,
 }
 
 /// The tensors of a graph that is fed by the host.
@@ -76,14 +79,47 @@ impl Run<'_> {
         }
         in_progress.end()?;
         let recording = Recording::new(effects);
-        self.graphs.push(Captured { name, graph, recording, outputs, slots: Vec::new() });
+        self.graphs.push(Captured {
+            name,
+            graph,
+            recording,
+            outputs,
+            slots: Vec::new(),
+            is_imported: false,
+        });
+        Ok(())
+    }
+
+    /// Adds a graph that another library captured on other tensors, and replays it on these.
+    pub(super) fn import(&mut self, s: usize, to: &Handle, from: &Handle) -> Result<()> {
+        let (name, stream) = (self.captures, &self.streams[s]);
+        self.captures += 1;
+        trace!(self, "g{name} = an import on s{s} of a copy, bound to {to} and {from}");
+        // One element into its buffer, so that any tensor is as aligned.
+        let like = |Handle { tensor, view }: &Handle| match tensor.place() {
+            Place::Device => stream.empty([view.len + 1], DType::I32)?.rows(1..),
+            Place::Mapped => self.context.pinned([view.len + 1], DType::I32)?.mapped()?.rows(1..),
+            _ => self.context.pinned([view.len + 1], DType::I32)?.rows(1..),
+        };
+        let sets = [[like(to)?, like(from)?], [like(to)?, like(from)?]];
+        let mut captures = capture_twice(stream, &sets, |s, [to, from]| s.copy(to, from))?;
+        let inputs = declare(&sets, [Access::Write, Access::Read]);
+        let inputs = inputs.map(|input| input.end_pointers(EndPointers::Absent));
+        let mut graph = import(stream, &mut captures, &inputs)?;
+        graph.replace_strict(&[(&sets[0][0], &to.tensor), (&sets[0][1], &from.tensor)])?;
+        let recording = Recording::new(vec![Effect::new(Formula::Copy, vec![to.view, from.view])]);
+        let (outputs, slots) = (Vec::new(), Vec::new());
+        let mut captured = Captured { name, graph, recording, outputs, slots, is_imported: true };
+        self.replay(&mut captured, s, None)?;
+        self.graphs.push(captured);
         Ok(())
     }
 
     pub(super) fn nest(&mut self, s: usize, graph: Choice) -> Result<()> {
         let Some(index) = graph.index(self.graphs.len()) else { return Ok(()) };
-        let Captured { name, graph, recording, .. } = &mut self.graphs[index];
+        let Captured { name, graph, recording, is_imported, .. } = &mut self.graphs[index];
         if let Some(effects) = &mut self.recorded
+            && !*is_imported
             && recording.effects.len() <= MAX_NESTED_EFFECTS
         {
             effects.extend_from_slice(&recording.effects);

@@ -5,6 +5,7 @@
 use super::model::{Formula, View};
 use super::program::{Interop, Operands, STREAMS};
 use super::run::{Handle, Run, agree, compare, trace};
+use crate::cases::imported_graphs::IMPORTS;
 use crate::cases::support::copy_of;
 use gangway_core::Capability::{AdoptedMemory, AdoptedStreams, DeviceAddresses};
 use gangway_core::{Access, Command, DType, ErrorKind, Origin, Result};
@@ -44,7 +45,13 @@ impl Run<'_> {
             {
                 self.adopt(s, len, owner_keeps)
             }
-            Interop::AdoptBack | Interop::Adopt { .. } => Ok(()),
+            Interop::Import if IMPORTS.iter().all(|&needed| context.supports(needed)) => {
+                match self.operands(operands, |place| place != Place::Pageable)? {
+                    Some([a, b]) if !a.view.overlaps(b.view) => self.import(s, &a, &b),
+                    _ => Ok(()),
+                }
+            }
+            Interop::AdoptBack | Interop::Adopt { .. } | Interop::Import => Ok(()),
         }
     }
 

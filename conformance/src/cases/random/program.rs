@@ -299,6 +299,8 @@ pub(super) struct Visit {
 pub(super) enum Interop {
     Lend,
     AdoptBack,
+    /// Imports a graph that copies one tensor to another, and binds it to the operands.
+    Import,
     /// Adopts the library's stream in place of the step's, and a tensor that is being written there.
     Adopt {
         len: usize,

@@ -215,6 +215,7 @@ fn interop() -> impl Strategy<Value = Interop> {
     prop_oneof![
         3 => Just(Interop::Lend),
         1 => Just(Interop::AdoptBack),
+        2 => Just(Interop::Import),
         2 => (len(), any::<bool>()).prop_map(|(len, owner_keeps)| Interop::Adopt { len, owner_keeps }),
     ]
 }

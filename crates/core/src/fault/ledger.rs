@@ -19,7 +19,7 @@ pub struct LiveResources {
     pub modules: usize,
     /// Native graphs.
     pub graphs: usize,
-    /// Captures of foreign work.
+    /// Captures of foreign work, and copies of other libraries' graphs.
     pub foreign_captures: usize,
     /// Allocations of device memory.
     pub device_allocations: usize,
@@ -103,7 +103,7 @@ impl Ledger {
             Call::LoadKernel | Call::LoadModuleKernel | Call::UnloadKernel => &mut live.kernels,
             Call::LoadModule | Call::UnloadModule => &mut live.modules,
             Call::Instantiate | Call::DestroyGraph => &mut live.graphs,
-            Call::EndForeign | Call::ReleaseForeign => &mut live.foreign_captures,
+            Call::EndForeign | Call::CopyGraph | Call::ReleaseForeign => &mut live.foreign_captures,
             Call::Allocate | Call::Free => &mut live.device_allocations,
             Call::Reserve | Call::Unreserve => &mut live.reservations,
             Call::AllocateShareable | Call::ImportMemory | Call::ReleaseShared => {

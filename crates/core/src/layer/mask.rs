@@ -29,6 +29,7 @@ impl Capability {
             | Self::RawGraphs
             | Self::GraphEvents
             | Self::ResizableLaunches => Some(Self::NativeGraphs),
+            Self::ImportedGraphs => Some(Self::ForeignCapture),
             Self::Modules
             | Self::StructArguments
             | Self::ClusterLaunch
@@ -59,6 +60,7 @@ impl Mask {
     fn allow_work(&self, work: &Work<'_>) -> Result<()> {
         match work {
             Work::RecordEvent(_) => self.allow(Capability::GraphEvents),
+            Work::Imported { .. } => self.allow(Capability::ImportedGraphs),
             Work::Command(command) => command.needs().iter().try_for_each(|it| self.allow(it)),
             _ => Ok(()),
         }
@@ -88,6 +90,7 @@ unsafe impl Layer for Mask {
             Call::BeginForeign => Capability::ForeignCapture,
             Call::RawStream | Call::RawMemory => Capability::RawHandles,
             Call::RawGraph | Call::RawExecutable => Capability::RawGraphs,
+            Call::ReadGraph | Call::CopyGraph => Capability::ImportedGraphs,
             Call::AdoptStream => Capability::AdoptedStreams,
             Call::AdoptMemory => Capability::AdoptedMemory,
             Call::Reserve => Capability::VirtualMemory,

@@ -26,10 +26,10 @@ use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
     Access, AllocationRequest, Allocator, Backend, BlockEvent, ByteSize, Capability, Command,
     Device, DeviceAddress, DeviceHandle, DeviceInfo, Error, EventHandle, EventStatus, EventWait,
-    ForeignHandle, GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned,
-    KernelHandle, MemoryDescriptor, MemoryHandle, MemoryInfo, ModuleHandle, NodeIndex, Origin,
-    Peer, PeerAccess, RawHandle, Recording, Region, Result, StreamHandle, StreamPriority, Work,
-    ZeroCopy,
+    ForeignHandle, ForeignNode, GraphCapture, GraphHandle, HostAddress, HostAllocation,
+    HostCaching, HostPinned, KernelHandle, MemoryDescriptor, MemoryHandle, MemoryInfo,
+    ModuleHandle, NodeIndex, Origin, Peer, PeerAccess, RawHandle, Recording, Region, Result,
+    StreamHandle, StreamPriority, Work, ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -236,6 +236,8 @@ methods! {
         RawGraph: unsafe [raw_graph](graph: GraphHandle) -> RawHandle;
         RawExecutable: unsafe [raw_executable](graph: GraphHandle) -> RawHandle;
         LaunchGraphSparing: unsafe [launch_graph_sparing](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
+        ReadGraph: unsafe [read_graph](raw: RawHandle) -> Vec<ForeignNode>;
+        CopyGraph: unsafe [copy_graph](raw: RawHandle) -> ForeignHandle;
     } and {}
 }
 

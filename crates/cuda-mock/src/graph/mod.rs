@@ -1,6 +1,7 @@
 //! Graphs: their nodes and edges.
 
 pub(crate) mod executable;
+pub(crate) mod inspect;
 pub(crate) mod nodes;
 mod plan;
 pub(crate) mod update;
@@ -14,10 +15,14 @@ use crate::handle::{Handle, Object};
 use crate::status::{Result, Status, ensure, valid};
 use crate::work::Work;
 use gangway_sim::raw::Label;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub(crate) struct Graph {
     /// In the order in which they were added.
     nodes: Vec<Node>,
+    /// The `CUgraphEdgeData` of each edge that has any, by the indices of its ends.
+    edge_data: BTreeMap<[usize; 2], u64>,
     pub(crate) label: Label,
 }
 
@@ -34,6 +39,10 @@ struct Node {
     after: Vec<usize>,
     /// Only an executable's node can be disabled.
     is_enabled: bool,
+    /// A child node's own copy of its graph, which the program can change.
+    child: Option<Handle<Graph>>,
+    /// A kernel's list of arguments, once the program has asked for it.
+    lent: Option<Arc<[usize]>>,
     label: Label,
 }
 
@@ -71,12 +80,13 @@ impl Graph {
 impl Call {
     pub(crate) fn create_graph(&mut self) -> Handle<Graph> {
         let label = self.label();
-        self.graphs.insert(Graph { nodes: Vec::new(), label })
+        self.graphs.insert(Graph { nodes: Vec::new(), edge_data: BTreeMap::new(), label })
     }
 
     pub(crate) fn destroy_graph(&mut self, graph: Handle<Graph>) -> Result {
         for node in self.graphs.remove(graph)?.nodes {
             self.nodes.remove(node.handle)?;
+            node.child.map_or(Ok(()), |child| self.destroy_graph(child))?;
         }
         self.collect_graph_memory()
     }
@@ -95,9 +105,25 @@ impl Call {
             work,
             after,
             is_enabled: true,
+            child: None,
+            lent: None,
             label,
         });
         Ok(index)
+    }
+
+    fn clone_graph(&mut self, original: Handle<Graph>) -> Result<Handle<Graph>> {
+        let original = self.graphs.get(original)?;
+        ensure(!original.has_memory_nodes(), Status::NOT_SUPPORTED)?;
+        let (nodes, edge_data) = (original.nodes.clone(), original.edge_data.clone());
+        let graph = self.create_graph();
+        self.graphs.get_mut(graph)?.edge_data = edge_data;
+        for node in nodes {
+            let index = self.add_node(graph, node.after, node.work)?;
+            let child = node.child.map(|child| self.clone_graph(child)).transpose()?;
+            self.graphs.get_mut(graph)?.nodes[index].child = child;
+        }
+        Ok(graph)
     }
 
     fn node(&mut self, handle: Handle<NodePlace>) -> Result<&mut Node> {
@@ -124,14 +150,24 @@ impl Call {
 
     /// # Safety
     ///
-    /// The caller gave this count for both lists.
-    unsafe fn add_edges(&mut self, graph: Handle<Graph>, ends: [Nodes; 2], count: usize) -> Result {
+    /// The caller gave this count for each list. That of the `data` can be null.
+    unsafe fn add_edges(
+        &mut self,
+        graph: Handle<Graph>,
+        ends: [Nodes; 2],
+        data: In<u64>,
+        count: usize,
+    ) -> Result {
         // SAFETY: the contracts are the same.
         let [from, to] = ends.map(|list| unsafe { self.indices(graph, list, count) });
-        let nodes = &mut self.graphs.get_mut(graph)?.nodes;
-        from?.into_iter().zip(to?).try_for_each(|(from, to)| {
-            valid(from != to && !nodes[to].after.contains(&from))
-                .map(|()| nodes[to].after.push(from))
+        let Graph { nodes, edge_data, .. } = self.graphs.get_mut(graph)?;
+        from?.into_iter().zip(to?).enumerate().try_for_each(|(index, (from, to))| {
+            valid(from != to && !nodes[to].after.contains(&from))?;
+            nodes[to].after.push(from);
+            // SAFETY: the index is below the count.
+            let data = unsafe { data.at(index) }.ok().filter(|&data| data != 0);
+            edge_data.extend(data.map(|data| ([from, to], data)));
+            Ok(())
         })
     }
 }
@@ -147,13 +183,8 @@ exports!(
     }
 
     fn cuGraphClone(call: &mut Call, made: Out<Handle<Graph>>, original: Handle<Graph>) -> Result {
-        let original = made.check().and(call.graphs.get(original))?;
-        ensure(!original.has_memory_nodes(), Status::NOT_SUPPORTED)?;
-        let (nodes, graph) = (original.nodes.clone(), call.create_graph());
-        nodes
-            .into_iter()
-            .try_for_each(|node| call.add_node(graph, node.after, node.work).map(drop))?;
-        made.set(graph)
+        made.check()?;
+        made.set(call.clone_graph(original)?)
     }
 
     fn cuGraphGetNodes(
@@ -186,7 +217,7 @@ exports!(
         count: usize,
     ) -> Result {
         // SAFETY: the caller gives the count.
-        unsafe { call.add_edges(graph, [from, to], count) }
+        unsafe { call.add_edges(graph, [from, to], In::NULL, count) }
     }
 
     /// A programmatic edge only lets a kernel start early, so it is run as an ordinary one.
@@ -195,10 +226,10 @@ exports!(
         graph: Handle<Graph>,
         from: Nodes,
         to: Nodes,
-        _kinds: In<u64>,
+        data: In<u64>,
         count: usize,
     ) -> Result {
         // SAFETY: the caller gives the count.
-        unsafe { call.add_edges(graph, [from, to], count) }
+        unsafe { call.add_edges(graph, [from, to], data, count) }
     }
 );

@@ -7,14 +7,14 @@ use crate::event::Event;
 use crate::ffi::{In, Out, exports};
 use crate::function::Function;
 use crate::handle::Handle;
-use crate::launch::{Arguments, AttributeValue, apply, shape};
+use crate::launch::{Arguments, AttributeValue, Kernel, apply, shape};
 use crate::memory::{Copy3d, Fill};
 use crate::status::{Result, Status, ensure, valid};
 use crate::work::Work;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// `CUDA_KERNEL_NODE_PARAMS`. Its second version adds only another way to name the function.
+/// `CUDA_KERNEL_NODE_PARAMS`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct KernelNode {
@@ -25,26 +25,69 @@ pub(super) struct KernelNode {
     arguments: Arguments,
 }
 
+impl KernelNode {
+    pub(super) fn of(kernel: &Kernel, arguments: Arguments) -> Self {
+        let config = kernel.launch.config;
+        let (grid, block, shared) = (config.grid, config.block, config.shared.get() as u32);
+        Self { function: kernel.function, grid, block, shared, arguments }
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`, which names a `CUkernel` if it has no function.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct KernelNodeV2 {
+    node: KernelNode,
+    kernel: Handle<Function>,
+    context: Handle<Context>,
+}
+
+impl KernelNodeV2 {
+    pub(super) fn of(
+        mut node: KernelNode,
+        is_library_kernel: bool,
+        context: Handle<Context>,
+    ) -> Self {
+        let mut kernel = Handle::NULL;
+        if is_library_kernel {
+            std::mem::swap(&mut kernel, &mut node.function);
+        }
+        Self { node, kernel, context }
+    }
+}
+
+impl From<KernelNode> for KernelNodeV2 {
+    fn from(node: KernelNode) -> Self {
+        Self::of(node, false, Handle::NULL)
+    }
+}
+
 type Made = Out<Handle<NodePlace>>;
 
 impl Call {
     /// A node keeps the attributes of the work that it `replaces`.
     pub(super) fn kernel_work(
         &self,
-        node: In<KernelNode>,
+        node: In<impl Copy + Into<KernelNodeV2>>,
         replaces: Option<&Work>,
     ) -> Result<Work> {
-        let KernelNode { function, grid, block, shared, arguments } = node.get()?;
+        let KernelNodeV2 { node, kernel, .. } = node.get()?.into();
+        let KernelNode { function, grid, block, shared, arguments } = node;
+        let is_library_kernel = function == Handle::NULL;
         let mut config = shape(grid, block, shared);
         config.is_cooperative =
             matches!(replaces, Some(Work::Kernel(old)) if old.launch.config.is_cooperative);
-        self.kernel(function, config, arguments).map(Work::Kernel)
+        let mut kernel =
+            self.kernel(if is_library_kernel { kernel } else { function }, config, arguments)?;
+        kernel.is_library_kernel = is_library_kernel;
+        Ok(Work::Kernel(kernel))
     }
 
     pub(super) fn copy_work(&self, copy: In<Copy3d>, context: Handle<Context>) -> Result<Work> {
         self.living(context)?;
-        let rows = self.rows(copy.get()?.transfer()?)?;
-        valid(!rows.is_empty()).map(|()| Work::Copy(rows.into()))
+        let transfer = copy.get()?.transfer()?;
+        let rows = self.rows(transfer)?;
+        valid(!rows.is_empty()).map(|()| Work::Copy(transfer, rows.into()))
     }
 
     pub(super) fn fill_work(&self, fill: In<Fill>, context: Handle<Context>) -> Result<Work> {
@@ -72,11 +115,20 @@ impl Call {
         made.set(self.graphs.get(graph)?.nodes[index].handle)
     }
 
-    fn set_kernel(&mut self, node: Handle<NodePlace>, parameters: In<KernelNode>) -> Result {
+    fn set_kernel(
+        &mut self,
+        node: Handle<NodePlace>,
+        parameters: In<impl Copy + Into<KernelNodeV2>>,
+    ) -> Result {
         let old = self.node(node)?.work.clone();
-        valid(matches!(old, Work::Kernel(_)))?;
-        let new = self.kernel_work(parameters, Some(&old))?;
-        self.node(node).map(|node| node.work = new)
+        self.set(node, self.kernel_work(parameters, Some(&old))?)
+    }
+
+    fn set(&mut self, node: Handle<NodePlace>, work: Work) -> Result {
+        let node = self.node(node)?;
+        valid(node.work.node_type() == work.node_type())?;
+        (node.work, node.lent) = (work, None);
+        Ok(())
     }
 }
 
@@ -108,7 +160,7 @@ exports!(
         graph: Handle<Graph>,
         after: Nodes,
         count: usize,
-        parameters: In<KernelNode>,
+        parameters: In<KernelNodeV2>,
     ) -> Result {
         call.add(made, graph, (after, count), call.kernel_work(parameters, None)?)
     }
@@ -145,7 +197,9 @@ exports!(
         count: usize,
         child: Handle<Graph>,
     ) -> Result {
-        call.add(made, graph, (after, count), Work::Child(Arc::new(call.child_plan(child)?)))
+        call.add(made, graph, (after, count), Work::Child(Arc::new(call.child_plan(child)?)))?;
+        let own = call.clone_graph(child)?;
+        call.node(made.get()?).map(|node| node.child = Some(own))
     }
 
     fn cuGraphAddEventRecordNode(
@@ -183,7 +237,7 @@ exports!(
     fn cuGraphKernelNodeSetParams_v2(
         call: &mut Call,
         node: Handle<NodePlace>,
-        parameters: In<KernelNode>,
+        parameters: In<KernelNodeV2>,
     ) -> Result {
         call.set_kernel(node, parameters)
     }
@@ -199,6 +253,22 @@ exports!(
         };
         apply(&mut Arc::make_mut(&mut kernel.launch).config, id, value.get()?)?;
         call.check_config(kernel.function, kernel.launch.config)?;
-        call.node(node).map(|node| node.work = Work::Kernel(kernel))
+        call.set(node, Work::Kernel(kernel))
+    }
+
+    fn cuGraphMemcpyNodeSetParams(
+        call: &mut Call,
+        node: Handle<NodePlace>,
+        copy: In<Copy3d>,
+    ) -> Result {
+        call.set(node, call.copy_work(copy, call.context()?)?)
+    }
+
+    fn cuGraphMemsetNodeSetParams(
+        call: &mut Call,
+        node: Handle<NodePlace>,
+        fill: In<Fill>,
+    ) -> Result {
+        call.set(node, call.fill_work(fill, call.context()?)?)
     }
 );

@@ -41,7 +41,12 @@ impl Branches {
 impl Call {
     /// Refuses a graph that has a cycle.
     pub(super) fn plan(&self, graph: Handle<Graph>) -> Result<Plan> {
-        let nodes = self.graphs.get(graph)?.nodes.clone();
+        let mut nodes = self.graphs.get(graph)?.nodes.clone();
+        for node in &mut nodes {
+            if let Some(child) = node.child {
+                node.work = Work::Child(self.plan(child)?.into());
+            }
+        }
         let mut followers = vec![Vec::new(); nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             node.after.iter().for_each(|&earlier| followers[earlier].push(index));

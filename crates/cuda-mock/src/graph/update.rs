@@ -1,6 +1,6 @@
 //! Changing an executable graph. Launches that are queued keep what it was.
 
-use super::nodes::KernelNode;
+use super::nodes::{KernelNode, KernelNodeV2};
 use super::{Executable, Graph, Node, NodePlace, Plan};
 use crate::call::Call;
 use crate::context::Context;
@@ -85,7 +85,7 @@ impl Call {
         &mut self,
         executable: Handle<Executable>,
         node: Handle<NodePlace>,
-        new: In<KernelNode>,
+        new: In<impl Copy + Into<KernelNodeV2>>,
     ) -> Result {
         let old = self.copy_of(executable, node)?.work.clone();
         self.replace(executable, node, self.kernel_work(new, Some(&old))?)
@@ -125,7 +125,7 @@ exports!(
         call: &mut Call,
         executable: Handle<Executable>,
         node: Handle<NodePlace>,
-        parameters: In<KernelNode>,
+        parameters: In<KernelNodeV2>,
     ) -> Result {
         call.replace_kernel(executable, node, parameters)
     }
@@ -186,7 +186,7 @@ exports!(
         is_enabled: u32,
     ) -> Result {
         let node = call.copy_of(executable, node)?;
-        valid(matches!(node.work, Work::Kernel(_) | Work::Copy(_) | Work::Fill(_)))?;
+        valid(matches!(node.work, Work::Kernel(_) | Work::Copy(..) | Work::Fill(_)))?;
         node.is_enabled = is_enabled != 0;
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Call {
         if rows.is_empty() {
             return Ok(());
         } else if self.membership(target)?.is_some() {
-            return self.enqueue(target, Work::Copy(rows.into()));
+            return self.enqueue(target, Work::Copy(transfer, rows.into()));
         }
         let (mut waits_before, mut waits_after) = (false, false);
         for row in &mut rows {
@@ -119,7 +119,7 @@ impl Call {
         if waits_before {
             self.wait_for(target)?;
         }
-        self.enqueue(target, Work::Copy(rows.into()))?;
+        self.enqueue(target, Work::Copy(transfer, rows.into()))?;
         if waits_after {
             self.wait_for(target)?;
         } else if stream.is_none() {

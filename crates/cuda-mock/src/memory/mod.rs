@@ -14,7 +14,7 @@ mod transfer;
 
 pub(crate) use fill::Fill;
 pub(crate) use ordered::GraphMemory;
-pub(crate) use transfer::Copy3d;
+pub(crate) use transfer::{Copy3d, Transfer};
 
 use crate::call::Call;
 use crate::context::Context;

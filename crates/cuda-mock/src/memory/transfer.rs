@@ -117,3 +117,15 @@ impl Copy3d {
         Ok(Transfer { to: end(self.to)?, from: end(self.from)?, size: self.size })
     }
 }
+
+impl From<Transfer> for Copy3d {
+    fn from(Transfer { to, from, size }: Transfer) -> Self {
+        let end = |End { start, must_be_known, pitches: [pitch, layer] }| {
+            let memory_type = if must_be_known { 2 } else { 4 };
+            let place = Place { memory_type, host: 0, device: start, _array: 0 };
+            let height = layer.checked_div(pitch).unwrap_or(0);
+            End3d { origin: [0; 3], _level: 0, place, _reserved: 0, pitch, height }
+        };
+        Self { from: end(from), to: end(to), size }
+    }
+}

@@ -6,10 +6,10 @@ use super::schedule::Step;
 use crate::context::Context;
 use crate::driver::{Owned, graphs};
 use crate::order::{Event, EventObject, StreamIndex, SyncPoint, Urgency, VectorClock};
-use crate::work::{Arguments, Foreign, KernelCode, Lists, Lowered, Op, Tape};
+use crate::work::{Addresses, Arguments, Foreign, Import, KernelCode, Lists, Lowered, Op, Tape};
 use gangway_core::{
-    Arg, Capability, ErrorKind, ForeignHandle, GraphHandle, Node, NodeIndex, Recording, Result,
-    Work,
+    Arg, Capability, ErrorKind, ForeignHandle, GraphHandle, Node, NodeEdit, NodeIndex, Recording,
+    Result, Work,
 };
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub(super) struct Executable {
     patches: u64,
     /// What the native graph's event nodes name now.
     events: Vec<EventObject>,
+    /// For each imported node, where the native graph has its inputs now.
+    imports: FxHashMap<u32, Addresses>,
     replays: VectorClock,
     kernels: Arc<[KernelCode]>,
     /// A closure may own what its queued work uses, such as a library's handle.
@@ -46,6 +48,7 @@ impl Executable {
             omission: None,
             patches: 0,
             events: Vec::new(),
+            imports: FxHashMap::default(),
             replays,
             kernels,
             closures,
@@ -74,9 +77,17 @@ impl Executable {
         }
         let _span = tracing::debug_span!("instantiate", nodes = steps.len()).entered();
         let mut args = Arguments::new();
-        for node in &tape.nodes {
-            tape.lower(node, &mut args)?;
+        let mut edited = Vec::new();
+        self.imports.clear();
+        for (index, node) in (0..).zip(&tape.nodes) {
+            let op = tape.lower(node, &mut args)?;
+            if let Some(import) = op.import() {
+                // SAFETY: the caller vouches for the memory.
+                edited.push(unsafe { self.move_inputs(index, import, op.arguments()) }?);
+            }
         }
+        let edits: Vec<_> = edited.iter().map(|params| as_edits(params)).collect();
+        let mut edits = edits.iter();
         let (mut rest, mut captured) = (args.as_slice(), Vec::new());
         let mut nodes = Vec::with_capacity(steps.len());
         for (index, (node, step)) in tape.nodes.iter().zip(steps).enumerate() {
@@ -84,7 +95,10 @@ impl Executable {
             let op = tape.lower(node, room)?;
             let own = rest.split_off(..op.arguments().len()).unwrap_or_default();
             if is_kept(index) {
-                let work = self.work(&op, own, node.op.lists(), &mut captured)?;
+                let work = match op.import().and_then(|import| Some((import, edits.next()?))) {
+                    Some((import, edits)) => Work::Imported { graph: import.graph.get(), edits },
+                    None => self.work(&op, own, node.op.lists(), &mut captured)?,
+                };
                 let added = nodes.push_mut(Node::new(work, &step.after, node.origin));
                 added.is_resizable = is_resizable && !node.op.config_slots().is_empty();
             }
@@ -127,21 +141,52 @@ impl Executable {
             self.discard();
             return Ok(());
         }
+        let mut count = nodes.len() as u64;
         let patched = nodes.iter().try_for_each(|&index| {
             let Some(node) = self.position(index) else { return Ok(()) };
             let (mut room, mut captured) = (Arguments::new(), Vec::new());
             let op = tape.lower(&tape.nodes[index as usize], &mut room)?;
-            let work = self.work(&op, op.arguments(), op.lists(), &mut captured)?;
+            let (edited, edits);
+            let work = match op.import() {
+                Some(import) => {
+                    // SAFETY: the caller vouches for the memory.
+                    edited = unsafe { self.move_inputs(index, import, op.arguments()) }?;
+                    edits = as_edits(&edited);
+                    // What counts is the driver's nodes within this one.
+                    count = count - 1 + edits.len() as u64;
+                    self.patches = self.patches - 1 + edits.len() as u64;
+                    Work::Imported { graph: import.graph.get(), edits: &edits }
+                }
+                None => self.work(&op, op.arguments(), op.lists(), &mut captured)?,
+            };
             // SAFETY: the caller's contract, and `&mut self` makes this the only call on the graph.
             self.context.driver().call(|b| unsafe { graphs(b)?.patch(graph, node, &work) })
         });
         match patched {
-            Ok(()) => self.context.counts().graphs.patches += nodes.len() as u64,
+            Ok(()) => self.context.counts().graphs.patches += count,
             Err(_) => self.discard(),
         }
         patched.or_else(
             |error| if error.kind() == ErrorKind::Unsupported { Ok(()) } else { Err(error) },
         )
+    }
+
+    /// Notes where an imported node's inputs are now, and returns the parameters that this changes.
+    ///
+    /// # Safety
+    ///
+    /// `args` are the node's, and their memory is alive.
+    unsafe fn move_inputs(
+        &mut self,
+        node: u32,
+        import: &Import,
+        args: &[Arg],
+    ) -> Result<Vec<(NodeIndex, Vec<u8>)>> {
+        // SAFETY: the contracts are the same.
+        let new = unsafe { import.locate(&self.context, args) }?;
+        let edited = import.edits(self.imports.get(&node).map(|old| &old[..]), &new);
+        self.imports.insert(node, new);
+        Ok(edited)
     }
 
     /// Gives each event node a fresh event for a run on `stream`, as an earlier run may have yet to
@@ -203,6 +248,10 @@ impl Executable {
         let resources = (self.native.take(), self.kernels.clone(), closures);
         self.context.tracker().release(self.replays.clone(), resources, urgency);
     }
+}
+
+fn as_edits(edited: &[(NodeIndex, Vec<u8>)]) -> Vec<NodeEdit<'_>> {
+    edited.iter().map(|(node, params)| NodeEdit::new(*node, params)).collect()
 }
 
 impl Drop for Executable {

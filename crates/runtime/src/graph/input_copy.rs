@@ -39,6 +39,8 @@ impl Program {
             && view.in_tables_of.is_empty()
             && view.row_copies.is_empty()
             && readers >= limits.min_readers_to_copy as usize
+            // An imported graph can need its inputs to lie as they do.
+            && view.nodes.iter().all(|&node| self.tape.nodes[node as usize].op.import().is_none())
             && view.len <= readers.saturating_mul(limits.copied_bytes_per_reader.get());
         let bound = bindings.bound(view.at.home).filter(|_| pays && !self.raw_handles_given)?;
         // A copy made before the graph runs would miss what the graph itself writes there.

@@ -9,6 +9,7 @@ mod conflict;
 mod dot;
 mod executable;
 mod graphed;
+mod import;
 mod input_copy;
 mod milestones;
 mod nested;
@@ -27,6 +28,7 @@ pub use arena::PoolId;
 pub(crate) use arena::SleepingScratch;
 pub use dot::DotDetail;
 pub use graphed::Graphed;
+pub use import::{EndPointers, GraphInput};
 pub use options::{CaptureOptions, CaptureWarning, Execution, GraphBuilder};
 pub use replace::{Matches, TensorSlot};
 

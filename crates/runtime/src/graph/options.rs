@@ -29,6 +29,26 @@ pub enum CaptureWarning {
         /// The mode that was used.
         capture: CaptureMode,
     },
+    /// No node of an [imported](GraphBuilder::import) graph points to this input, so replacing it
+    /// changes no node. Either the work does not use it, or the work finds it in another way.
+    UnusedInput {
+        /// Its position among the inputs.
+        input: usize,
+    },
+    /// A pointer of an imported graph may belong to either of two inputs, which overlap or adjoin
+    /// alike in both captures. A replacement must keep the distance between them.
+    TiedInputs {
+        /// Their positions among the inputs.
+        inputs: [usize; 2],
+    },
+    /// A word points into this input in the first capture of an imported graph, and not to the same
+    /// byte of it in the second. It is taken for a number, or for stale padding, and never changes.
+    LookAlike {
+        /// Its position among the inputs.
+        input: usize,
+        /// The position of the first node with such a word.
+        node: usize,
+    },
 }
 
 impl fmt::Display for CaptureWarning {
@@ -38,6 +58,14 @@ impl fmt::Display for CaptureWarning {
             Self::ModeOverridden { graph, capture } => {
                 write!(f, "the capture's mode, {capture}, overrides the graph's, {graph}")
             }
+            Self::UnusedInput { input } => write!(f, "no node points to input {input}"),
+            Self::TiedInputs { inputs: [a, b] } => {
+                write!(f, "inputs {a} and {b} share a pointer, so they can only move together")
+            }
+            Self::LookAlike { input, node } => write!(
+                f,
+                "a word of node {node} points into input {input}, and does not move with it"
+            ),
         }
     }
 }

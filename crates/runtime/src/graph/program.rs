@@ -55,6 +55,10 @@ impl Program {
             (None, true) => Execution::Native,
             (None, false) => Execution::Emulated,
         };
+        if execution == Execution::Emulated && tape.nodes.iter().any(|it| it.op.import().is_some())
+        {
+            return Err(Error::unsupported("emulating an imported graph"));
+        }
         let limits = &context.info().limits;
         let is_serial = settings.serial || execution == Execution::Emulated;
         let width = if is_serial { 1 } else { limits.max_graph_width };

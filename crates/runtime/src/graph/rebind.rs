@@ -68,6 +68,9 @@ impl Program {
         if can_conflict {
             self.check_nodes(&self.nodes_of(moved.clone()), before)?;
         }
+        if self.tape.has_foreign_work {
+            self.check_imports(&self.nodes_of(moved.clone()))?;
+        }
         moved.clone().for_each(|view| self.tape.outdate_tables(view));
         if can_conflict && !self.conflicted_before(before) {
             self.reschedule();

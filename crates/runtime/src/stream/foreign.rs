@@ -2,7 +2,7 @@
 
 use super::Stream;
 use crate::tensor::Tensor;
-use crate::work::{Argument, Arguments, Foreign, ForeignCall, ForeignResult, Op};
+use crate::work::{Argument, Arguments, Foreign, ForeignBody, ForeignCall, ForeignResult, Op};
 use gangway_core::{Access, Origin, Result};
 use std::sync::Arc;
 
@@ -53,7 +53,8 @@ impl Stream {
             args.push(Argument::tensor(tensor, access, tensor.dtype().alignment().get()));
         }
         let places = uses.iter().map(|(tensor, _)| tensor.place()).collect();
-        let work = Arc::new(Foreign { name: name.into(), places, body: Box::new(body) });
+        let body = ForeignBody::Closure { queue: Box::new(body), places };
+        let work = Arc::new(Foreign { name: name.into(), body });
         // SAFETY: the caller vouches for what the work touches.
         unsafe {
             self.0.submit(&Op::Foreign { work, args: args[..].into() }, None, Origin::caller())

@@ -1,5 +1,6 @@
 //! Work that another library queues on a Gangway stream.
 
+use super::Import;
 use crate::context::{Context, Reason, Restriction};
 use crate::driver::{Owned, graphs};
 use crate::refuse;
@@ -14,13 +15,18 @@ use std::fmt;
 /// What the closure of [`Stream::foreign`](crate::Stream::foreign) returns. `?` works on any error.
 pub type ForeignResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-type Body = dyn Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync;
+type Closure = dyn Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync;
 
 pub(crate) struct Foreign {
     pub(crate) name: String,
-    /// Where each of its buffers lies.
-    pub(crate) places: Vec<Place>,
-    pub(crate) body: Box<Body>,
+    pub(crate) body: ForeignBody,
+}
+
+pub(crate) enum ForeignBody {
+    /// The user's code, which queues the work, and where each of its buffers lies.
+    Closure { queue: Box<Closure>, places: Vec<Place> },
+    /// A graph that the library captured. It runs only as a node of a native graph.
+    Import(Import),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,10 +43,13 @@ struct CaptureStreams(Mutex<rank::Leaf, Vec<Owned<StreamHandle>>>);
 impl Foreign {
     /// Calls the body. This thread has `stream` to itself, and the buffers are alive.
     pub(super) fn call(&self, context: &Context, stream: StreamHandle, args: &[Arg]) -> Result<()> {
+        let ForeignBody::Closure { queue, places } = &self.body else {
+            return Err(Error::unsupported("running an imported graph outside a native graph"));
+        };
         let _inside = Restriction::new(context, Reason::ForeignWork);
-        let call = ForeignCall { context, stream, args, places: &self.places };
+        let call = ForeignCall { context, stream, args, places };
         Error::catch_panic(format_args!("foreign work {:?}", self.name), || {
-            rank::unranked(|| (self.body)(&call)).map_err(|source| {
+            rank::unranked(|| queue(&call)).map_err(|source| {
                 let name = self.name.clone();
                 Error::with_detail(ErrorKind::Callback, ForeignError { name, source })
             })

@@ -1,6 +1,6 @@
 //! The one form that all work takes.
 
-use super::{ConfigSlots, Foreign, Kernel, Replay, RowCopy, Untouched};
+use super::{ConfigSlots, Foreign, ForeignBody, Import, Kernel, Replay, RowCopy, Untouched};
 use crate::context::CopyStats;
 use crate::refuse;
 use crate::tensor::{SlotId, Tensor};
@@ -130,6 +130,12 @@ impl<B, A: Clone> Op<'_, B, A> {
     pub(crate) fn lists(&self) -> Lists<'_> {
         let list = if let Self::CopyRows(copy) = self { copy.rows.list() } else { None };
         Lists { extras: self.arg_extras(), moves: list.map_or(&[], |list| &list.moves) }
+    }
+
+    /// The other library's graph, if that is what it runs.
+    pub(crate) fn import(&self) -> Option<&Import> {
+        let Self::Foreign { work, .. } = self else { return None };
+        if let ForeignBody::Import(import) = &work.body { Some(import) } else { None }
     }
 
     pub(crate) fn config_slots(&self) -> ConfigSlots {

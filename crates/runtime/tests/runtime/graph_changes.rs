@@ -2,10 +2,7 @@
 
 use crate::simulated;
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
-use gangway_core::layer::Layer;
-use gangway_core::{
-    Access, Backend, Capability, DType, DeviceInfo, ErrorKind, GraphHandle, RawHandle, Result,
-};
+use gangway_core::{Access, DType, ErrorKind, Result};
 use gangway_runtime::{CaptureMode, Context, Graph, Stream, Tensor, args};
 use gangway_sim::{Options, Simulator};
 
@@ -74,28 +71,10 @@ fn a_row_moves_by_patches_however_many_prefixes_are_read() -> Result<()> {
     Ok(())
 }
 
-/// Gives the simulator raw handles that nothing can launch.
-struct RawGraphs;
-
-// SAFETY: every call is forwarded unchanged, except for one that gives a handle which is not used.
-unsafe impl Layer for RawGraphs {
-    fn describe(&self, info: &mut DeviceInfo) {
-        info.capabilities = info.capabilities.with(Capability::RawGraphs);
-    }
-
-    fn knows(&self, _: Capability) -> bool {
-        true
-    }
-
-    unsafe fn raw_executable(&self, _: &Backend, _: GraphHandle) -> Result<RawHandle> {
-        Ok(RawHandle::new(std::ptr::dangling_mut::<std::ffi::c_void>()))
-    }
-}
-
 #[test]
 fn no_raw_handle_is_given_until_the_tables_are_filled() -> Result<()> {
     let sim = Simulator::new(Options::new())?;
-    let ctx = Context::new(sim.backend().layered(RawGraphs))?;
+    let ctx = Context::new(sim.backend())?;
     let stream = ctx.stream()?;
     let (out, row) = (stream.zeros([1], DType::I32)?, stream.zeros([1], DType::I32)?);
     let mut graph = summing(&stream, &out, &[row])?;
