@@ -3,11 +3,12 @@
 use super::buffers::Budget;
 use crate::printable::quoted_name;
 use crate::ranks::blame;
-use crate::source::Shard;
+use crate::source::{Digests, Shard};
 use crate::transfer::{Reader, Reading, Shards, in_parallel};
 use crate::{DiskReads, Printable, Rank};
 use gangway_core::{Error, ErrorKind, Result};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -23,14 +24,15 @@ pub(super) struct File {
     /// Only for messages.
     pub(super) name: String,
     pub(super) size: u64,
+    /// The [name](checkpoint_names) of the checkpoint that it was opened with.
     pub(super) checkpoint: u64,
     pub(super) header: u64,
     pub(super) samples: u64,
 }
 
-/// What names a file among the ranks: its header, and how many with the same header the rank
-/// opened before it, as when a plan joins a model and its fine-tune.
-pub(super) type Key = (u64, usize);
+/// What names a file among the ranks: its checkpoint and its header. No two files of a checkpoint
+/// have a tensor of the same name, so their headers differ.
+pub(super) type Key = (u64, u64);
 
 /// The files that one rank uses, in the order of opening.
 pub(super) struct Files(pub(super) Vec<File>);
@@ -59,25 +61,34 @@ impl Files {
         in_parallel(reads, budget.threads(LONGEST_SAMPLE as usize), reader, |reader, read| {
             reader.read(read.0, read.1, read.2)
         })?;
-        let files = shards.iter().zip(samples).map(|(shard, (bytes, _))| {
-            let digests = shard.digests.get();
-            File {
-                name: quoted_name(&shard.path),
-                size: shard.size,
-                checkpoint: digests.map_or(0, |it| it.checkpoint.load(Ordering::Relaxed)),
-                header: digests.map_or(0, |it| it.header),
-                samples: xxh3_64(&bytes),
-            }
+        let all = shards.iter().zip(checkpoint_names(shards)).zip(samples);
+        let files = all.map(|((shard, checkpoint), (bytes, _))| File {
+            name: quoted_name(&shard.path),
+            size: shard.size,
+            checkpoint,
+            header: shard.digests.get().map_or(0, |it| it.header),
+            samples: xxh3_64(&bytes),
         });
         Ok(Self(files.collect()))
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
-        let mut seen = BTreeMap::new();
-        self.0.iter().map(move |file| {
-            (file.header, *seen.entry(file.header).and_modify(|before| *before += 1).or_insert(0))
-        })
+        self.0.iter().map(|file| (file.checkpoint, file.header))
     }
+}
+
+/// What names each shard's checkpoint among the ranks: its digest, plus the number of checkpoints
+/// with that digest which were opened before it. A model and its fine-tune differ only in that.
+fn checkpoint_names(shards: &Shards) -> impl Iterator<Item = u64> {
+    let (mut names, mut next) = (BTreeMap::new(), BTreeMap::new());
+    shards.iter().map(move |shard| {
+        let Some(Digests { checkpoint, .. }) = shard.digests.get() else { return 0 };
+        *names.entry(Arc::as_ptr(checkpoint)).or_insert_with(|| {
+            let digest = checkpoint.load(Ordering::Relaxed);
+            let earlier = next.entry(digest).and_modify(|count| *count += 1).or_insert(0);
+            digest.wrapping_add(*earlier)
+        })
+    })
 }
 
 /// Fails unless all the ranks that want anything use the same checkpoints, and agree on the data of

@@ -1,10 +1,11 @@
 //! What a shared load gives, what it reads, and the memory that it takes.
 
 use super::{
-    Counted, Member, PATIENCE, expect_loaded, members, model, on_each, small_model, small_plan,
+    Counted, Member, PATIENCE, culprit, expect_loaded, members, model, on_each, small_model,
+    small_plan,
 };
 use crate::Folder;
-use gangway_core::{ByteSize, DType, Result};
+use gangway_core::{ByteSize, DType, ErrorKind, Result};
 use gangway_params::{
     Checkpoint, CheckpointFile, Entry, Format, Formats, Header, Loader, Rank, StoredTensor,
     async_trait,
@@ -115,6 +116,45 @@ fn a_model_and_its_fine_tune_are_told_apart() {
         let plan =
             Checkpoint::from_iter([("a".to_owned(), StoredTensor::stack(0, parts).unwrap())]);
         expect_loaded(&plan, &Loader::new().load_together(&plan, &member.ranks).unwrap());
+    });
+}
+
+/// The folders of a model and its fine-tune, each with the files of tensors `1` and `2`.
+fn twins() -> [Folder; 2] {
+    [10, 20].map(|seed| {
+        let folder = Folder::new();
+        for part in [1, 2] {
+            let file = model(seed + part, &[(part.to_string(), vec![40, 40])]);
+            folder.write(&format!("model-0000{part}-of-00002.safetensors"), file);
+        }
+        folder
+    })
+}
+
+#[test]
+fn ranks_can_use_different_files_of_a_model_and_its_fine_tune() {
+    let folders = twins();
+    on_each(&members(2), |member| {
+        let opened = folders.each_ref().map(|it| Checkpoint::open(it.path()).unwrap());
+        let wanted = [[(0, "1"), (1, "2")], [(0, "2"), (1, "1")]][member.index()];
+        let plan = wanted.map(|(of, name)| (name, opened[of].get(name).unwrap().clone()));
+        let plan = Checkpoint::from_iter(plan);
+        expect_loaded(&plan, &Loader::new().load_together(&plan, &member.ranks).unwrap());
+    });
+}
+
+#[test]
+fn a_rank_that_uses_only_a_fine_tune_never_gets_the_models_bytes() {
+    // No sample finds the difference.
+    let (base, mut tuned) = (small_model(1), small_model(1).to_vec());
+    tuned[500] ^= 1;
+    let files = [base, tuned.into()];
+    on_each(&members(2), |member| {
+        let parts = files.each_ref().map(|it| Counted::open(it).0.get("a").unwrap().clone());
+        let wanted = StoredTensor::stack(0, &parts[member.index()..]).unwrap();
+        let plan = Checkpoint::from_iter([("a", wanted)]);
+        let error = Loader::new().load_together(&plan, &member.ranks).unwrap_err();
+        assert_eq!((error.kind(), culprit(&error)), (ErrorKind::BadCheckpoint, 1), "{error:?}");
     });
 }
 
