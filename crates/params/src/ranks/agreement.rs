@@ -53,7 +53,15 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub(crate) fn begin(communicator: &'a Communicator) -> Result<Self> {
-        Ok(Self { communicator, mailbox: communicator.take_turn()? })
+        let mailbox = communicator.take_turn()?;
+        match mailbox.stream.query() {
+            // A capture would refuse the first exchange, and that would abort the group. Any other
+            // failure is left for that exchange, so that the other ranks hear of it.
+            Err(error) if error.kind() == ErrorKind::Capturing => {
+                Err(error.context("waiting for the other ranks"))
+            }
+            _ => Ok(Self { communicator, mailbox }),
+        }
     }
 
     pub(crate) fn rank(&self) -> Rank {

@@ -45,6 +45,7 @@ type Call = fn(&Member, &Stream, &Tensor) -> Result<()>;
 #[case::host_memory(ErrorKind::WrongPlace, |it: &Member, s: &Stream, x: &Tensor| it.ranks.broadcast(s, &it.ctx.pin(x)?, it.rank()))]
 #[case::another_stream(ErrorKind::WrongPlace, |it: &Member, _: &Stream, x: &Tensor| it.ranks.broadcast(&gangway::open("sim")?.stream()?, x, it.rank()))]
 #[case::captured(ErrorKind::Capturing, |it: &Member, s: &Stream, x: &Tensor| s.graph().capture(|s| it.ranks.broadcast(s, x, it.rank())).map(drop))]
+#[case::agreeing_in_a_capture(ErrorKind::Capturing, |it: &Member, s: &Stream, _: &Tensor| s.graph().capture(|_| it.ranks.agree(Ok(()))).map(drop))]
 fn a_bad_call_is_refused_and_leaves_the_group_whole(#[case] kind: ErrorKind, #[case] call: Call) {
     let members = members(2);
     let stream = members[0].ctx.stream().unwrap();
