@@ -1,5 +1,6 @@
 //! Any list of copies, in one call.
 
+use super::peer::PeerCopy;
 use super::slices::SMALL_UPLOAD;
 use crate::context::Effect;
 use crate::refuse;
@@ -69,15 +70,16 @@ impl Stream {
         self.context().check("copy_many", Effect::RunsEagerly)?;
         self.0.check_not_from_a_body("copy_many", &[(to, Access::Write), (from, Access::Read)])?;
         from.check_may_block("copy_many")?;
-        let is_queued_here = to.context() == Some(self.context())
-            && !to.storage().is_host()
-            && to.byte_len <= SMALL_UPLOAD;
-        to.check_not_refused(
-            Access::Write,
-            to.used(Access::Write).extent,
-            is_queued_here.then_some(self),
-        )?;
-        from.check_not_refused(Access::Read, from.used(Access::Read).extent, None)?;
+        let is_between_peers =
+            to.context() != from.context() && PeerCopy::of(self, Pair { to, from })?.is_some();
+        let is_small_upload = !to.storage().is_host() && to.byte_len <= SMALL_UPLOAD;
+        for (end, access, is_queued) in [
+            (to, Access::Write, is_between_peers || is_small_upload),
+            (from, Access::Read, is_between_peers),
+        ] {
+            let stream = (is_queued && end.context() == Some(self.context())).then_some(self);
+            end.check_not_refused(access, end.used(access).extent, stream)?;
+        }
         to.check_committed().and_then(|()| from.check_committed())
     }
 

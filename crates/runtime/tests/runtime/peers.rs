@@ -61,6 +61,23 @@ fn a_lent_source_is_copied_only_on_the_loans_stream() -> Result<()> {
     Ok(())
 }
 
+#[rstest]
+fn a_list_of_copies_takes_a_lent_end_on_the_loans_stream(
+    #[values(0, 1)] lent: usize,
+) -> Result<()> {
+    let streams = [simulated()?.2, simulated()?.2];
+    let ends = [streams[0].zeros([3 << 20], DType::U8)?, streams[1].zeros([3 << 20], DType::U8)?];
+    let ([from, to], first) = (&ends, streams[1].upload([1], &[0])?);
+    streams[0].fill(from, 7_u8)?;
+    let _loan = streams[lent].lend(&ends[lent], Access::ReadWrite)?;
+    let pairs = [(&first, &streams[0].upload([1], &[1])?), (to, from)];
+    assert_eq!(streams[1 - lent].copy_many(&pairs).unwrap_err().kind(), ErrorKind::InUse);
+    assert_eq!(first.to_vec::<i32>()?, [0]);
+    streams[lent].copy_many(&pairs)?;
+    assert_eq!(streams[1].download::<u8>(&to.rows(..1)?)?.wait()?, [7]);
+    Ok(())
+}
+
 #[test]
 fn a_copy_that_waits_for_an_upload_keeps_nothing_from_the_uploads_source() -> Result<()> {
     let streams = [simulated()?.2, simulated()?.2];
