@@ -4,6 +4,7 @@ mod collectives;
 mod dying;
 mod failures;
 mod loads;
+mod random;
 
 use gangway_core::fault::FaultInjector;
 use gangway_core::{ByteSize, DType, Error, Result};

@@ -11,6 +11,7 @@ mod floors;
 mod graph_changes;
 mod graph_limits;
 mod held_streams;
+mod peer_stress;
 mod peers;
 mod relay;
 mod residency;
