@@ -211,6 +211,8 @@ impl Dealer {
         }
         round.width = round.width.max(hand.front.next_multiple_of(ALIGNMENT).min(*slot));
         if reader == self.own {
+            // Most reads have one parcel, and a small budget makes millions of reads.
+            parcels.shrink_to_fit();
             round.reads.push(Read { file, bytes: cluster.bytes, parcels });
         }
     }
