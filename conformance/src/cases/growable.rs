@@ -19,6 +19,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("bad_shapes_and_rows", "A scalar, an overflowing shape and rows out of range are refused, and empty shapes work.", bad_shapes_and_rows),
     Case::new("uncommitted_rows_are_refused", "No copy, fill, upload, download or refresh touches an uncommitted row, and a refused one writes nothing.", uncommitted_rows_are_refused),
     Case::new("kernels_take_it_whole", "A user's kernel can be given a whole tensor with uncommitted rows, eagerly and in a graph that is built once. It cannot be given such a view, and a built-in operation cannot be given either.", kernels_take_it_whole).needs(KERNELS),
+    Case::new("foreign_work_that_touches_all", "Foreign work that says it touches all of its tensors is refused one with uncommitted rows, eagerly and at each replay.", foreign_work_that_touches_all),
     Case::new("replays_need_their_rows", "A replay or a replacement that names uncommitted rows is refused, and works once they are committed.", replays_need_their_rows),
     Case::new("block_copies_need_their_rows", "A block copy needs just its listed rows to be committed, eagerly and in a graph whose lists change.", block_copies_need_their_rows),
     Case::new("decommit_waits", "Decommitting or dropping waits for the work on every stream.", decommit_waits),
@@ -166,6 +167,24 @@ fn kernels_take_it_whole(fx: &Fixture) -> Outcome {
         refused(on_view.replay(), Uncommitted)?;
         holds_only(&first.rows(..3)?, 1)
     })
+}
+
+fn foreign_work_that_touches_all(fx: &Fixture) -> Outcome {
+    let (_, s) = fx.open()?;
+    let cache = small(&s, 1, 0)?;
+    let uses = [(cache.tensor(), Access::Read)];
+    // SAFETY: the closure queues nothing.
+    let read_all = |s: &Stream| unsafe { s.foreign_touching_all("all", &uses, |_| Ok(())) };
+    // SAFETY: nor does this one.
+    unsafe { s.foreign("some", &uses, |_| Ok(())) }?;
+    refused(read_all(&s), Uncommitted)?;
+    let (mut graph, ()) = s.graph().capture(read_all)?;
+    refused(graph.replay(), Uncommitted)?;
+    cache.commit(..)?;
+    read_all(&s).and(graph.replay())?;
+    cache.decommit(7..)?;
+    refused(graph.replay(), Uncommitted)?;
+    Ok(())
 }
 
 fn replays_need_their_rows(fx: &Fixture) -> Outcome {

@@ -58,14 +58,19 @@ impl NcclGroup {
     /// and has that library call `ncclCommAbort`. Otherwise it is dropped, after Gangway's last
     /// call on the communicator or when this call fails. Either can be on another thread.
     ///
-    /// A blocking communicator's calls cannot be given a timeout. They wait on the host when they
-    /// first connect to a rank.
+    /// A blocking communicator's calls wait on the host when they first connect to a rank. Neither a
+    /// timeout nor an abort ends that wait.
     ///
     /// # Safety
     ///
     /// `raw` is a live communicator of the NCCL that [`version`](crate::version) loads. It is not
     /// destroyed or aborted until `abort` is called or dropped. No other thread calls NCCL on it
-    /// during a call of Gangway's that uses it.
+    /// during a call of Gangway's that uses it, and that call is not between `ncclGroupStart` and
+    /// `ncclGroupEnd`, where NCCL would queue the collective later than Gangway knows.
+    ///
+    /// `abort` aborts at once, and needs no lock that the caller of a collective holds, such as
+    /// Python's. A call that has timed out waits only three seconds for it before it gives up its
+    /// tensors, and until the abort NCCL can still start that call.
     pub unsafe fn wrap(
         ctx: &Context,
         raw: RawHandle,
@@ -106,7 +111,7 @@ impl Group for NcclGroup {
         // SAFETY: NCCL queues on the given stream, and touches those tensors and its own memory. It
         // frees that only after its queued work, and the graphs that captured it, have ended.
         let queued = unsafe {
-            stream.foreign(call.name(), &uses, move |foreign| Ok(call.queue(&comm, foreign)?))
+            stream.foreign_touching_all(call.name(), &uses, move |it| Ok(call.queue(&comm, it)?))
         };
         // The runtime reports every failure of foreign work as a callback's.
         queued.map_err(|error| self.comm.check_failure().err().unwrap_or(error))

@@ -6,8 +6,10 @@ use gangway::params::{RankError, Reduction};
 use gangway::{ByteSize, Checkpoint, ErrorKind, Loader, Rank, Result, Saver, Stream, Tensor};
 use std::path::Path;
 
+type Combine = fn(f64, f64) -> f64;
+
 const PART: usize = 5;
-const REDUCTIONS: [(Reduction, fn(f64, f64) -> f64); 4] = [
+const REDUCTIONS: [(Reduction, Combine); 4] = [
     (Reduction::Sum, |a, b| a + b),
     (Reduction::Product, |a, b| a * b),
     (Reduction::Min, f64::min),
@@ -129,6 +131,32 @@ pub(crate) fn overlapping_replacement(process: Process) -> Result<()> {
     assert!(refusal.to_string().contains("neither is this rank's part"), "{refusal}");
     gather(&stream)?;
     assert_eq!(both.to_vec::<i32>()?, [1, 2]);
+    Ok(())
+}
+
+/// Other foreign work can be given a whole growable tensor that has holes. NCCL would run into them.
+pub(crate) fn uncommitted_rows(process: Process) -> Result<()> {
+    let (ranks, stream) = (process.join()?, process.ctx.stream()?);
+    let growable = process.ctx.growable([PART], F32)?;
+    let (x, y) = (growable.tensor(), stream.zeros([PART], F32)?);
+    let refused = |outcome: Result<()>| {
+        assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::Uncommitted));
+    };
+    let sum = |s: &Stream| ranks.all_reduce(s, &y, x, Reduction::Sum);
+    refused(sum(&stream));
+    refused(ranks.all_reduce(&stream, x, &y, Reduction::Sum));
+    growable.commit(..1)?;
+    refused(ranks.broadcast(&stream, x, Rank::new(0, process.rank.count())?));
+
+    let (mut graph, ()) = stream.graph().execution(process.execution()).capture(sum)?;
+    refused(graph.replay());
+    growable.commit(..)?;
+    stream.fill(x, 1.0)?;
+    graph.replay()?;
+    ranks.wait(&stream)?;
+    assert_eq!(y.to_vec::<f32>()?, [process.rank.count() as f32; PART]);
+    growable.decommit(1..)?;
+    refused(graph.replay());
     Ok(())
 }
 

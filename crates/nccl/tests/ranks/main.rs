@@ -31,6 +31,7 @@ const PROGRAMS: &[(&str, Program, &[usize], &str)] = programs! {
     collectives::moves: [1, 2], DESTROYED;
     collectives::graphs: [1, 2], DESTROYED;
     collectives::overlapping_replacement: [2], DESTROYED;
+    collectives::uncommitted_rows: [1, 2], DESTROYED;
     collectives::shared_load: [2, 3], DESTROYED;
     failures::never_joins: [2], ABORTED;
     failures::dies_before_the_first_collective: [2], ABORTED;

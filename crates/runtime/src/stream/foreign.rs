@@ -38,13 +38,48 @@ impl Stream {
     ///
     /// The work goes to the given stream alone. Of Gangway's memory it touches just the declared
     /// tensors, as declared, and any other memory that it uses outlives every run of it. Having
-    /// `body` own that memory is not enough, as an eager call drops `body` when it returns.
+    /// `body` own that memory is not enough, as an eager call drops `body` when it returns. Of a whole
+    /// [growable tensor](crate::GrowableTensor), it touches only the committed rows.
     #[track_caller]
     pub unsafe fn foreign(
         &self,
         name: &str,
         uses: &[(&Tensor, Access)],
         body: impl Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync + 'static,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.submit_foreign(name, uses, body, false) }
+    }
+
+    /// Like [`foreign`](Self::foreign), for work that may touch every element of its tensors, as a
+    /// matrix product or a collective does. If a [growable tensor](crate::GrowableTensor) lacks some
+    /// rows, the call or a replay fails with [`Uncommitted`](gangway_core::ErrorKind::Uncommitted).
+    /// So use this one in a safe function that takes any tensor.
+    ///
+    /// # Safety
+    ///
+    /// That of [`foreign`](Self::foreign), but for what it says of growable tensors.
+    #[track_caller]
+    pub unsafe fn foreign_touching_all(
+        &self,
+        name: &str,
+        uses: &[(&Tensor, Access)],
+        body: impl Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync + 'static,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the rest, and uncommitted rows are refused.
+        unsafe { self.submit_foreign(name, uses, body, true) }
+    }
+
+    /// # Safety
+    ///
+    /// That of [`foreign`](Self::foreign). Work that `touches_all` never meets uncommitted rows.
+    #[track_caller]
+    unsafe fn submit_foreign(
+        &self,
+        name: &str,
+        uses: &[(&Tensor, Access)],
+        body: impl Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync + 'static,
+        touches_all: bool,
     ) -> Result<()> {
         let mut args = Arguments::new();
         for &(tensor, access) in uses {
@@ -54,7 +89,7 @@ impl Stream {
         }
         let places = uses.iter().map(|(tensor, _)| tensor.place()).collect();
         let body = ForeignBody::Closure { queue: Box::new(body), places };
-        let work = Arc::new(Foreign { name: name.into(), body });
+        let work = Arc::new(Foreign { name: name.into(), touches_all, body });
         // SAFETY: the caller vouches for what the work touches.
         unsafe {
             self.0.submit(&Op::Foreign { work, args: args[..].into() }, None, Origin::caller())

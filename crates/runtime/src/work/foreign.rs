@@ -19,6 +19,8 @@ type Closure = dyn Fn(&ForeignCall<'_>) -> ForeignResult + Send + Sync;
 
 pub(crate) struct Foreign {
     pub(crate) name: String,
+    /// Whether every byte of its buffers must be committed.
+    pub(crate) touches_all: bool,
     pub(crate) body: ForeignBody,
 }
 

@@ -150,7 +150,8 @@ impl<B, A: Clone> Op<'_, B, A> {
     pub(crate) fn touches_all(&self) -> bool {
         match self {
             Self::Launch { kernel, .. } => kernel.is_builtin() || kernel.spec().is_elementwise(),
-            Self::Foreign { .. } | Self::CopyRows(_) => false,
+            Self::Foreign { work, .. } => work.touches_all,
+            Self::CopyRows(_) => false,
             _ => true,
         }
     }

@@ -96,7 +96,7 @@ impl GraphBuilder {
             Owned::new(driver, copy, (), |backend, it| graphs(backend)?.release_foreign(it))
         };
         let body = ForeignBody::Import(Import { graph: copy, inputs, pointers });
-        let work = Arc::new(Foreign { name: "imported graph".into(), body });
+        let work = Arc::new(Foreign { name: "imported graph".into(), touches_all: false, body });
 
         let capture =
             graph.begin_for(Audience::Only(ThreadKey::current()), CaptureOptions::new())?;
