@@ -133,7 +133,11 @@ impl Job {
                 if budget.is_none() { Error::with_detail(ErrorKind::Callback, it) } else { it }
             })
         };
-        let (loader, budget) = (self.loader(settings), budget.map_or(ByteSize::MAX, ByteSize::new));
+        let mut loader = self.loader(settings);
+        if budget.is_none() && settings.threads.is_none() {
+            loader = loader.threads(threads_beside_an_allocator());
+        }
+        let budget = budget.map_or(ByteSize::MAX, ByteSize::new);
         py.detach(|| {
             let stream = loader.stream_with(&plan.0, &device.ctx, budget, allocate)?;
             self.running.lock().insert(stream).wait(Duration::ZERO);
@@ -232,6 +236,13 @@ impl Job {
         });
         outcome.map_err(|error| self.interruption.lock().take().unwrap_or(error).into())
     }
+}
+
+/// Three quarters of the usual number. With a thread on every core, each of CUDA's allocations takes
+/// three times as long, and holds up the copies meanwhile.
+fn threads_beside_an_allocator() -> NonZeroUsize {
+    let usual = thread::available_parallelism().map_or(1, usize::from).min(16);
+    NonZeroUsize::new(usual - usual / 4).unwrap_or(NonZeroUsize::MIN)
 }
 
 fn closed() -> Error {

@@ -147,6 +147,7 @@ def varied():
     model.sliced = nn.Parameter(torch.randn(4, 6)[:, ::2])
     model.large = nn.Parameter(torch.randn(5000, 4096).T)
     model.register_buffer("complex", torch.randn(2, dtype=torch.complex128), persistent=False)
+    model.register_buffer("tracked", torch.ones(2, requires_grad=True))
     model.register_buffer("nothing", torch.ones(0, 2))
     model.register_buffer("sparse", torch.eye(3).to_sparse())
     model.embed(torch.tensor([1, 2])).sum().backward()

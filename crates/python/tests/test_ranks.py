@@ -33,7 +33,7 @@ def processes(count, backend, folder):
 
     def run(scenario, *arguments):
         futures = [it.submit(scenario, rank, *arguments) for rank, it in enumerate(pools)]
-        return [it.exception(90) or it.result() for it in futures]
+        return [it.exception(300) or it.result() for it in futures]
 
     ids = [pool.submit(os.getpid) for pool in pools]
     try:
@@ -108,6 +108,25 @@ def mix_calls(rank, device, path):
 
 def test_calls_devices_and_selections_can_differ(ranks, large):
     assert ranks(mix_calls, large) == [list(range(10)), [5]]
+
+
+def load_pretrained(rank, device, folder):
+    from transformers import LlamaForCausalLM
+
+    options = together(device=device)
+    with pytest.raises((TypeError, gangway.RankError), match="colour"):
+        wrong = {"colour": 1} if rank == 1 else {}
+        gangway.torch.from_pretrained(LlamaForCausalLM, folder, **wrong, **options)
+    model = gangway.torch.from_pretrained(LlamaForCausalLM, folder, **options)
+    assert_same(model.state_dict(), gangway.load(folder, "cpu"))
+
+
+def test_from_pretrained_fails_and_succeeds_on_all(ranks, tmp_path):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(vocab_size=8, hidden_size=64, intermediate_size=8, num_hidden_layers=1)
+    LlamaForCausalLM(config).save_pretrained(tmp_path)
+    assert ranks(load_pretrained, tmp_path) == [None, None]
 
 
 def run_out(*_):

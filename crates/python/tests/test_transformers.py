@@ -1,6 +1,7 @@
 """`gangway.torch.from_pretrained`, beside transformers' own."""
 
 import os
+import shutil
 
 import gangway.torch
 import pytest
@@ -109,6 +110,15 @@ def test_a_model_whose_code_is_in_its_folder(tmp_path, monkeypatch):
             hf.AutoModelForCausalLM, tmp_path, device="cpu", trust_remote_code=trust
         )
         assert type(model).__name__ == name
+
+
+def test_a_models_folder_in_the_hugging_face_cache(llama, tmp_path):
+    folder = tmp_path / "models--owner--llama"
+    shutil.copytree(llama, folder / "snapshots/0123")
+    (folder / "refs").mkdir()
+    (folder / "refs/main").write_text("0123")
+    model = gangway.torch.from_pretrained(hf.AutoModelForCausalLM, folder, device="cpu")
+    assert model.generation_config.temperature == 0.5
 
 
 def test_a_config_of_the_callers(llama):

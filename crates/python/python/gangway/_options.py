@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
     host_budget: int | None
     """The most bytes of host memory that data passes through. The default is 128 MiB."""
     threads: int | None
-    """The most reads under way at once. The default is one for each core, up to 16."""
+    """The most reads under way at once. The default is up to 16, by the number of cores."""
     direct: bool | None
     """Whether to read past the page cache, on Linux."""
 

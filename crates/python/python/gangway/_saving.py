@@ -39,11 +39,8 @@ def save(
     is_folder = os.path.isdir(path) or path.endswith(("/", os.sep))
     shard_size = positive("shard_size", shard_size, 0) or None
     borrowed = _borrow_all(tensors)
-    try:
-        named = [(name, borrowed[name]) for name in tensors]
-        _native.save(named, path, is_folder, shard_size, dict(metadata or {}), durable)
-    finally:
-        borrowed.clear()
+    named = [(name, borrowed[name]) for name in tensors]
+    _native.save(named, path, is_folder, shard_size, dict(metadata or {}), durable)
 
 
 def _borrow_all(tensors: Mapping[str, Any]) -> dict[str, _native.Tensor]:

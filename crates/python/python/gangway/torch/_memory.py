@@ -60,8 +60,8 @@ def adopt(
 
 def adopt_bytes(tensor: torch.Tensor, writable: bool) -> _native.Tensor:
     """The bytes of a tensor whose elements have no gaps between them."""
-    storage = tensor.untyped_storage()
-    return adopt(tensor.device, tensor.data_ptr(), tensor.nbytes, writable, storage)
+    # A storage that has had a Python object is freed with the GIL held, so the owner is an alias.
+    return adopt(tensor.device, tensor.data_ptr(), tensor.nbytes, writable, tensor.detach())
 
 
 def borrow(tensors: Mapping[str, torch.Tensor], writable: bool) -> dict[str, _native.Tensor]:

@@ -6,6 +6,7 @@ the ranks vote, which is also where a failure of one rank's Python code reaches 
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Iterator
 
@@ -125,7 +126,7 @@ class Ranks:
 
     def finish(self, error: BaseException | None) -> None:
         """The last vote. It tells the other ranks of `error`, or raises theirs."""
-        if not self._is_in_step or self._process != os.getpid():
+        if not self._is_in_step or self._process != os.getpid() or sys.is_finalizing():
             return
         if error is None:
             self._job.agree(self._votes, None, 0)

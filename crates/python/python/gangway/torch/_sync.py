@@ -1,6 +1,7 @@
 """Moving a module to a device: all of it, or none."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +15,8 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 
 # Giving so much host memory back takes longer than starting a thread for that.
 _SLOW_TO_FREE = 64 << 20
+# Freeing pauses for so many seconds after each tensor of so many elements.
+_PAUSE, _LARGE = 1e-4, 1 << 20
 
 
 def sync_parameters(
@@ -69,7 +72,8 @@ def _copy(
             copy = moved[id(tensor)] = torch.empty_like(tensor, device=target.place)
             _native.copy(_memory.adopt_bytes(copy, True), _memory.adopt_bytes(tensor, False))
         else:
-            moved[id(tensor)] = tensor.detach().to(target.place)
+            with torch.set_grad_enabled(_is_tracked(tensor)):
+                moved[id(tensor)] = tensor.to(target.place)
     if not uploads:
         return
 
@@ -87,9 +91,16 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is just a run of bytes, in any order of its dimensions."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not _memory.is_plain(tensor):
         return False
+    if _is_tracked(tensor) or tensor.is_conj() or tensor.is_neg():
+        return False
     by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-    is_dense = tensor.is_contiguous() or tensor.detach().permute(by_stride).is_contiguous()
-    return is_dense and not tensor.is_conj() and not tensor.is_neg()
+    return tensor.is_contiguous() or tensor.detach().permute(by_stride).is_contiguous()
+
+
+def _is_tracked(tensor: torch.Tensor) -> bool:
+    """Whether `module.to` has autograd record its move, as it does for no parameter."""
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    return torch.is_grad_enabled() and tensor.requires_grad and not is_parameter
 
 
 def _commit(
@@ -121,6 +132,8 @@ def _commit(
 
 
 def _drop_each(tensors: list[torch.Tensor]) -> None:
-    """PyTorch releases the GIL while it frees a tensor."""
     while tensors:
-        tensors.pop()
+        size = tensors.pop().numel()
+        if size >= _LARGE:
+            # PyTorch frees some tensors with the GIL held, and other threads would starve.
+            time.sleep(_PAUSE)

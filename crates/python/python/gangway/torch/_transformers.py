@@ -162,8 +162,8 @@ class _Arrivals:
         return self
 
     def __exit__(self, type_: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
-            self._stop()
+        if error is not None and not isinstance(error, Exception):
+            self._stop()  # Ctrl-C does not wait for the weights that are being taken.
         with self._lock:
             failure, self._failure = self._failure, CancelledError("the load has ended")
             self._early.clear()
