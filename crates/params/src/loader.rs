@@ -92,7 +92,8 @@ impl<'a> Loader<'a> {
     }
 
     /// Puts the device tensors that a load makes in one [shareable](Context::empty_shareable_many)
-    /// allocation, so that they can be [exported](Parameters::export_shared) together.
+    /// allocation, so that they can be [exported](Parameters::export_shared) together. A
+    /// parameter that is on the device already stays where it is, and does not become shareable.
     ///
     /// A load that makes host tensors, or one tensor at a time, is then refused with
     /// [`InvalidArgument`](gangway_core::ErrorKind::InvalidArgument).

@@ -275,6 +275,9 @@ impl Storage {
     /// Releases user, adopted or shared memory once `pending` has finished, or leaks it if that is `None`.
     #[inline(never)]
     fn give_back(&mut self, pending: Option<VectorClock>) {
+        if let Some(block) = self.shared() {
+            block.unlist(pending.as_ref());
+        }
         let Some(tracker) = self.context.as_ref().map(Context::tracker) else { return };
         let nothing = Backing::Pooled { kind: PoolKind::Device, block: None };
         match (std::mem::replace(&mut self.backing, nothing), pending) {

@@ -3,9 +3,10 @@
 use super::{Backing, SharedStorage, Storage};
 use crate::context::Context;
 use crate::driver::{ForkSafe, Owned};
+use crate::order::VectorClock;
 use crate::pool::ShareableAllocation;
 use crate::refuse;
-use crate::sync::{Mutex, rank};
+use crate::sync::{Mutex, WeakMap, rank};
 use gangway_core::{Access, MemoryHandle, Region, Result};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,8 +20,14 @@ pub(crate) type SharedId = [u8; 16];
 pub(crate) struct SharedMemory {
     pub(crate) id: SharedId,
     pub(crate) source: Source,
-    /// Each block by its start, from when it is made until its work has finished.
-    blocks: Mutex<rank::Leaf, BTreeMap<usize, Listed>>,
+    blocks: Mutex<rank::Leaf, Blocks>,
+}
+
+#[derive(Default)]
+struct Blocks {
+    /// Each storage that has bytes, by its start.
+    listed: BTreeMap<usize, Listed>,
+    left_running: VectorClock,
 }
 
 pub(crate) enum Source {
@@ -60,31 +67,44 @@ impl SharedMemory {
 
     /// The one storage of `bytes`, which lie in the memory. Two storages over the same bytes would
     /// not be ordered. `context` is the one that mapped the memory.
+    ///
+    /// The result is not ordered after the [work of dropped storages](Self::left_running).
     pub(crate) fn storage(
         self: &Arc<Self>,
         context: &Context,
         bytes: Range<usize>,
     ) -> Result<SharedStorage> {
-        let mut blocks = self.blocks.lock();
-        let last = blocks.range(..bytes.end).next_back();
-        if let Some((&start, listed)) =
-            last.filter(|(_, it)| !bytes.is_empty() && it.end > bytes.start)
-        {
-            if (start..listed.end) != bytes {
+        let mut blocks = loop {
+            let blocks = self.blocks.lock();
+            let last = blocks.listed.range(..bytes.end).next_back();
+            let Some((&start, listed)) =
+                last.filter(|(_, it)| !bytes.is_empty() && it.end > bytes.start)
+            else {
+                break blocks;
+            };
+            if (start..listed.end) == bytes {
+                if let Some(storage) = listed.storage.upgrade() {
+                    return Ok(storage);
+                }
+            } else if listed.storage.strong_count() > 0 {
                 refuse!(Overlap, "bytes {bytes:?} of shared memory partly overlap another tensor");
             }
-            let Some(storage) = listed.storage.upgrade() else {
-                refuse!(InUse, "a dropped tensor over the same memory still has work to finish");
-            };
-            return Ok(storage);
-        }
+            // Another thread is dropping the storage, and is a few instructions from unlisting it.
+            drop(blocks);
+            std::thread::yield_now();
+        };
         let block = Box::new(SharedBlock { memory: self.clone(), bytes: bytes.clone() });
         let storage = Storage::new(Some(context), bytes.len(), Backing::Shared(block), None);
         if !bytes.is_empty() {
-            blocks
-                .insert(bytes.start, Listed { end: bytes.end, storage: Arc::downgrade(&storage) });
+            let listed = Listed { end: bytes.end, storage: Arc::downgrade(&storage) };
+            blocks.listed.insert(bytes.start, listed);
         }
         Ok(storage)
+    }
+
+    /// The work that its storages had when they were dropped.
+    pub(crate) fn left_running(&self) -> VectorClock {
+        self.blocks.lock().left_running.clone()
     }
 }
 
@@ -94,30 +114,27 @@ impl SharedBlock {
         let Range { start, end } = self.bytes;
         (start < end).then(|| self.memory.region().part(start, end - start))
     }
-}
 
-impl Drop for SharedBlock {
-    fn drop(&mut self) {
+    /// Frees its bytes for another storage, now that its own is dropped with `pending` unfinished.
+    pub(super) fn unlist(&self, pending: Option<&VectorClock>) {
         if !self.bytes.is_empty() {
-            self.memory.blocks.lock().remove(&self.bytes.start);
+            let mut blocks = self.memory.blocks.lock();
+            blocks.listed.remove(&self.bytes.start);
+            blocks.left_running.extend(pending.into_iter().flat_map(VectorClock::iter));
         }
     }
 }
 
 /// The shared memory that a context has mapped.
 #[derive(Default)]
-pub(crate) struct SharedMappings(Mutex<rank::Leaf, BTreeMap<SharedId, Weak<SharedMemory>>>);
+pub(crate) struct SharedMappings(Mutex<rank::Leaf, WeakMap<SharedId, SharedMemory>>);
 
 impl SharedMappings {
     /// The context's mapping of the same allocation, which is `memory` itself if it had none.
     pub(crate) fn first_of(&self, memory: &Arc<SharedMemory>) -> Arc<SharedMemory> {
         let mut mappings = self.0.lock();
-        mappings.get(&memory.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            // Sweeping only at these lengths keeps the cost of an insertion constant.
-            if mappings.len().is_power_of_two() {
-                mappings.retain(|_, mapping| mapping.strong_count() > 0);
-            }
-            mappings.insert(memory.id, Arc::downgrade(memory));
+        mappings.get(&memory.id).unwrap_or_else(|| {
+            mappings.insert(memory.id, memory);
             memory.clone()
         })
     }

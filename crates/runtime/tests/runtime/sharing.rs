@@ -1,11 +1,15 @@
-//! Descriptions of shared memory that are damaged, or that do not fit.
+//! Descriptions of shared memory that are damaged or do not fit, and imports that meet drops.
 
-use crate::simulated;
+use crate::held_streams::waits_for;
+use crate::{pause, simulated};
 use gangway::params::Encoding;
-use gangway::{DType, ErrorKind, Parameters, Result, SharedHandle, Tensor};
+use gangway::{Access, DType, ErrorKind, Parameters, Result, SharedHandle, Tensor};
 use rstest::rstest;
 use serde_json::{Value, json};
+use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::thread;
 
 /// A handle of `a` and `b`, which hold 1, 2 and 3, 4.
 fn exported() -> Result<SharedHandle> {
@@ -19,10 +23,13 @@ fn with_text(handle: &SharedHandle, text: impl AsRef<[u8]>) -> Result<SharedHand
     SharedHandle::new(handle.as_fd().try_clone_to_owned()?, text)
 }
 
+fn json_of(handle: &SharedHandle) -> Value {
+    serde_json::from_str(handle.description().splitn(4, ' ').last().unwrap()).unwrap()
+}
+
 /// The handle with one value changed, and a checksum that is right for that.
 fn edited(handle: &SharedHandle, pointer: &str, value: Value) -> Result<SharedHandle> {
-    let mut json: Value =
-        serde_json::from_str(handle.description().splitn(4, ' ').last().unwrap()).unwrap();
+    let mut json = json_of(handle);
     match json.pointer_mut(pointer) {
         Some(old) => *old = value,
         None => {
@@ -126,8 +133,72 @@ fn a_handle_names_its_device() -> Result<()> {
 fn a_tensor_that_is_lent_for_writing_is_not_exported() -> Result<()> {
     let (_, ctx, stream) = simulated()?;
     let x: Tensor = ctx.empty_shareable([2], DType::I32)?;
-    let loan = stream.lend(&x, gangway::Access::ReadWrite)?;
+    let loan = stream.lend(&x, Access::ReadWrite)?;
     assert_eq!(x.export_shared().unwrap_err().kind(), ErrorKind::InUse);
     drop(loan);
     x.export_shared().map(drop)
+}
+
+#[rstest]
+fn a_description_can_end_with_a_line_break(#[values("\n", "\r\n")] end: &str) -> Result<()> {
+    let (_, ctx, stream) = simulated()?;
+    let (name, x) = ("two\r\nlines\n", ctx.empty_shareable([1], DType::I32)?);
+    stream.fill(&x, 7)?;
+    let handle = Parameters::from_iter([(name, x)]).export_shared()?;
+    assert_eq!(handle.description().lines().count(), 1);
+    let received = with_text(&handle, format!("{}{end}", handle.description()))?;
+    assert_eq!(received.description(), handle.description());
+    assert_eq!(import(&ctx, &received)?.get(name)?.to_vec::<i32>()?, [7]);
+    Ok(())
+}
+
+#[test]
+fn memory_with_the_id_of_a_smaller_import_is_refused() -> Result<()> {
+    let (small, (_, maker, _), (_, ctx, _)) = (exported()?, simulated()?, simulated()?);
+    let _first = import(&ctx, &small)?;
+    let layouts = [small.size().get(), 8].map(|len| ([len].into(), DType::U8));
+    let large = maker.empty_shareable_many(&layouts)?[1].export_shared()?;
+    let id = json_of(&small)["id"].take();
+    let stamp: [u8; 16] = serde_json::from_value(id.clone()).unwrap();
+    let file = File::from(large.as_fd().try_clone_to_owned()?);
+    file.write_all_at(&stamp, (large.size().get() - stamp.len()) as u64)?;
+    let error = import(&ctx, &edited(&large, "/id", id)?).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+    Ok(())
+}
+
+#[test]
+fn an_import_follows_the_work_of_a_tensor_that_another_thread_is_dropping() -> Result<()> {
+    let (handle, (sim, ctx, stream)) = (exported()?, simulated()?);
+    // SAFETY: the maker is gone, so only this context uses the memory.
+    let import = || unsafe { Parameters::import_shared_with(&ctx, &handle, Access::ReadWrite) };
+    let (first, hold) = (import()?, sim.hold(stream.handle())?);
+    stream.fill(first.get("a")?, 9)?;
+    thread::scope(|scope| {
+        scope.spawn(|| drop(first));
+        pause();
+        let seen = waits_for(|| drop(hold), || import()?.get("a")?.to_vec::<i32>());
+        seen.map(|seen| assert_eq!(seen, [9, 9]))
+    })?;
+    drop((ctx, stream));
+    sim.finish()
+}
+
+#[test]
+fn threads_import_write_and_drop_the_same_memory() -> Result<()> {
+    let (handle, (sim, ctx, stream)) = (exported()?, simulated()?);
+    // SAFETY: the maker is gone, so only this context uses the memory.
+    let import = || unsafe { Parameters::import_shared_with(&ctx, &handle, Access::ReadWrite) };
+    // This keeps the mapping, so that the simulator sees every access in one history.
+    let kept = import()?.get("b")?.clone();
+    let add = || {
+        let stream = ctx.stream()?;
+        (0..50).try_for_each(|_| stream.add_assign(import()?.get("a")?, 1))
+    };
+    thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(add)).into_iter().try_for_each(|it| it.join().unwrap())
+    })?;
+    assert_eq!(import()?.get("a")?.to_vec::<i32>()?, [201, 202]);
+    drop((kept, ctx, stream));
+    sim.finish()
 }

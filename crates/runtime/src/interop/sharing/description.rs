@@ -53,7 +53,7 @@ impl Description {
         Ok(format!("{FORMAT} {} {} {json}", SharedHandle::VERSION, checksum(&json)))
     }
 
-    /// Makes every check that needs no device, and gives `bytes` back as text.
+    /// Makes every check that needs no device, and gives `bytes` back as text with no line break.
     pub(super) fn parse(bytes: &[u8]) -> Result<(Self, &str)> {
         let (len, most) = (ByteSize::new(bytes.len()), SharedHandle::MAX_DESCRIPTION);
         if len > most {
@@ -62,7 +62,7 @@ impl Description {
                 "a description of shared memory has {len}, and the limit is {most}"
             );
         }
-        let text = str::from_utf8(bytes).map_err(damaged)?;
+        let text = str::from_utf8(bytes).map_err(damaged)?.trim_end_matches(['\r', '\n']);
         let mut fields = text.splitn(4, ' ');
         let mut field = || fields.next().unwrap_or_default();
         let (format, version, sum, json) = (field(), field(), field(), field());

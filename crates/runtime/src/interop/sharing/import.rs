@@ -77,6 +77,9 @@ pub unsafe fn import_named(
     // SAFETY: the description fits the device, and the caller answers for the order of work.
     let memory = unsafe { map(context, handle, access, origin) }?;
     let memory = context.extension::<SharedMappings>().first_of(&memory);
+    if memory.region().len != description.size {
+        refuse!(InvalidArgument, "this context has other memory with the description's id");
+    }
     if memory.access() != access {
         let held = if access.writes() { "read-only" } else { "writable" };
         refuse!(
@@ -87,6 +90,8 @@ pub unsafe fn import_named(
 
     let blocks = description.blocks.iter().map(|bytes| memory.storage(context, bytes.clone()));
     let blocks = blocks.map(|storage| storage.map(Tensor::flat)).collect::<Result<Vec<_>>>()?;
+    // Another thread may be waiting to drop a storage that had the same bytes.
+    context.tracker().wait_all(&memory.left_running())?;
     let named = |entry: &Entry| {
         let (shape, dtype) = entry.layout()?;
         let tensor = blocks[entry.block].view_bytes(ByteSize::new(entry.offset), shape, dtype)?;

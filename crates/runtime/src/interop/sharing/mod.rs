@@ -57,7 +57,8 @@ impl SharedHandle {
     /// The most bytes that a description can have.
     pub const MAX_DESCRIPTION: ByteSize = ByteSize::mib(64);
 
-    /// A handle from the parts that another process sent. After an error the descriptor is closed.
+    /// A handle from the parts that another process sent. The description can end with a line
+    /// break. After an error the descriptor is closed.
     ///
     /// A damaged description is [`InvalidArgument`], one of another version is [`Unsupported`], and
     /// one that is too long is [`LimitExceeded`]. The descriptor is checked by the import.
