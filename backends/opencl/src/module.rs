@@ -90,6 +90,7 @@ impl SearchPath {
             search.renames.push((folder.join("").display().to_string(), String::new()));
             search.add(&folder)?;
         }
+        #[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix makes links"))]
         for (index, folder) in options.include_folders.iter().enumerate() {
             let folder = std::path::absolute(Path::new(".").join(folder))?;
             // Drivers disagree on how to quote a folder, so one that needs it gets a plain name.

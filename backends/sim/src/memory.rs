@@ -80,6 +80,7 @@ pub(crate) struct Memory {
     pub(crate) label: Option<Label>,
     _storage: Vec<Storage>,
     /// What a reservation or shared memory has in place of storage.
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix gives its pages back"))]
     mapping: Option<MmapRaw>,
     is_read_only: AtomicBool,
 }

@@ -16,6 +16,7 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
 
 /// Options that make a file which this user alone can write. Its folder decides who can read it.
 pub(crate) fn file_options() -> OpenOptions {
+    #[cfg_attr(not(unix), allow(unused_mut, reason = "only Unix sets a mode"))]
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     options.mode(0o644);
