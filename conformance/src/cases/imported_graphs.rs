@@ -13,7 +13,7 @@ use gangway_core::ErrorKind::*;
 use gangway_core::fault::{Calls, Fault, FaultInjector};
 use gangway_core::{Access, DType, DeviceAddress, Result};
 use gangway_runtime::{
-    CaptureWarning, Context, EndPointers, Execution, Graph, GraphInput, Stream, Tensor,
+    CaptureWarning, Context, EndPointers, Execution, Graph, GraphInput, PoolId, Stream, Tensor,
 };
 
 pub(crate) const IMPORTS: &[Capability] = &[ImportedGraphs, RawGraphs, DeviceAddresses];
@@ -27,7 +27,8 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("different_work", "Two captures with other nodes or other sizes are refused, and the error names the node.", different_work).needs(IMPORTS),
     Case::new("refused_replacements", "An input that is less aligned than both old ones, that was the same in both captures, or that would overlap a written one is refused, and the graph is unchanged.", refused_replacements).needs(IMPORTS),
     Case::new("views_of_one_buffer", "Inputs that adjoin alike in both captures move only together, unless they have no end pointers.", views_of_one_buffer).needs(IMPORTS),
-    Case::new("replays_take_turns", "Replays on different streams do not overlap, since they share the capture's other memory.", replays_take_turns).needs(IMPORTS),
+    Case::new("replays_take_turns", "Replays on different streams do not overlap, even if one is within another graph, since they share the capture's other memory.", replays_take_turns).needs(IMPORTS),
+    Case::new("a_pool_takes_turns", "Nor do those of two imported graphs with one pool, even if its scratch grows between them.", a_pool_takes_turns).needs(IMPORTS),
     Case::new("nested", "An imported graph can be replayed into a capture, and the two are then replaced independently.", nested).needs(IMPORTS),
     Case::new("by_address", "Inputs that are given by address are moved by `relocate`, which changes nothing if it fails.", by_address).needs(IMPORTS),
     Case::new("failed_calls", "Whichever backend call fails, an import leaves nothing behind and a replacement keeps the old inputs.", failed_calls).needs(IMPORTS),
@@ -256,23 +257,52 @@ fn views_of_one_buffer(fx: &Fixture) -> Outcome {
     refused(import(&s, &mut captures, &inputs[..1]), InvalidArgument).map(drop)
 }
 
-fn replays_take_turns(fx: &Fixture) -> Outcome {
-    let (ctx, s) = fx.open()?;
-    let (theirs, other) = (filled(&s, 4, 0)?, ctx.stream()?);
-    let sets = two_sets(|value| pair(&s, value))?;
-    let mut captures = capture_twice(&s, &sets, |s, [to, from]| {
-        s.copy(&theirs, from)?;
-        s.copy(to, &theirs)
-    })?;
-    let mut graph = import(&s, &mut captures, &declare(&sets, [Write, Read]))?;
-    ctx.synchronize()?;
-    delay(&s)?;
-    graph.replay()?;
-    graph.replace_strict(&Vec::from_iter(sets[0].iter().zip(&sets[1])))?;
-    graph.replay_on(&other)?;
+/// Two captures of a copy that passes through `theirs`, which is the other library's memory.
+fn capture_through(s: &Stream, sets: &[[Tensor; 2]; 2], theirs: &Tensor) -> Result<[Graph; 2]> {
+    capture_twice(s, sets, |s, [to, from]| s.copy(theirs, from).and_then(|()| s.copy(to, theirs)))
+}
+
+/// Checks the results of a replay on the first set, and then one on the second.
+fn took_turns(sets: &[[Tensor; 2]; 2], theirs: &Tensor) -> Outcome {
     holds_only(&sets[1][0], 2)?;
     holds_only(&sets[0][0], 1)?;
-    holds_only(&theirs, 2)
+    holds_only(theirs, 2)
+}
+
+fn replays_take_turns(fx: &Fixture) -> Outcome {
+    for is_nested in [false, true] {
+        let (ctx, s) = fx.open()?;
+        let (theirs, other) = (filled(&s, 4, 0)?, ctx.stream()?);
+        let sets = two_sets(|value| pair(&s, value))?;
+        let mut captures = capture_through(&s, &sets, &theirs)?;
+        let mut graph = import(&s, &mut captures, &declare(&sets, [Write, Read]))?;
+        let (mut outer, ()) = s.graph().capture(|_| graph.replay())?;
+        ctx.synchronize()?;
+        delay(&s)?;
+        if is_nested { outer.replay() } else { graph.replay() }?;
+        graph.replace_strict(&Vec::from_iter(sets[0].iter().zip(&sets[1])))?;
+        graph.replay_on(&other)?;
+        took_turns(&sets, &theirs)?;
+    }
+    Ok(())
+}
+
+fn a_pool_takes_turns(fx: &Fixture) -> Outcome {
+    let (ctx, s) = fx.open()?;
+    let (theirs, other, pool) = (filled(&s, 4, 0)?, ctx.stream()?, PoolId::fresh());
+    let sets = two_sets(|value| pair(&s, value))?;
+    let [mut a, mut b] = capture_through(&s, &sets, &theirs)?;
+    let (raw, inputs) = ([a.raw_graph()?, b.raw_graph()?], declare(&sets, [Write, Read]));
+    // SAFETY: the captures touch their inputs as declared, and `theirs` outlives both results.
+    let import = || unsafe { s.graph().pool(pool).import(raw, &inputs) };
+    let (mut first, mut second) = (import()?, import()?);
+    second.replace_strict(&Vec::from_iter(sets[0].iter().zip(&sets[1])))?;
+    ctx.synchronize()?;
+    delay(&s)?;
+    first.replay()?;
+    let _larger = other.graph().pool(pool).capture(|s| filled(s, 1024, 0).map(drop))?;
+    second.replay_on(&other)?;
+    took_turns(&sets, &theirs)
 }
 
 fn nested(fx: &Fixture) -> Outcome {
@@ -310,6 +340,9 @@ fn by_address(fx: &Fixture) -> Outcome {
         refused(graph.relocate(&[DeviceAddress::NULL]), InvalidArgument)?;
         refused(graph.relocate(&[at(first)?; 2]), InvalidArgument)?;
         refused(s.graph().replaceable().capture(|s| s.fill(out, 1))?.0.relocate(&[]), WrongState)?;
+        let twice =
+            s.graph().replaceable().capture(|_| graph.replay().and_then(|()| graph.replay()));
+        refused(twice?.0.relocate(&[at(first)?]), WrongState)?;
     }
     replays_to(&mut graph, out, &[3; 4])
 }

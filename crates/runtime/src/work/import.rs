@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 pub(crate) type Addresses = SmallVec<[DeviceAddress; 8]>;
 
-/// The arguments of its work are its inputs, in order, and then a scratch byte.
+/// The arguments of its work are its inputs, in order, and then the token that orders its replays.
 pub(crate) struct Import {
     /// The backend's copy of the first capture.
     pub(crate) graph: Owned<ForeignHandle>,

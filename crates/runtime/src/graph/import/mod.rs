@@ -5,6 +5,7 @@
 
 mod compare;
 mod input;
+mod turns;
 
 pub use input::{EndPointers, GraphInput};
 
@@ -16,7 +17,7 @@ use crate::order::Audience;
 use crate::refuse;
 use crate::sync::ThreadKey;
 use crate::work::{Addresses, Argument, Arguments, Foreign, ForeignBody, Import, Op};
-use gangway_core::{Access, Capability, DType, DeviceAddress, Origin, RawHandle, Result, Scalar};
+use gangway_core::{Access, Capability, DeviceAddress, Origin, RawHandle, Result, Scalar};
 use std::sync::Arc;
 
 impl GraphBuilder {
@@ -31,9 +32,10 @@ impl GraphBuilder {
     /// inputs that no node points to, and of words that only look like pointers.
     ///
     /// A new input must be as aligned as both of the old ones, up to the device's
-    /// [alignment](gangway_core::Limits::alignment). Replays are ordered with each other, and with
-    /// those of the graph's [pool](Self::pool), since they share the capture's other memory.
-    /// Dropping the graph waits for them.
+    /// [alignment](gangway_core::Limits::alignment). Replays share the capture's other memory, so
+    /// they take turns: with each other, with those of any graph that it is replayed into, and with
+    /// those of the other imported graphs of its [pool](Self::pool). Dropping the graph waits for
+    /// its own.
     ///
     /// ```
     /// use gangway::{Access, GraphInput};
@@ -63,7 +65,8 @@ impl GraphBuilder {
     ///   the nodes' parameters. No input's address is kept in memory, or in an encoded form.
     /// - The first capture's kernels and other memory last as long as the result, or a graph that
     ///   it is replayed into. So does memory that is given [by address](GraphInput::addresses),
-    ///   until it is relocated. The caller orders its own uses of all that with the replays.
+    ///   until it is relocated, and after that for any graph that it was replayed into. The caller
+    ///   orders its own uses of all that with the replays.
     #[track_caller]
     pub unsafe fn import(
         self,
@@ -98,14 +101,12 @@ impl GraphBuilder {
         let body = ForeignBody::Import(Import { graph: copy, inputs, pointers });
         let work = Arc::new(Foreign { name: "imported graph".into(), touches_all: false, body });
 
+        let token = turns::token(context, graph.pool, origin)?;
+        args.push(Argument::tensor(&token, Access::Write, 1));
         let capture =
             graph.begin_for(Audience::Only(ThreadKey::current()), CaptureOptions::new())?;
-        // It stands for the capture's other memory, so that replays are ordered as if they wrote that.
-        let scratch = stream.deferred([1].into(), DType::U8, origin)?;
-        args.push(Argument::tensor(&scratch, Access::Write, 1));
         // SAFETY: the caller vouches for what the work touches.
         unsafe { stream.0.submit(&Op::Foreign { work, args: args.into() }, None, origin) }?;
-        drop(scratch);
         capture.end()?;
         warnings.into_iter().for_each(|warning| graph.warn(warning));
         Ok(graph)
@@ -116,14 +117,16 @@ impl Graph {
     /// Moves the inputs that were [imported](GraphBuilder::import) by
     /// [address](GraphInput::addresses). There is one address for each of those, in order. Only the
     /// nodes that point to an input which moves are patched, queued replays are unaffected, and
-    /// after an error the graph is unchanged.
+    /// after an error the graph is unchanged. A graph that it was replayed into keeps the addresses
+    /// that it had then.
     ///
     /// # Safety
     ///
     /// At each address is memory of its input's size and sort. It lasts until the replays that use
-    /// it have finished, and is alive at each later call on the graph but the next `relocate`. The
-    /// caller orders other uses of it with the replays. An input that the work writes overlaps
-    /// others only as it did in the captures.
+    /// it have finished, is alive at each later call on the graph but the next `relocate`, and
+    /// outlives any graph that this one is replayed into meanwhile. The caller orders other uses of
+    /// it with the replays. An input that the work writes overlaps others only as it did in the
+    /// captures.
     pub unsafe fn relocate(&mut self, addresses: &[DeviceAddress]) -> Result<()> {
         self.check_replaceable()?;
         self.program_mut()?.relocate(addresses)
@@ -132,9 +135,9 @@ impl Graph {
 
 impl Program {
     fn relocate(&mut self, addresses: &[DeviceAddress]) -> Result<()> {
-        let nodes = &mut self.tape.nodes[..];
-        let Some(node) = nodes.first_mut().filter(|node| node.op.import().is_some()) else {
-            refuse!(WrongState, "only an imported graph can be relocated");
+        let node = match &mut self.tape.nodes[..] {
+            [node] if node.op.import().is_some() => node,
+            _ => refuse!(WrongState, "only an imported graph can be relocated"),
         };
         let own = node.op.constants_mut().map(|it| DeviceAddress::new(it.scalar.bits()));
         let old: Addresses = own.collect();
