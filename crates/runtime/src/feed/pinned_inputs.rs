@@ -3,12 +3,14 @@
 use crate::pool::{PoolKind, Reuse};
 use crate::storage::Place;
 use crate::stream::Stream;
-use crate::tensor::{Nested, Spans, Tensor, for_each_tensor};
+use crate::tensor::{Nested, SpanSet, Tensor, for_each_tensor};
 use crate::work::{Op, Pair};
 use gangway_core::{ByteSize, DType, Origin, Result};
 
 /// From so many tensors on, their device memory is taken from the pool in one piece.
 const MANY: usize = 8;
+/// The device copies one batch while the host prepares the next, which takes about as long.
+const BATCH: usize = 168;
 
 /// What [`Stream::move_pinned`] moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,12 +22,16 @@ pub struct Moved {
     pub bytes: ByteSize,
 }
 
-fn is_due(tensor: &Tensor) -> bool {
-    tensor.place() == Place::Pinned && !tensor.needs_gradient()
+fn for_each_due(args: &mut (impl Nested + ?Sized), mut visit: impl FnMut(&mut Tensor)) {
+    for_each_tensor(args, |tensor| {
+        if tensor.place() == Place::Pinned && !tensor.needs_gradient() {
+            visit(tensor);
+        }
+    });
 }
 
 impl Stream {
-    /// Moves every pinned tensor in `args` to this stream's device, as one batch, and puts the
+    /// Moves every pinned tensor in `args` to this stream's device, in batches, and puts the
     /// device tensors in the caller's own handles. Handles that shared storage still do.
     ///
     /// Tensors in other places, tensors that [need a gradient](Tensor::needing_gradient) and other
@@ -41,16 +47,28 @@ impl Stream {
     /// ```
     #[track_caller]
     pub fn move_pinned(&self, args: &mut (impl Nested + ?Sized)) -> Result<Moved> {
-        let mut due = Vec::new();
-        for_each_tensor(args, |tensor| due.extend(is_due(tensor).then(|| tensor.clone())));
-        if due.is_empty() {
+        let mut tensors = 0;
+        for_each_due(args, |_| tensors += 1);
+        if tensors == 0 {
             return Ok(Moved::default());
         }
-        let (tensors, spans) = (due.len(), Spans::of(due));
         let _span = tracing::trace_span!("move_pinned", tensors).entered();
-        let copies = self.room_for(spans.spans())?;
+        let mut set = SpanSet::with_capacity(tensors);
+        for_each_due(args, |tensor| _ = set.add(tensor));
+        let mut moved = Vec::with_capacity(set.spans.len());
+        for batch in set.spans.chunks(BATCH) {
+            moved.extend(self.copy_batch(batch)?.into_iter().map(Tensor::into_handle));
+        }
+        for_each_due(args, |tensor| set.redirect(tensor, &moved));
+        Ok(Moved { tensors, bytes: set.spans.iter().map(Tensor::size).sum() })
+    }
+
+    /// A fresh device tensor for each of `spans`, with its copy queued.
+    #[track_caller]
+    fn copy_batch(&self, spans: &[Tensor]) -> Result<Vec<Tensor>> {
+        let copies = self.room_for(spans)?;
         let mut pairs = Vec::with_capacity(copies.len());
-        for (copy, span) in copies.iter().zip(spans.spans()).filter(|(_, span)| !span.is_empty()) {
+        for (copy, span) in copies.iter().zip(spans).filter(|(_, span)| !span.is_empty()) {
             if span.context() == Some(self.context()) {
                 pairs.push(Pair { to: copy, from: span });
             } else {
@@ -59,13 +77,7 @@ impl Stream {
         }
         // SAFETY: each target is fresh, and as long as its source, which is not empty.
         unsafe { self.0.submit(&Op::CopyMany { pairs, is_alone: false }, None, Origin::caller()) }?;
-        let mut moved = spans.rebuild(&copies)?.into_iter();
-        for_each_tensor(args, |tensor| {
-            if let Some(on_device) = is_due(tensor).then(|| moved.next()).flatten() {
-                *tensor = on_device;
-            }
-        });
-        Ok(Moved { tensors, bytes: copies.iter().map(Tensor::size).sum() })
+        Ok(copies)
     }
 
     #[track_caller]

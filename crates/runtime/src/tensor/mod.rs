@@ -17,6 +17,7 @@ pub use host::{HostLoan, HostMemory};
 pub use nested::{Nested, Visitor};
 pub use register::{Registration, Rejected};
 pub use shape::Shape;
+pub(crate) use spans::SpanSet;
 pub use spans::Spans;
 pub use value::{ScalarSlot, Value};
 
@@ -82,6 +83,12 @@ impl Tensor {
     #[inline]
     pub(crate) fn storage(&self) -> &SharedStorage {
         if let Backing::Alias(storage, _) = &self.handle.backing { storage } else { &self.handle }
+    }
+
+    /// Its storage, or its alias of that.
+    #[inline]
+    pub(crate) fn into_handle(self) -> SharedStorage {
+        self.handle
     }
 
     /// The same tensor under a new [name](Self::name), which its views inherit. A capture keeps the
