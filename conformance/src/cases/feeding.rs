@@ -163,7 +163,11 @@ fn moves_many(fx: &Fixture) -> Outcome {
     delay(&s)?;
     s.move_pinned(&mut args)?;
     args = pinned;
+    args.push(args[5].rows(2..)?);
     s.move_pinned(&mut args)?;
+    let view = args.swap_remove(300);
+    assert!(view.shares_storage(&args[5]));
+    holds(&view, &[7, 8, 9])?;
     assert!(!args[1].shares_storage(&args[2]));
     holds(&ctx.stream()?.concat(&args)?, &Vec::from_iter((0..300).flat_map(values)))
 }

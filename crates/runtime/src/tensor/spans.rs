@@ -23,14 +23,16 @@ impl SpanSet {
     /// Makes a span cover `tensor`, and returns its index.
     #[inline]
     pub(crate) fn add(&mut self, tensor: &Tensor) -> usize {
-        let (index, alignment) = self.by_storage.entry(tensor.storage().id()).or_insert_with(|| {
-            let storage = tensor.storage().clone();
-            self.spans.push(Tensor { byte_len: 0, shape: [0].into(), ..Tensor::flat(storage) });
-            (self.spans.len() - 1, 1)
-        });
+        let (index, alignment) =
+            self.by_storage.entry(tensor.storage().id()).or_insert_with(|| {
+                let storage = tensor.storage().clone();
+                self.spans.push(Tensor { byte_len: 0, shape: [0].into(), ..Tensor::flat(storage) });
+                (self.spans.len() - 1, 1)
+            });
         if !tensor.is_empty() {
             let (own, span) = (tensor.bytes(), &mut self.spans[*index]);
-            let (start, end) = if span.is_empty() { (own.start, 0) } else { (span.offset, span.bytes().end) };
+            let (start, end) =
+                if span.is_empty() { (own.start, 0) } else { (span.offset, span.bytes().end) };
             // Starting on the widest element's boundary keeps every member aligned after a move.
             *alignment = tensor.dtype().alignment().get().max(*alignment);
             span.offset = start.min(own.start) & !(*alignment - 1);
