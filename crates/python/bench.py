@@ -7,8 +7,8 @@ with accelerate, InstantTensor and safetensors 0.9. A side that fails is named a
 
 A process first does its imports and has PyTorch start CUDA. The clock then runs from the call until
 the device is idle, for a first call and for a second one after the caches were emptied. Processes
-start together, and wait for their turn. The driver's cache has Gangway's own kernels by then; set
-CUDA_CACHE_DISABLE=1 to time a machine's very first load, which compiles them.
+start together, and wait for their turn. The driver's cache has Gangway's own kernels by then. A
+machine's very first load also compiles those.
 """
 
 import argparse

@@ -49,6 +49,7 @@ def test_pytorchs_other_allocators(gpu, large, python, setting):
 
 
 def test_a_load_follows_the_work_on_memory_that_it_reuses(gpu, large):
+    gangway.load(large)  # Opening the context would wait for the whole device.
     with torch.cuda.stream(torch.cuda.Stream()):
         freed = [torch.empty(2 * MIB, dtype=torch.uint8, device=gpu) for _ in range(32)]
         freed[0].fill_(1)

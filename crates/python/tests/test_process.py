@@ -69,7 +69,8 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing_held(monkeypatch, huge, call, pl
         sys.setswitchinterval(interval)
     done, total = reports[-1]
     assert done < total and traceback_is_alive
-    assert [block() for block in blocks] == [None]
+    are_freed = [block() is None for block in blocks]  # Printing a storage would take minutes.
+    assert are_freed == [True]
     assert not loading_threads()
 
 
