@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Checks that `llama` picks the tokens that transformers does in float32, and times both.
 
+For speed, transformers runs in bf16 with a static cache, and replays each step as one CUDA graph.
+
 Usage:
     compare.py target/release/llama MODEL_DIR --device sim opencl --prompt "Once upon a time"
     compare.py target/release/llama NEW_DIR --random --device cuda --speed 256
@@ -12,16 +14,17 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
 
-MODES = {"graphed": [], "serial": ["--serial"], "eager": ["--eager"]}
+MODES = {"graphed": [], "eager": ["--eager"]}
 
 
-def write_random_model(folder):
+def write_random_model(folder: Path) -> None:
     """Writes a model of SmolLM2-135M's shape, stored as that is."""
     folder.mkdir(parents=True)
     config = transformers.LlamaConfig(
@@ -41,21 +44,85 @@ def write_random_model(folder):
     transformers.LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(folder)
 
 
-@torch.inference_mode()
-def decode(model, prompt, count):
-    """Gives the greedy tokens, and the tokens a second after the first, as `llama` counts them."""
+@torch.no_grad()
+def expected_tokens(model: torch.nn.Module, prompt: list[int], count: int) -> list[int]:
+    """Decodes greedily in the plainest way."""
     made, cache, ids = [], None, torch.tensor([prompt], device=model.device)
     while len(made) < count:
         output = model(ids, past_key_values=cache, use_cache=True)
         ids, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
         made.append(ids.item())
-        if len(made) == 1:
-            start = time.perf_counter()
-    return made, (count - 1) / (time.perf_counter() - start)
+    return made
 
 
-def run_llama(args, device, prompt, count, flags):
-    """Gives the same as `decode`, and the line that names the device."""
+class StaticDecoder:
+    """transformers with all of a step's state at fixed addresses, so that a graph can replay it."""
+
+    def __init__(self, model: torch.nn.Module, capacity: int) -> None:
+        # PyTorch's attention would otherwise pad the mask in every layer.
+        capacity += -capacity % 16
+        self.model = model
+        self.cache = transformers.StaticCache(config=model.config, max_cache_len=capacity)
+        self.positions = torch.arange(capacity, device=model.device).view(1, 1, 1, -1)
+        self.token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
+        self.position = torch.zeros_like(self.token)
+        self.step = self.eager_step
+
+    @torch.no_grad()
+    def eager_step(self) -> None:
+        # A mask of booleans would be converted in every layer.
+        mask = torch.where(self.positions <= self.position, 0.0, -torch.inf).to(self.model.dtype)
+        output = self.model(
+            self.token, position_ids=self.position, attention_mask=mask, past_key_values=self.cache
+        )
+        self.token.copy_(output.logits.argmax(-1))
+        self.position += 1
+
+    def capture(self) -> None:
+        """Makes each later step one replay. The cache is allocated by then, by a first `decode`."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            self.eager_step()
+        self.step = graph.replay
+
+    def download(self) -> Callable[[], int]:
+        """Starts to copy the token to the host, and gives a function that waits for it."""
+        if not self.token.is_cuda:
+            return self.token.clone().item
+        copy, done = self.token.to("cpu", non_blocking=True), torch.cuda.Event()
+        done.record()
+
+        def wait() -> int:
+            done.synchronize()
+            return copy.item()
+
+        return wait
+
+    def decode(self, prompt: list[int], count: int) -> tuple[list[int], float]:
+        """Gives the greedy tokens, and the tokens a second after the first.
+
+        As in `llama`, the host reads each token, and queues the next step before it waits.
+        """
+        self.cache.reset()
+        self.position.zero_()
+        for token in prompt:
+            self.token.fill_(token)
+            self.step()
+        made = []
+        while len(made) < count:
+            wait = self.download()
+            if len(made) + 1 < count:
+                self.step()
+            made.append(wait())
+            if len(made) == 1:
+                start = time.perf_counter()
+        return made, (count - 1) / (time.perf_counter() - start)
+
+
+def run_llama(
+    args: argparse.Namespace, device: str, prompt: list[int], count: int, flags: list[str]
+) -> tuple[list[int], float | None, str]:
+    """Gives the same as `StaticDecoder.decode`, and the line that names the device."""
     command = [args.llama, args.model, "--device", device, "--tokens", str(count), *flags]
     command += ["--ids", ",".join(map(str, prompt))]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -64,7 +131,37 @@ def run_llama(args, device, prompt, count, flags):
     return [int(id) for id in ids.split(",")], speed and float(speed[1]), loaded
 
 
-def main():
+def compare_speeds(args: argparse.Namespace, prompt: list[int], gpu: bool) -> None:
+    """Prints each side's median rate for the same prompt and the same number of tokens."""
+
+    def report(name: str, run: Callable[[list[int], int], tuple]) -> float:
+        speeds = [run(prompt, args.speed)[1] for _ in range(args.runs)]
+        median, spread = statistics.median(speeds), f"{min(speeds):.1f} to {max(speeds):.1f}"
+        print(f"{name}: {median:.1f} tokens a second ({spread})", flush=True)
+        return median
+
+    ours = {}
+    for device in args.device:
+        for mode in args.mode:
+            name = f"{device} {mode}"
+            ours[name] = report(name, partial(run_llama, args, device, flags=MODES[mode]))
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.bfloat16)
+    peer = StaticDecoder(model.to("cuda" if gpu else "cpu"), len(prompt) + args.speed - 1)
+    eager, _ = peer.decode(prompt, min(args.speed, 8))
+    if gpu:
+        peer.capture()
+    # A graph that did not advance its cache would be timed on another job.
+    again, _ = peer.decode(prompt, len(eager))
+    if again != eager:
+        sys.exit(f"transformers gave {eager} at first, and {again} when it was run again")
+    how = "one CUDA graph" if gpu else "on the CPU with no graph"
+    theirs = report(f"transformers bf16, static cache, {how}", peer.decode)
+    for name, speed in ours.items():
+        print(f"{name} is {speed / theirs:.2f}x transformers")
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -89,8 +186,8 @@ def main():
     if args.prompt:
         prompt = transformers.AutoTokenizer.from_pretrained(args.model)(args.prompt).input_ids
     model = transformers.AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
-    expected, _ = decode(model, prompt, args.tokens)
+    gpu = torch.cuda.is_available()
+    expected = expected_tokens(model.to("cuda" if gpu else "cpu"), prompt, args.tokens)
     print(f"transformers {transformers.__version__} on {model.device}: {expected}", flush=True)
 
     differs = False
@@ -101,16 +198,8 @@ def main():
             verdict = f"all {len(made)} equal" if made == expected else f"DIFFERENT: {made}"
             print(f"{device} {mode}: {verdict} ({loaded})", flush=True)
 
-    def report(name, run):
-        speeds = [run(prompt, args.speed)[1] for _ in range(args.runs)]
-        spread = f"{min(speeds):.1f} to {max(speeds):.1f}"
-        print(f"{name}: {statistics.median(speeds):.1f} tokens a second ({spread})", flush=True)
-
     if args.speed:
-        for device in args.device:
-            for mode in args.mode:
-                report(f"{device} {mode}", partial(run_llama, args, device, flags=MODES[mode]))
-        report("transformers float32", partial(decode, model))
+        compare_speeds(args, prompt, gpu)
     return int(differs)
 
 
