@@ -15,8 +15,6 @@ pub struct Token(pub u32);
 pub enum Mode {
     /// As one replay of a graph.
     Graphed,
-    /// The same, with the nodes in one chain, as a driver's stream capture would leave them.
-    Serial,
     /// As one launch for each kernel.
     Eager,
 }
@@ -43,8 +41,12 @@ struct Step<'m> {
 }
 
 impl Step<'_> {
-    fn run(&mut self, s: &Stream, position: Value) -> Result<()> {
-        let logits = self.model.forward(s, &self.token, position, &self.caches)?;
+    /// # Safety
+    ///
+    /// The caches are as [`Model::forward`] requires.
+    unsafe fn run(&mut self, s: &Stream, position: Value) -> Result<()> {
+        // SAFETY: that is the caller's promise.
+        let logits = unsafe { self.model.forward(s, &self.token, position, &self.caches) }?;
         self.model.kernels.argmax(s, &self.token, &logits)?;
         self.logits = Some(logits);
         Ok(())
@@ -52,25 +54,27 @@ impl Step<'_> {
 }
 
 impl<'m> Decoder<'m> {
-    /// An empty sequence that can be fed `capacity` tokens.
+    /// An empty sequence that can be fed `capacity` tokens. Its caches take memory as it grows, or
+    /// all at once on a backend without virtual memory.
     pub fn new(model: &'m Model, capacity: usize, mode: Mode) -> Result<Self> {
         let most = model.config.max_positions;
         require!(
             (1..=most).contains(&capacity),
             OutOfRange,
-            "a length of {capacity} is not from 1 to `max_position_embeddings`, which is {most}"
+            "a length of {capacity} is not from 1 to the model's longest, which is {most}"
         );
         let stream = model.context.stream()?;
-        let caches = Cache::for_each_layer(&stream, &model.config, capacity)?;
+        let cache = |_| Cache::new(&model.context, &model.config, capacity);
+        let caches = (0..model.config.layers).map(cache).collect::<Result<_>>()?;
         let token = stream.zeros([1], DType::U32)?;
         let mut step = Step { model, caches, token, logits: None };
 
         let mut graph = None;
-        if mode != Mode::Eager {
+        if mode == Mode::Graphed {
             let position = ScalarSlot::new(0);
-            let builder = stream.graph().replaceable();
-            let builder = if mode == Mode::Serial { builder.serial() } else { builder };
-            let (captured, ()) = builder.capture(|s| step.run(s, Value::from(&position)))?;
+            // SAFETY: only `queue_step` replays the graph, and it grows the caches first.
+            let run = |s: &Stream| unsafe { step.run(s, Value::from(&position)) };
+            let (captured, ()) = stream.graph().replaceable().capture(run)?;
             graph = Some((captured, position));
         }
         Ok(Self { stream, step, graph, position: 0, capacity, has_logits: false })
@@ -125,13 +129,15 @@ impl<'m> Decoder<'m> {
 
     /// Queues a step for whichever token the device will hold by then.
     fn queue_step(&mut self) -> Result<()> {
+        self.step.caches.iter().try_for_each(|cache| cache.grow_to(self.position))?;
         match &mut self.graph {
             Some((graph, position)) => {
                 // A replay that is already queued keeps the position that it had.
                 graph.set(position, self.position)?;
                 graph.replay()?;
             }
-            None => self.step.run(&self.stream, self.position.into())?,
+            // SAFETY: the caches have just grown to this position.
+            None => unsafe { self.step.run(&self.stream, self.position.into()) }?,
         }
         self.position += 1;
         self.has_logits = true;

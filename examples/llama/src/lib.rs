@@ -4,18 +4,19 @@
 //!
 //! | Module | Shows how to |
 //! |---|---|
-//! | `weights` | check a checkpoint, tie two names, and move it to the device by parameter sync |
-//! | [`kernels`] | write a kernel once for every backend, and wrap its launch in a safe function |
+//! | `weights` | plan a load that fuses, transposes, converts and ties tensors, from any format |
+//! | [`kernels`] | write a kernel once for every backend, wrap its launch, and keep a cache in a growable tensor |
 //! | `model` | write one forward pass that serves eager and captured runs |
 //! | `decoder` | replay a graph with the position as a slot, and queue each step while the last one runs |
 
 mod config;
 mod decoder;
 pub mod kernels;
+mod layout;
 mod model;
 mod weights;
 
-pub use config::Config;
+pub use config::{Config, model_file};
 pub use decoder::{Decoder, Generation, Mode, Token};
 pub use model::Model;
 

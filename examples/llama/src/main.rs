@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Error, Result, ensure};
 use clap::{ArgGroup, Parser};
 use gangway::DeviceName;
-use gangway_llama::{Decoder, Mode, Model, Token};
+use gangway_llama::{Decoder, Mode, Model, Token, model_file};
 use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -15,8 +15,8 @@ use tokenizers::Tokenizer;
 #[derive(Parser)]
 #[command(name = "llama", group = ArgGroup::new("input").required(true))]
 struct Arguments {
-    /// A Hugging Face folder: config.json, safetensors weights and, for --prompt, tokenizer.json.
-    model_dir: PathBuf,
+    /// A folder with config.json and the weights, or a GGUF file. --prompt needs tokenizer.json too.
+    model: PathBuf,
     /// The text to continue, until the model ends it or --tokens are made.
     #[arg(long, value_name = "TEXT", group = "input")]
     prompt: Option<String>,
@@ -32,9 +32,6 @@ struct Arguments {
     /// Launch every kernel of every step, and capture no graph.
     #[arg(long)]
     eager: bool,
-    /// Keep the graph's nodes in one chain.
-    #[arg(long, conflicts_with = "eager")]
-    serial: bool,
 }
 
 fn main() -> ExitCode {
@@ -44,18 +41,15 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { model_dir, prompt, ids, tokens, device, eager, serial } = arguments;
+    let Arguments { model, prompt, ids, tokens, device, eager } = arguments;
     let wanted = tokens.get() as usize;
-    let mode = match (eager, serial) {
-        (true, _) => Mode::Eager,
-        (_, true) => Mode::Serial,
-        _ => Mode::Graphed,
-    };
+    let mode = if eager { Mode::Eager } else { Mode::Graphed };
     let (tokenizer, prompt) = match prompt {
         Some(text) => {
-            let path = model_dir.join("tokenizer.json");
+            let path = model_file(&model, "tokenizer.json");
             let tokenizer = Tokenizer::from_file(&path).map_err(Error::from_boxed);
-            let tokenizer = tokenizer.with_context(|| path.display().to_string())?;
+            let tokenizer =
+                tokenizer.with_context(|| format!("--prompt needs {}", path.display()))?;
             let ids = tokenizer.encode(text, true).map_err(Error::from_boxed)?.get_ids().to_vec();
             (Some(tokenizer), ids)
         }
@@ -65,7 +59,7 @@ fn run(arguments: Arguments) -> Result<()> {
 
     let ctx = device.open()?;
     let start = Instant::now();
-    let model = Model::load(&model_dir, &ctx)?;
+    let model = Model::load(&model, &ctx)?;
     // The last token that is made is never fed.
     let mut decoder = Decoder::new(&model, prompt.len() + wanted - 1, mode)?;
     let load_time = start.elapsed();

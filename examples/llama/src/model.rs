@@ -3,7 +3,7 @@
 use crate::Config;
 use crate::kernels::{Cache, Kernels};
 use crate::weights::Weights;
-use gangway::{Context, Result, Stream, Tensor, Value};
+use gangway::{Checkpoint, Context, Result, Stream, Tensor, Value};
 use std::path::Path;
 
 /// A model on a device. Any number of [decoders](crate::Decoder) can share it.
@@ -13,15 +13,19 @@ pub struct Model {
     pub(crate) config: Config,
     pub(crate) kernels: Kernels,
     weights: Weights,
+    rope_frequencies: Tensor,
 }
 
 impl Model {
-    /// Loads the model in a Hugging Face folder, and compiles the kernels for its type of weights.
-    pub fn load(folder: &Path, ctx: &Context) -> Result<Self> {
-        let config = Config::read(folder)?;
-        let weights = Weights::load(folder, &config, ctx)?;
+    /// Loads the model in a folder or a file, and compiles the kernels for its type of weights.
+    pub fn load(path: &Path, ctx: &Context) -> Result<Self> {
+        let checkpoint = Checkpoint::open(path)?;
+        let config = Config::read(path, &checkpoint)?;
+        let weights = Weights::load(&checkpoint, &config, ctx)?;
         let kernels = Kernels::load(ctx, weights.embedding.dtype())?;
-        Ok(Self { context: ctx.clone(), config, kernels, weights })
+        let rope_frequencies =
+            ctx.stream()?.upload([config.head_dim / 2], &config.rope_frequencies)?;
+        Ok(Self { context: ctx.clone(), config, kernels, weights, rope_frequencies })
     }
 
     /// Its configuration.
@@ -32,7 +36,11 @@ impl Model {
     /// Adds `token` to the caches at `position`, and gives the logits of the token that follows.
     ///
     /// It does not know whether `s` is being captured, or whether `position` is a slot.
-    pub(crate) fn forward(
+    ///
+    /// # Safety
+    ///
+    /// Each cache is as [`Kernels::attend`] requires.
+    pub(crate) unsafe fn forward(
         &self,
         s: &Stream,
         token: &Tensor,
@@ -43,18 +51,14 @@ impl Model {
         let x = k.embed(s, &weights.embedding, token)?;
         for (layer, cache) in weights.layers.iter().zip(caches) {
             let normed = k.rms_norm(s, &layer.attention_norm, &x, epsilon)?;
-            // These three write different tensors, so a graph runs them side by side.
-            let query = k.matvec(s, &layer.query, &normed)?;
-            let key = k.matvec(s, &layer.key, &normed)?;
-            let value = k.matvec(s, &layer.value, &normed)?;
-            k.rotate_and_store(s, &query, &key, &value, cache, position)?;
-            let attended = k.attend(s, &query, cache, position)?;
+            let qkv = k.matvec(s, &layer.qkv, &normed)?;
+            // SAFETY: that is the caller's promise.
+            let attended = unsafe { k.attend(s, &qkv, &self.rope_frequencies, cache, position) }?;
             k.add_matvec(s, &x, &layer.output, &attended)?;
 
             let normed = k.rms_norm(s, &layer.mlp_norm, &x, epsilon)?;
-            let gate = k.matvec(s, &layer.gate, &normed)?;
-            let up = k.matvec(s, &layer.up, &normed)?;
-            k.add_matvec(s, &x, &layer.down, &k.swiglu(s, &gate, &up)?)?;
+            let gate_up = k.matvec(s, &layer.gate_up, &normed)?;
+            k.add_matvec(s, &x, &layer.down, &k.swiglu(s, &gate_up)?)?;
         }
         k.matvec(s, &weights.head, &k.rms_norm(s, &weights.norm, &x, epsilon)?)
     }

@@ -7,14 +7,15 @@ use gangway::{Context, DType, ErrorKind, Result};
 use gangway_llama::{Decoder, Mode, Model, Token};
 use rstest::rstest;
 use serde_json::{Value, json};
+use std::path::Path;
 use std::process::Command;
-use support::Tiny;
+use support::{Format, Tiny};
 use tempfile::TempDir;
 
 /// The standard output of a run that succeeds, or the standard error of one that fails.
-fn llama(folder: &TempDir, arguments: &str) -> Result<String, String> {
+fn llama(model: impl AsRef<Path>, arguments: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_llama"));
-    command.arg(folder.path()).args(["--device", "sim"]).args(arguments.split_whitespace());
+    command.arg(model.as_ref()).args(["--device", "sim"]).args(arguments.split_whitespace());
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     assert!(matches!(output.status.code(), Some(0..=2)), "{}", text(output.stderr));
@@ -22,7 +23,7 @@ fn llama(folder: &TempDir, arguments: &str) -> Result<String, String> {
 }
 
 fn assert_refused(tiny: &Tiny, arguments: &str, cause: &str) {
-    let error = llama(&tiny.save(), arguments).unwrap_err();
+    let error = llama(tiny.save(), arguments).unwrap_err();
     assert!(error.contains(cause), "{error}");
 }
 
@@ -37,11 +38,11 @@ fn with_tokenizer(tiny: &Tiny) -> TempDir {
 }
 
 #[rstest]
-fn the_last_line_has_the_new_ids(#[values("", "--eager", "--serial")] mode: &str) {
+fn the_last_line_has_the_new_ids(#[values("", "--eager")] mode: &str) {
     let mut tiny = Tiny::small();
     let ids = tiny.continuation(&[1, 2, 3], 8);
     tiny.config["eos_token_id"] = json!(ids[0]);
-    let output = llama(&tiny.save(), &format!("--ids 1,2,3 --tokens 8 {mode}")).unwrap();
+    let output = llama(tiny.save(), &format!("--ids 1,2,3 --tokens 8 {mode}")).unwrap();
     let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
     assert_eq!(output.lines().last(), Some(&*ids.join(",")));
     assert!(output.contains("loaded in") && output.contains("a second over 7 steps"), "{output}");
@@ -65,14 +66,27 @@ fn a_text_ends_where_the_model_says(#[values("config.json", "generation_config.j
 }
 
 #[test]
+fn a_gguf_file_names_its_end_token_and_finds_a_tokenizer_beside_it() {
+    let mut tiny = Tiny { format: Format::Gguf, ..Tiny::small() };
+    let end = tiny.continuation(&[5], 1)[0];
+    tiny.config["gguf"] = json!({"tokenizer.ggml.eos_token_id": end});
+    let folder = with_tokenizer(&tiny);
+    let output = llama(folder.path().join("model.gguf"), "--prompt w5").unwrap();
+    assert_eq!(output.lines().next(), Some(&*format!("w5 w{end}")));
+}
+
+#[test]
 fn an_empty_prompt_is_refused() {
-    let error = llama(&with_tokenizer(&Tiny::small()), "--prompt=").unwrap_err();
+    let error = llama(with_tokenizer(&Tiny::small()), "--prompt=").unwrap_err();
     assert!(error.contains("no tokens"), "{error}");
 }
 
 #[rstest]
 #[case("--ids 1,37", "token 37 is not in a vocabulary of 37")]
-#[case("--ids 1,2 --tokens 2048", "a length of 2049 is not from 1 to `max_position_embeddings`")]
+#[case(
+    "--ids 1,2 --tokens 2048",
+    "a length of 2049 is not from 1 to the model's longest, which is 2048"
+)]
 #[case("--ids 1 --tokens 0", "--tokens")]
 #[case("--ids 1,,2", "--ids")]
 #[case("--ids 1 --prompt a", "cannot be used with")]
@@ -86,6 +100,7 @@ fn bad_arguments_are_refused(#[case] arguments: &str, #[case] cause: &str) {
 #[case("model_type", json!("gpt2"), "`model_type` is \"gpt2\"")]
 #[case("hidden_act", json!("gelu"), "`hidden_act`")]
 #[case("attention_bias", json!(true), "`attention_bias`")]
+#[case("fuse_attention_qkv", json!(true), "`fuse_attention_qkv`")]
 #[case("mlp_bias", json!(true), "`mlp_bias`")]
 #[case("quantization_config", json!({"bits": 4}), "`quantization_config`")]
 #[case("rope_scaling", json!({"type": "yarn"}), "`rope_type` is \"yarn\"")]
@@ -102,6 +117,49 @@ fn a_bad_configuration_is_refused(#[case] key: &str, #[case] value: Value, #[cas
     let mut tiny = Tiny::small();
     tiny.config[key] = value;
     assert_refused(&tiny, "--ids 1", cause);
+}
+
+#[rstest]
+#[case("general.architecture", json!("qwen2"), "`general.architecture` is \"qwen2\"")]
+#[case("llama.expert_count", json!(8), "`llama.expert_count` is 8")]
+#[case("llama.rope.scaling.type", json!("yarn"), "`llama.rope.scaling.type` is \"yarn\"")]
+#[case("llama.rope.dimension_count", json!(12), "`llama.rope.dimension_count` is 12")]
+#[case("llama.attention.head_count_kv", json!(3), "`llama.attention.head_count_kv` is 3")]
+#[case("llama.block_count", Value::Null, "`llama.block_count`")]
+#[case("llama.block_count", json!(3), "blk.2.attn_norm.weight")]
+#[case("llama.feed_forward_length", json!(32), "`blk.0.ffn_gate.weight` is [24, 16], not [32, 16]")]
+fn bad_gguf_metadata_is_refused(#[case] key: &str, #[case] value: Value, #[case] cause: &str) {
+    let mut tiny = Tiny { format: Format::Gguf, ..Tiny::small() };
+    tiny.config["gguf"][key] = value;
+    assert_refused(&tiny, "--ids 1", cause);
+}
+
+#[test]
+fn a_quantised_gguf_file_is_refused() {
+    let mut tiny = Tiny { format: Format::QuantisedGguf, ..Tiny::small() };
+    tiny.weights.insert("lm_head.weight".into(), (vec![37, 32], vec![0.0; 37 * 32]));
+    assert_refused(&tiny, "--ids 1", "\"output.weight\" is quantised as Q8_0");
+}
+
+#[test]
+fn a_bias_that_no_configuration_mentions_is_refused() {
+    let mut tiny = Tiny::small();
+    tiny.weights.insert("lm_head.bias".into(), (vec![37], vec![0.0; 37]));
+    assert_refused(&tiny, "--ids 1", "the bias \"lm_head.bias\"");
+}
+
+#[rstest]
+fn every_format_gives_the_same_logits(
+    #[values(Format::Safetensors, Format::PyTorch, Format::Gguf, Format::Paddle)] format: Format,
+    #[values(DType::F32, DType::F16, DType::BF16)] dtype: DType,
+    #[values(false, true)] tied: bool,
+) -> Result<()> {
+    let mut tiny = Tiny { format, dtype, ..Tiny::small() };
+    if tied {
+        tiny.config["tie_word_embeddings"] = json!(true);
+        tiny.weights.remove("lm_head.weight");
+    }
+    tiny.check(&gangway::open("sim")?)
 }
 
 #[test]
@@ -124,13 +182,29 @@ fn a_sequence_is_one_capture_and_stops_at_its_capacity() -> Result<()> {
 }
 
 #[rstest]
-fn a_step_is_queued_before_the_last_one_has_run(
-    #[values(Mode::Graphed, Mode::Serial)] mode: Mode,
+fn the_cache_takes_memory_as_the_sequence_grows(
+    #[values(Mode::Graphed, Mode::Eager)] mode: Mode,
 ) -> Result<()> {
+    let (ctx, mut tiny) = (gangway::open("sim")?, Tiny::small());
+    tiny.config["max_position_embeddings"] = json!(1 << 20);
+    let model = Model::load(tiny.save().path(), &ctx)?;
+    let live = || ctx.stats().device.live.get();
+    // The two layers' whole caches would take 768 MiB.
+    let mut decoder = Decoder::new(&model, 1 << 20, mode)?;
+    let before = live();
+    assert!(before < 1 << 26, "{before}");
+    let made = decoder.generate(&[Token(1)], 3)?.map(|token| Ok(token?.0));
+    assert_eq!(made.collect::<Result<Vec<_>>>()?, tiny.continuation(&[1], 3));
+    assert_eq!((live() - before) / ctx.info().limits.page_size.get(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_step_is_queued_before_the_last_one_has_run() -> Result<()> {
     let (sim, tiny) = (Simulator::new(Options::new())?, Tiny::small());
     let ctx = Context::new(sim.backend())?;
     let model = Model::load(tiny.save().path(), &ctx)?;
-    let mut decoder = Decoder::new(&model, 5, mode)?;
+    let mut decoder = Decoder::new(&model, 5, Mode::Graphed)?;
     let replays = || ctx.stats().graphs.replays;
 
     let hold = sim.hold(decoder.stream().handle())?;

@@ -1,4 +1,4 @@
-//! The tiny models on AMD's runtime over mock GPUs, one architecture each. hiprtc compiles the C
+//! The tiny models on AMD's runtime over three kinds of mock GPU. hiprtc compiles the C
 //! bodies, and the mock runs the Rust ones. `.ci/steps/tiny-llama` runs it.
 
 mod support;
@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use support::Tiny;
 
 fn main() -> ExitCode {
-    let trials = Tiny::all().into_iter().zip(0..).map(|(tiny, index)| {
+    let trials = Tiny::all().into_iter().zip((0..3).cycle()).map(|(tiny, index)| {
         let open = move || Context::new(mock::open(Ordinal(index))?);
         tiny.trial(&format!("hip:{index}/mock"), open)
     });

@@ -3,86 +3,75 @@
 use super::{Kernels, blocks, packed, size, sizes, spec};
 use crate::Config;
 use gangway::DType::F32;
-use gangway::{KernelSpec, LaunchConfig, Param, Result, Stream, Tensor, Value, args};
+use gangway::{Context, GrowableTensor, KernelSpec, LaunchConfig, Param, Result, Stream, Tensor};
+use gangway::{Value, args};
 
-/// One layer's memory of a sequence.
+/// One layer's memory of a sequence. It takes device memory only as the sequence grows, and it
+/// never moves, so one graph serves every length.
 #[derive(Debug)]
 pub(crate) struct Cache {
-    /// `[capacity, kv_heads, head_dim]`, as `values` is.
-    keys: Tensor,
-    values: Tensor,
-    /// `[capacity, head_dim / 2, 2]`: the cosine and sine of each angle. All layers share it.
-    turns: Tensor,
+    /// `[capacity, 2 * kv_heads, head_dim]`. A position's row is its keys and then its values.
+    rows: GrowableTensor,
     /// `[capacity, heads, kv_heads, head_dim]`, which a [`Config`] has checked.
     sizes: [usize; 4],
+    rotary_gap: usize,
 }
 
 const SIZES: [&str; 5] = ["position", "capacity", "heads", "kv_heads", "head_dim"];
 
 impl Cache {
-    pub(crate) fn for_each_layer(
-        s: &Stream,
-        config: &Config,
-        capacity: usize,
-    ) -> Result<Vec<Self>> {
-        let &Config { layers, heads, kv_heads, head_dim, ref rope_frequencies, .. } = config;
-        let rows = || s.empty([capacity, kv_heads, head_dim], F32);
-        // The device tensors are allocated first, so that a length that is too large is refused for
-        // want of device memory.
-        let rows = (0..layers).map(|_| Ok((rows()?, rows()?))).collect::<Result<Vec<_>>>()?;
+    pub(crate) fn new(ctx: &Context, config: &Config, capacity: usize) -> Result<Self> {
+        let &Config { layout, heads, kv_heads, head_dim, .. } = config;
+        Ok(Self {
+            rows: ctx.growable([capacity, 2 * kv_heads, head_dim], F32)?,
+            sizes: [capacity, heads, kv_heads, head_dim],
+            rotary_gap: layout.rotary_gap(head_dim),
+        })
+    }
 
-        let angles =
-            (0..capacity).flat_map(|at| rope_frequencies.iter().map(move |f| at as f32 * f));
-        let turns: Vec<_> = angles.flat_map(|angle| [angle.cos(), angle.sin()]).collect();
-        let turns = s.upload([capacity, head_dim / 2, 2], &turns)?;
-        let sizes = [capacity, heads, kv_heads, head_dim];
-        let cache = |(keys, values)| Self { keys, values, turns: turns.clone(), sizes };
-        Ok(rows.into_iter().map(cache).collect())
+    /// Gives memory to the rows up to `position`, inclusive. It does not wait for the device.
+    pub(crate) fn grow_to(&self, position: usize) -> Result<()> {
+        self.rows.commit(..=position)
     }
 }
 
+/// One thread for each pair of dimensions, which are `gap` apart. Values are not turned.
 const ROTATE_AND_STORE: &str = r"
     gw_u32 pairs = head_dim / 2;
-    gw_u64 row = (gw_u64)position * kv_heads * head_dim;
-    if (position < capacity) GW_FOR_EACH(i, (gw_u64)heads * pairs) {
-      gw_u64 head = i / pairs, pair = i % pairs, a = head * head_dim + pair, b = a + pairs;
-      gw_u64 turn = (gw_u64)position * head_dim + 2 * pair;
-      float c = turns[turn], s = turns[turn + 1], qa = query[a], qb = query[b];
-      query[a] = qa * c - qb * s;
-      query[b] = qb * c + qa * s;
-      if (head < kv_heads) {
-        float ka = key[a], kb = key[b], va = value[a], vb = value[b];
-        keys[row + a] = ka * c - kb * s;
-        keys[row + b] = kb * c + ka * s;
-        values[row + a] = va;
-        values[row + b] = vb;
-      }
+    GW_GLOBAL float* row = cache + (gw_u64)position * 2 * kv_heads * head_dim;
+    GW_FOR_EACH(i, ((gw_u64)heads + 2 * (gw_u64)kv_heads) * pairs) {
+      gw_u64 head = i / pairs, pair = i % pairs, a = gap == 1 ? 2 * pair : pair, b = a + gap;
+      float angle = head < (gw_u64)heads + kv_heads ? position * frequencies[pair] : 0;
+      float c = cosf(angle), s = sinf(angle);
+      float xa = qkv[head * head_dim + a], xb = qkv[head * head_dim + b];
+      GW_GLOBAL float* out = head < heads ? query + head * head_dim : row + (head - heads) * head_dim;
+      out[a] = xa * c - xb * s;
+      out[b] = xb * c + xa * s;
     }";
 
 pub(super) fn rotate_and_store() -> KernelSpec {
-    let written = ["query", "keys", "values"].map(|name| Param::read_write(name, F32));
-    let read = ["key", "value", "turns"].map(|name| Param::read(name, F32));
+    let written = [Param::write("query", F32), Param::read_write("cache", F32)];
+    let read = [Param::read("qkv", F32), Param::read("frequencies", F32), size("gap")];
     KernelSpec::new("rotate_and_store", written.into_iter().chain(read).chain(SIZES.map(size)))
         .portable(ROTATE_AND_STORE)
         .host(|call| {
             let buffer = |name| call.buffer::<f32>(name);
-            let (query, keys, values) = (buffer("query")?, buffer("keys")?, buffer("values")?);
-            let (key, value, turns) = (buffer("key")?, buffer("value")?, buffer("turns")?);
+            let (query, cache) = (buffer("query")?, buffer("cache")?);
+            let (qkv, frequencies) = (buffer("qkv")?, buffer("frequencies")?);
             let [position, _, heads, kv_heads, head_dim] = sizes(call, SIZES)?;
-            let (pairs, row) = (head_dim / 2, position * kv_heads * head_dim);
-            for (head, pair) in (0..heads * pairs).map(|i| (i / pairs, i % pairs)) {
-                let (a, turn) = (head * head_dim + pair, position * head_dim + 2 * pair);
-                let (b, c, s) = (a + pairs, turns.get(turn), turns.get(turn + 1));
-                let rotate = |xa: f32, xb: f32| [(a, xa * c - xb * s), (b, xb * c + xa * s)];
-                for (i, x) in rotate(query.get(a), query.get(b)) {
-                    query.set(i, x);
-                }
-                if head < kv_heads {
-                    for (i, x) in rotate(key.get(a), key.get(b)) {
-                        keys.set(row + i, x);
-                        values.set(row + i, value.get(i));
-                    }
-                }
+            let ([gap], pairs) = (sizes(call, ["gap"])?, head_dim / 2);
+            let store = |i: usize, x| match i.checked_sub(heads * head_dim) {
+                Some(i) => cache.set(position * 2 * kv_heads * head_dim + i, x),
+                None => query.set(i, x),
+            };
+            for (head, pair) in (0..(heads + 2 * kv_heads) * pairs).map(|i| (i / pairs, i % pairs))
+            {
+                let a = head * head_dim + if gap == 1 { 2 * pair } else { pair };
+                let frequency = if head < heads + kv_heads { frequencies.get(pair) } else { 0.0 };
+                let (s, c) = (position as f32 * frequency).sin_cos();
+                let (xa, xb) = (qkv.get(a), qkv.get(a + gap));
+                store(a, xa * c - xb * s);
+                store(a + gap, xb * c + xa * s);
             }
             Ok(())
         })
@@ -92,14 +81,16 @@ pub(super) fn rotate_and_store() -> KernelSpec {
 const ATTEND: &str = r"
     GW_SHARED float shared[BLOCK];
     gw_u32 me = GW_THREAD_ID(0), head = GW_BLOCK_ID(0);
-    gw_u64 length = position < capacity ? position + 1 : 0, stride = (gw_u64)kv_heads * head_dim;
-    gw_u64 own = (gw_u64)head * head_dim, kv = (gw_u64)(head / (heads / kv_heads)) * head_dim;
+    gw_u64 length = (gw_u64)position + 1, stride = (gw_u64)2 * kv_heads * head_dim;
+    gw_u64 own = (gw_u64)head * head_dim;
+    GW_GLOBAL const float* keys = cache + (gw_u64)(head / (heads / kv_heads)) * head_dim;
+    GW_GLOBAL const float* values = keys + stride / 2;
     GW_GLOBAL float* score = scores + (gw_u64)head * capacity;
 
     float most = -GW_INFINITY, total = 0;
     for (gw_u64 t = me; t < length; t += BLOCK) {
       GW_GLOBAL const FloatPack* q = (GW_GLOBAL const FloatPack*)(query + own);
-      GW_GLOBAL const WeightPack* k = (GW_GLOBAL const WeightPack*)(keys + t * stride + kv);
+      GW_GLOBAL const WeightPack* k = (GW_GLOBAL const WeightPack*)(keys + t * stride);
       float product = 0;
       #pragma unroll 4
       for (gw_u32 i = 0; i < head_dim / PACK; i++) product += dot_packs(k[i], q[i]);
@@ -116,7 +107,7 @@ const ATTEND: &str = r"
     if (team < teams) {
       #pragma unroll 8
       for (gw_u64 t = team; t < length; t += teams)
-        sum += score[t] * values[t * stride + kv + me % head_dim];
+        sum += score[t] * values[t * stride + me % head_dim];
     }
     shared[me] = sum;
     GW_BARRIER();
@@ -127,19 +118,21 @@ const ATTEND: &str = r"
 
 pub(super) fn attend() -> KernelSpec {
     let written = ["out", "scores"].map(|name| Param::write(name, F32));
-    let read = ["query", "keys", "values"].map(|name| packed(name, F32));
+    let read = ["query", "cache"].map(|name| packed(name, F32));
     spec::<f32>("attend", written.into_iter().chain(read).chain(SIZES.map(size)))
         .portable(ATTEND)
         .host(|call| {
             let buffer = |name| call.buffer::<f32>(name);
-            let (out, scratch, query) = (buffer("out")?, buffer("scores")?, buffer("query")?);
-            let (keys, values) = (buffer("keys")?, buffer("values")?);
+            let (out, scratch) = (buffer("out")?, buffer("scores")?);
+            let (query, cache) = (buffer("query")?, buffer("cache")?);
             let [position, capacity, heads, kv_heads, head_dim] = sizes(call, SIZES)?;
             for head in 0..heads {
                 let own = head * head_dim;
-                let row = |t| (t * kv_heads + head / (heads / kv_heads)) * head_dim;
+                let key = |t| (t * 2 * kv_heads + head / (heads / kv_heads)) * head_dim;
+                let value = |t| key(t) + kv_heads * head_dim;
                 let score = |t| {
-                    let products = (0..head_dim).map(|i| query.get(own + i) * keys.get(row(t) + i));
+                    let products =
+                        (0..head_dim).map(|i| query.get(own + i) * cache.get(key(t) + i));
                     products.sum::<f32>() / (head_dim as f32).sqrt()
                 };
                 let mut scores: Vec<_> = (0..=position).map(score).collect();
@@ -149,7 +142,7 @@ pub(super) fn attend() -> KernelSpec {
                 scores.iter().enumerate().for_each(|(t, &it)| scratch.set(head * capacity + t, it));
                 let total: f32 = scores.iter().sum();
                 for i in 0..head_dim {
-                    let terms = (0..=position).map(|t| scores[t] * values.get(row(t) + i));
+                    let terms = (0..=position).map(|t| scores[t] * cache.get(value(t) + i));
                     out.set(own + i, terms.sum::<f32>() / total);
                 }
             }
@@ -158,43 +151,35 @@ pub(super) fn attend() -> KernelSpec {
 }
 
 impl Kernels {
-    /// Rotates `query` in place, and stores the rotated `key` and the `value` at `position`.
-    pub(crate) fn rotate_and_store(
+    /// Rotates the query and the key in `qkv`, stores the key and the value at `position`, and
+    /// attends to the positions up to that one.
+    ///
+    /// # Safety
+    ///
+    /// Whenever this work is queued or replayed, `cache` has [grown](Cache::grow_to) to the value
+    /// that `position` has then.
+    pub(crate) unsafe fn attend(
         &self,
         s: &Stream,
-        query: &Tensor,
-        key: &Tensor,
-        value: &Tensor,
-        cache: &Cache,
-        position: Value,
-    ) -> Result<()> {
-        let &Cache { ref keys, ref values, ref turns, sizes: [capacity, heads, kv_heads, dim] } =
-            cache;
-        let query = query.reshape([heads, dim])?;
-        let (key, value) = (key.reshape([kv_heads, dim])?, value.reshape([kv_heads, dim])?);
-        let args = args![
-            &query, keys, values, &key, &value, turns, position, capacity, heads, kv_heads, dim
-        ];
-        // SAFETY: the tensors have these sizes, and the body does nothing beyond `capacity`.
-        unsafe {
-            s.launch(&self.rotate_and_store, LaunchConfig::for_elements(query.len() / 2), args)
-        }
-    }
-
-    /// Attends to the positions up to `position`, inclusive.
-    pub(crate) fn attend(
-        &self,
-        s: &Stream,
-        query: &Tensor,
+        qkv: &Tensor,
+        frequencies: &Tensor,
         cache: &Cache,
         position: Value,
     ) -> Result<Tensor> {
-        let &Cache { ref keys, ref values, sizes: [capacity, heads, kv_heads, dim], .. } = cache;
-        let query = query.reshape([heads, dim])?;
-        let (out, scores) = (s.empty([heads, dim], F32)?, s.empty([heads, capacity], F32)?);
+        let &Cache { ref rows, sizes: [capacity, heads, kv_heads, dim], rotary_gap: gap } = cache;
+        let qkv = qkv.reshape([heads + 2 * kv_heads, dim])?;
+        let (rows, frequencies) = (rows.tensor(), frequencies.reshape([dim / 2])?);
+
+        let (query, pairs) = (s.empty([heads, dim], F32)?, qkv.len() / 2);
         let args =
-            args![&out, &scores, &query, keys, values, position, capacity, heads, kv_heads, dim];
-        // SAFETY: the tensors have these sizes, and the body reads no row beyond `capacity`. A
+            args![&query, rows, &qkv, &frequencies, gap, position, capacity, heads, kv_heads, dim];
+        // SAFETY: the tensors have these sizes, a `gap` keeps each pair within its head, and the
+        // caller has committed the row at `position`.
+        unsafe { s.launch(&self.rotate_and_store, LaunchConfig::for_elements(pairs), args) }?;
+
+        let (out, scores) = (s.empty([heads, dim], F32)?, s.empty([heads, capacity], F32)?);
+        let args = args![&out, &scores, &query, rows, position, capacity, heads, kv_heads, dim];
+        // SAFETY: the tensors have these sizes, and the body reads only the committed rows. A
         // `Config` has `kv_heads` divide `heads`, and a head be whole packs and at most a block.
         unsafe { s.launch(&self.attend, blocks(heads), args) }?;
         Ok(out)

@@ -34,6 +34,7 @@ const BODY: &str = r"
           if (first + i * LANES < packs) sum += dot_packs(w[i], x_packs[first + i * LANES]);
       }
     }
+    // A block holds several rows, so `gw_block_sum` would add too much.
     sums[me] = sum;
     GW_BARRIER();
     if (lane == 0 && row < rows) {

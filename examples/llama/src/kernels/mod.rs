@@ -1,9 +1,8 @@
 //! The kernels. Each has one C body for CUDA, HIP and OpenCL, and a Rust body for the simulator.
 //!
-//! Beside each is a safe function that launches it. The function takes every size from the tensors,
-//! and reshapes the other operands to what the body will index, which fails if they do not fit. A
-//! token or a position is not known until a graph is replayed, so the bodies bound those
-//! themselves.
+//! Beside each is a function that launches it. The function takes every size from the tensors, and
+//! reshapes the other operands to what the body will index, which fails if they do not fit. So it is
+//! safe, except for attention's: whether the cache has a position is not known until a replay.
 
 mod attention;
 mod matvec;
@@ -27,7 +26,7 @@ pub fn specs(dtype: DType) -> Result<[KernelSpec; 8]> {
     fn of<W: Weight>() -> [KernelSpec; 8] {
         [
             vector::embed::<W>(),
-            vector::rms_norm::<W>(),
+            vector::rms_norm(),
             vector::swiglu(),
             vector::argmax(),
             matvec::spec::<W>(matvec::Store::Assign),

@@ -19,34 +19,33 @@ pub(super) fn embed<W: Weight>() -> KernelSpec {
         })
 }
 
-pub(super) fn rms_norm<W: Weight>() -> KernelSpec {
-    let (gain, x) = (Param::read("gain", W::DTYPE), Param::read("x", F32));
+pub(super) fn rms_norm() -> KernelSpec {
+    let (gain, x) = (Param::read("gain", F32), Param::read("x", F32));
     let params = [Param::write("out", F32), gain, x, Param::scalar("epsilon", F32), size("n")];
-    spec::<W>("rms_norm", params)
+    KernelSpec::new("rms_norm", params)
         .portable(
             "float squares = 0;
             GW_FOR_EACH(i, n) squares += x[i] * x[i];
             float scale = rsqrtf(gw_block_sum(squares) / n + epsilon);
-            GW_FOR_EACH(i, n) out[i] = widen(gain[i]) * (x[i] * scale);",
+            GW_FOR_EACH(i, n) out[i] = gain[i] * (x[i] * scale);",
         )
         .host(|call| {
             let (out, x) = (call.buffer::<f32>("out")?, call.buffer::<f32>("x")?);
-            let (gain, [n]) = (call.buffer::<W>("gain")?, sizes(call, ["n"])?);
+            let (gain, [n]) = (call.buffer::<f32>("gain")?, sizes(call, ["n"])?);
             let squares: f32 = (0..n).map(|i| x.get(i) * x.get(i)).sum();
             let scale = (squares / n as f32 + call.scalar::<f32>("epsilon")?).sqrt().recip();
-            (0..n).for_each(|i| out.set(i, gain.get(i).into() * (x.get(i) * scale)));
+            (0..n).for_each(|i| out.set(i, gain.get(i) * (x.get(i) * scale)));
             Ok(())
         })
 }
 
 pub(super) fn swiglu() -> KernelSpec {
-    let (gate, up) = (Param::read("gate", F32), Param::read("up", F32));
-    KernelSpec::new("swiglu", [Param::write("out", F32), gate, up, size("n")])
-        .portable("GW_FOR_EACH(i, n) out[i] = gate[i] / (1 + expf(-gate[i])) * up[i];")
+    KernelSpec::new("swiglu", [Param::write("out", F32), Param::read("x", F32), size("n")])
+        .portable("GW_FOR_EACH(i, n) out[i] = x[i] / (1 + expf(-x[i])) * x[n + i];")
         .host(|call| {
-            let (gate, up) = (call.buffer::<f32>("gate")?, call.buffer::<f32>("up")?);
-            let (out, [n]) = (call.buffer::<f32>("out")?, sizes(call, ["n"])?);
-            (0..n).for_each(|i| out.set(i, gate.get(i) / (1.0 + (-gate.get(i)).exp()) * up.get(i)));
+            let (out, x) = (call.buffer::<f32>("out")?, call.buffer::<f32>("x")?);
+            let [n] = sizes(call, ["n"])?;
+            (0..n).for_each(|i| out.set(i, x.get(i) / (1.0 + (-x.get(i)).exp()) * x.get(n + i)));
             Ok(())
         })
 }
@@ -98,13 +97,12 @@ impl Kernels {
         Ok(out)
     }
 
-    pub(crate) fn swiglu(&self, s: &Stream, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
-        let n = gate.len();
-        let (out, up) = (s.empty([n], F32)?, up.reshape([n])?);
-        // SAFETY: the body keeps below `n`, which is every tensor's length.
-        unsafe {
-            s.launch(&self.swiglu, LaunchConfig::for_elements(n), args![&out, gate, &up, n])
-        }?;
+    /// The first half of `x` gates the second.
+    pub(crate) fn swiglu(&self, s: &Stream, x: &Tensor) -> Result<Tensor> {
+        let n = x.len() / 2;
+        let (out, x) = (s.empty([n], F32)?, x.reshape([2, n])?);
+        // SAFETY: the body writes `n` elements and reads twice as many, as the tensors have.
+        unsafe { s.launch(&self.swiglu, LaunchConfig::for_elements(n), args![&out, &x, n]) }?;
         Ok(out)
     }
 

@@ -2,24 +2,26 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+mod files;
 mod reference;
 
-use gangway::{Context, DType, Result, bf16, f16};
+pub(crate) use files::Format;
+
+use gangway::{Context, DType, Result};
 use gangway_llama::{Decoder, Mode, Model, Token};
 use gangway_test_support::trial_with_driver;
 use libtest_mimic::{Completion, Trial};
-use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use tempfile::TempDir;
 
 pub(crate) struct Tiny {
     pub(crate) name: &'static str,
     pub(crate) config: Value,
     pub(crate) dtype: DType,
+    pub(crate) format: Format,
     /// Each weight's shape, and values that `dtype` holds exactly.
     pub(crate) weights: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
-    length: usize,
+    pub(crate) length: usize,
 }
 
 impl Tiny {
@@ -68,12 +70,15 @@ impl Tiny {
         Self::new("brief_bf16", config, DType::BF16, 2)
     }
 
-    pub(crate) fn all() -> [Self; 3] {
-        [Self::small(), Self::wide(), Self::long()]
+    pub(crate) fn all() -> [Self; 4] {
+        // The kernels pair a head's dimensions differently for this format.
+        let gguf = Self { name: "small_gguf", format: Format::Gguf, ..Self::small() };
+        [Self::small(), Self::wide(), Self::long(), gguf]
     }
 
     fn new(name: &'static str, config: Value, dtype: DType, length: usize) -> Self {
-        let mut tiny = Self { name, config, dtype, weights: BTreeMap::new(), length };
+        let format = Format::Safetensors;
+        let mut tiny = Self { name, config, dtype, format, weights: BTreeMap::new(), length };
         let (heads, kv_heads, head_dim) = tiny.heads();
         let [vocabulary, hidden, wide] =
             ["vocab_size", "hidden_size", "intermediate_size"].map(|key| tiny.size(key));
@@ -120,26 +125,6 @@ impl Tiny {
         (heads, or("num_key_value_heads", heads), or("head_dim", self.size("hidden_size") / heads))
     }
 
-    /// Writes a Hugging Face folder.
-    pub(crate) fn save(&self) -> TempDir {
-        let (dtype, encode): (_, fn(&f32) -> Vec<u8>) = match self.dtype {
-            DType::BF16 => (Dtype::BF16, |&x| bf16::from_f32(x).to_le_bytes().into()),
-            DType::F16 => (Dtype::F16, |&x| f16::from_f32(x).to_le_bytes().into()),
-            DType::F32 => (Dtype::F32, |&x| x.to_le_bytes().into()),
-            _ => (Dtype::F64, |&x| f64::from(x).to_le_bytes().into()),
-        };
-        let data: Vec<Vec<u8>> =
-            self.weights.values().map(|(_, x)| x.iter().flat_map(encode).collect()).collect();
-        let views = self.weights.iter().zip(&data).map(|((name, (dims, _)), data)| {
-            (name, TensorView::new(dtype, dims.clone(), data).unwrap())
-        });
-        let folder = tempfile::tempdir().unwrap();
-        let file = safetensors::serialize(views, None).unwrap();
-        std::fs::write(folder.path().join("model.safetensors"), file).unwrap();
-        std::fs::write(folder.path().join("config.json"), self.config.to_string()).unwrap();
-        folder
-    }
-
     /// The `count` tokens with which the reference continues `prompt`.
     pub(crate) fn continuation(&self, prompt: &[u32], count: usize) -> Vec<u32> {
         let mut tokens = prompt.to_vec();
@@ -159,7 +144,7 @@ impl Tiny {
         let made = self.continuation(&[1, 2], self.length.min(4));
         let made: Vec<_> = made.into_iter().map(Token).collect();
         let model = Model::load(self.save().path(), ctx)?;
-        for mode in [Mode::Graphed, Mode::Serial, Mode::Eager] {
+        for mode in [Mode::Graphed, Mode::Eager] {
             let mut decoder = Decoder::new(&model, tokens.len(), mode)?;
             for (at, (&token, expected)) in tokens.iter().zip(&expected).enumerate() {
                 let chosen = decoder.feed(Token(token))?;

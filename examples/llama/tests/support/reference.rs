@@ -77,7 +77,7 @@ fn rotated(tiny: &Tiny, mut xs: Rows) -> Rows {
     xs
 }
 
-fn wavelength(tiny: &Tiny, exponent: f64) -> f64 {
+pub(super) fn wavelength(tiny: &Tiny, exponent: f64) -> f64 {
     let Some(scaling) = tiny.config.get("rope_parameters") else {
         return TAU * tiny.config["rope_theta"].as_f64().unwrap_or(1e4).powf(exponent);
     };
