@@ -1,7 +1,7 @@
 //! Targets, and how measurements stand against them.
 
 use gangway::{ErrorKind, Result};
-use gangway_workloads::{Schedule, Timing, Workload, figure, measure};
+use gangway_workloads::{Schedule, Timing, Workload, figure, figure_and_spread, measure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -13,6 +13,8 @@ pub(crate) type Side<'a> = (&'a str, Result<Workload<'a>>);
 pub(crate) enum Target {
     /// Gangway is at least so many times as fast.
     Speed(f64),
+    /// The ratio of speeds is reported, and has no target.
+    AnySpeed,
     /// Gangway takes at most so many times as long.
     Time(f64),
     /// The memory in use grows by at most so many MiB.
@@ -22,19 +24,23 @@ pub(crate) enum Target {
 }
 
 impl Target {
-    pub(crate) fn is_met_by(self, value: f64) -> bool {
+    fn verdict(self, value: f64) -> Verdict {
         match self {
-            Self::Speed(least) => value >= least,
-            Self::Time(most) | Self::Growth(most) | Self::Memory(most) => value <= most,
+            Self::AnySpeed => Verdict::Reported,
+            Self::Speed(least) if value >= least => Verdict::Met,
+            Self::Time(most) | Self::Growth(most) | Self::Memory(most) if value <= most => {
+                Verdict::Met
+            }
+            _ => Verdict::Missed,
         }
     }
 
-    pub(crate) fn describe(self, value: f64) -> String {
+    pub(crate) fn describe(self, value: f64, decimals: usize) -> String {
         match self {
-            Self::Speed(_) => format!("{value:.3}x speed"),
-            Self::Time(_) => format!("{value:.3}x time"),
+            Self::Speed(_) | Self::AnySpeed => format!("{value:.decimals$}x speed"),
+            Self::Time(_) => format!("{value:.decimals$}x time"),
             Self::Growth(_) => format!("{value:.0} MiB"),
-            Self::Memory(_) => format!("{value:.3}x memory"),
+            Self::Memory(_) => format!("{value:.decimals$}x memory"),
         }
     }
 }
@@ -43,6 +49,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Speed(least) => write!(f, "≥ {least}x"),
+            Self::AnySpeed => f.write_str("-"),
             Self::Time(most) | Self::Memory(most) => write!(f, "≤ {most}x"),
             Self::Growth(most) => write!(f, "≤ {most} MiB"),
         }
@@ -57,6 +64,8 @@ pub(crate) type Goal = (&'static [&'static str], Target);
 pub(crate) enum Verdict {
     Met,
     Missed,
+    /// There is no target.
+    Reported,
     /// One of the two figures is lacking.
     Unmeasured,
 }
@@ -66,6 +75,8 @@ pub(crate) enum Verdict {
 pub(crate) struct Figure {
     pub(crate) name: String,
     pub(crate) seconds: Option<f64>,
+    /// The lower and the upper quartile of its rounds, in seconds.
+    pub(crate) quartiles: Option<[f64; 2]>,
     pub(crate) rounds: usize,
     pub(crate) problem: Option<String>,
 }
@@ -73,8 +84,8 @@ pub(crate) struct Figure {
 /// How one goal came out.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Score {
+    /// The name of a side, if the value is a ratio to one.
     pub(crate) against: String,
-    pub(crate) their_seconds: Option<f64>,
     /// In the target's terms.
     pub(crate) value: Option<f64>,
     pub(crate) target: Target,
@@ -82,18 +93,9 @@ pub(crate) struct Score {
 }
 
 impl Score {
-    pub(crate) fn new(
-        against: &str,
-        theirs: Option<f64>,
-        value: Option<f64>,
-        target: Target,
-    ) -> Self {
-        let verdict = match value {
-            Some(value) if target.is_met_by(value) => Verdict::Met,
-            Some(_) => Verdict::Missed,
-            None => Verdict::Unmeasured,
-        };
-        Self { against: against.into(), their_seconds: theirs, value, target, verdict }
+    pub(crate) fn new(against: &str, value: Option<f64>, target: Target) -> Self {
+        let verdict = value.map_or(Verdict::Unmeasured, |value| target.verdict(value));
+        Self { against: against.into(), value, target, verdict }
     }
 }
 
@@ -133,6 +135,7 @@ impl Outcome {
         let figure = |(name, timing): (&str, Result<Timing>)| Figure {
             name: name.into(),
             seconds: timing.as_ref().ok().map(|timing| timing.seconds),
+            quartiles: timing.as_ref().ok().map(|timing| timing.quartiles),
             rounds: timing.as_ref().map_or(0, |timing| timing.rounds),
             problem: timing.err().map(|error| error.to_string()),
         };
@@ -141,8 +144,17 @@ impl Outcome {
         Self { work, bytes, sides, scores, failed }
     }
 
-    pub(crate) fn figure(&self, seconds: Option<f64>) -> String {
-        seconds.map_or("-".into(), |seconds| figure(seconds, self.bytes))
+    /// The median and the spread of the side called `name`, if it was measured.
+    pub(crate) fn figure(&self, name: &str) -> Option<String> {
+        let side = self.sides.iter().find(|side| side.name == name)?;
+        Some(match side.rounds {
+            1 => format!("{} (1 round)", figure(side.seconds?, self.bytes)),
+            _ => figure_and_spread(side.seconds?, side.quartiles?, self.bytes),
+        })
+    }
+
+    pub(crate) fn our_figure(&self) -> Option<String> {
+        self.figure(&self.sides.first()?.name)
     }
 }
 
@@ -150,10 +162,10 @@ fn score(sides: &[Figure], (peers, target): Goal) -> Score {
     let rivals = sides[1..].iter().filter(|it| peers.iter().any(|name| it.name.starts_with(name)));
     let timed = rivals.filter_map(|side| Some((&side.name, side.seconds?)));
     let Some((name, theirs)) = timed.min_by(|a, b| a.1.total_cmp(&b.1)) else {
-        return Score::new(&peers.join(", "), None, None, target);
+        return Score::new(&peers.join(", "), None, target);
     };
-    let ratio = |ours| if let Target::Speed(_) = target { theirs / ours } else { ours / theirs };
-    Score::new(name, Some(theirs), sides[0].seconds.map(ratio), target)
+    let ratio = |ours| if let Target::Time(_) = target { ours / theirs } else { theirs / ours };
+    Score::new(name, sides[0].seconds.map(ratio), target)
 }
 
 #[cfg(test)]
@@ -166,6 +178,7 @@ mod tests {
     #[case((&["a"][..], Target::Speed(2.0)), "a, fast", Some(2.0), Verdict::Met)]
     #[case((&["a", "b"][..], Target::Speed(1.1)), "b", Some(0.5), Verdict::Missed)]
     #[case((&["b"][..], Target::Time(1.05)), "b", Some(2.0), Verdict::Missed)]
+    #[case((&["b"][..], Target::AnySpeed), "b", Some(0.5), Verdict::Reported)]
     #[case((&["c"][..], Target::Time(9.0)), "c", None, Verdict::Unmeasured)]
     fn a_goal_is_scored_against_its_fastest_peer(
         #[case] goal: Goal,
@@ -173,7 +186,7 @@ mod tests {
         #[case] value: Option<f64>,
         #[case] verdict: Verdict,
     ) {
-        let took = |seconds| Ok(Timing { seconds, rounds: 1 });
+        let took = |seconds| Ok(Timing { seconds, quartiles: [seconds; 2], rounds: 1 });
         let timings = vec![
             ("Gangway", took(2.0)),
             ("a, slow", took(8.0)),

@@ -3,8 +3,10 @@
 //! It needs Linux. The peers need an NVIDIA GPU, and `--scaling` runs on any device.
 
 mod chart;
+mod child;
 mod comparison;
 mod driver;
+mod first_load;
 mod goal;
 mod host_memory;
 mod loading;
@@ -16,14 +18,16 @@ mod restricted;
 mod scaling;
 mod sleep;
 mod swaps;
+mod tables;
 mod threads;
 mod workers;
 
 use clap::Parser;
+use comparison::{Comparison, Peers};
 use gangway::{ByteSize, DeviceName, Error, ErrorKind, Result};
 use gangway_workloads::{Row, Schedule, Setup};
 use loading::Loading;
-use report::Report;
+use report::{Group, Report};
 use restricted::Restriction;
 use scaling::Scaling;
 use std::path::PathBuf;
@@ -49,6 +53,9 @@ struct Options {
     /// Run the rows that stream, convert, shard and save a model instead
     #[arg(long, conflicts_with_all = ["scaling", "swaps"])]
     loading: bool,
+    /// Run nothing, and print the users' tables from these files of `--json`
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["scaling", "swaps", "loading", "json"])]
+    tables: Vec<PathBuf>,
     /// The device
     #[arg(long, default_value = "auto")]
     device: DeviceName,
@@ -70,25 +77,34 @@ struct Options {
     /// Write the results as JSON, after each row
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Write a chart of the ratios, after each row
+    /// Write a chart of the ratios, after each row or from the files of `--tables`
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     /// This process is the restricted child of another
     #[arg(long, hide = true)]
     restricted: Option<Restriction>,
+    /// This process is a child that loads this checkpoint once
+    #[arg(long, hide = true)]
+    first_load: Option<PathBuf>,
 }
 
 impl Options {
     fn chosen<R: Copy>(&self, all: &[(&'static str, R)]) -> Result<Vec<(&'static str, R)>> {
-        let ids: Vec<_> = all.iter().map(|row| row.0).collect();
+        self.check_filters(&Vec::from_iter(all.iter().map(|row| row.0)))?;
+        Ok(all.iter().copied().filter(|row| self.chooses(row.0)).collect())
+    }
+
+    fn chooses(&self, id: &str) -> bool {
+        admits(&self.filters, id) && !self.skip.iter().any(|it| id.contains(it))
+    }
+
+    fn check_filters(&self, ids: &[&str]) -> Result<()> {
         if let Some(filter) = self.filters.iter().find(|it| !ids.iter().any(|id| id.contains(*it)))
         {
             let message = format!("no row matches {filter:?}: the rows are {}", ids.join(", "));
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let is_chosen =
-            |id| admits(&self.filters, id) && !self.skip.iter().any(|it| id.contains(it));
-        Ok(all.iter().copied().filter(|row| is_chosen(row.0)).collect())
+        Ok(())
     }
 
     fn schedule(&self, row: Row) -> Schedule {
@@ -105,38 +121,33 @@ impl Options {
     }
 
     fn run(&self) -> Result<ExitCode> {
-        if let Some(restriction) = self.restricted {
-            return restriction.serve(&self.setup()?).map(|()| ExitCode::SUCCESS);
-        }
-        let setup = self.setup()?;
-        let mut report = Report::new(setup.ctx.info(), self);
-        if self.scaling {
-            let rows = self.chosen(&Scaling::ALL)?;
-            report.begin();
-            for (id, row) in rows {
-                report.add(id, || row.run(&setup, self))?;
-            }
-        } else if self.swaps {
-            let rows = self.chosen(&Swap::ALL)?;
-            report.begin();
-            for (id, row) in rows {
-                report.add(id, || row.run(&setup, self))?;
-            }
-        } else if self.loading {
-            let rows = self.chosen(&Loading::ALL)?;
-            report.begin();
-            for (id, row) in rows {
-                report.add(id, || row.run(&setup, self))?;
-            }
+        if !self.tables.is_empty() {
+            tables::print(self)?;
+        } else if let Some(folder) = &self.first_load {
+            first_load::serve(&self.device.open()?, folder)?;
+        } else if let Some(restriction) = self.restricted {
+            restriction.serve(&self.setup()?)?;
         } else {
-            let rows = self.chosen(&Row::ALL)?;
-            let peers = comparison::Peers::new(&setup, self, &rows);
-            report.begin();
-            for (id, row) in rows {
-                report.add(id, || peers.compare(row))?;
-            }
+            return self.measure(&self.setup()?);
         }
-        Ok(report.end())
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn measure(&self, setup: &Setup) -> Result<ExitCode> {
+        let report = |group| Report::new(setup.ctx.info(), group);
+        if self.scaling {
+            report(Group::Scaling)
+                .run(self, self.chosen(&Scaling::ALL)?, |row| row.run(setup, self))
+        } else if self.swaps {
+            report(Group::Swaps).run(self, self.chosen(&Swap::ALL)?, |row| row.run(setup, self))
+        } else if self.loading {
+            report(Group::Loading)
+                .run(self, self.chosen(&Loading::ALL)?, |row| row.run(setup, self))
+        } else {
+            let rows = self.chosen(&Comparison::all())?;
+            let peers = Peers::new(setup, self, &rows);
+            report(Group::Peers).run(self, rows, |row| peers.compare(row))
+        }
     }
 }
 

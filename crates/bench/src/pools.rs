@@ -1,6 +1,7 @@
 //! The two device pools: what a regrown tensor makes each reserve, and what the expandable one costs.
 
 use crate::Options;
+use crate::driver::Driver;
 use crate::goal::{Outcome, Score, Target};
 use gangway::{ByteSize, Context, ContextOptions, DType, DevicePool, Result, Tensor};
 use gangway_workloads::{Row, Schedule, Setup, Workload, expect_same};
@@ -15,6 +16,8 @@ fn open(options: &Options, pool: DevicePool) -> Result<Context> {
 
 /// Runs `row` in the expandable pool, against the fixed one.
 pub(crate) fn compare(row: Row, setup: &Setup, options: &Options) -> Result<Outcome> {
+    // It makes the context current on this thread, as it is for the plain launch row.
+    let _driver = Driver::open(setup.ctx.info());
     let [expandable, fixed] = [DevicePool::Expandable, DevicePool::Fixed]
         .map(|pool| open(options, pool).map(|ctx| setup.on(ctx)));
     let sides = [("Gangway", &expandable), ("the fixed pool", &fixed)].map(|(name, it)| {
@@ -61,6 +64,6 @@ pub(crate) fn regrow(pool: DevicePool, setup: &Setup, options: &Options) -> Resu
     let schedule = Schedule { fewest_rounds: 1, ..Schedule::BRIEF };
     let mut outcome = Outcome::measure(work, None, vec![("Gangway", workload)], schedule, &[]);
     let ratio = outcome.sides[0].seconds.and(worst.get());
-    outcome.scores.push(Score::new("its peak live bytes", None, ratio, Target::Memory(most)));
+    outcome.scores.push(Score::new("its peak live bytes", ratio, Target::Memory(most)));
     Ok(outcome)
 }

@@ -1,13 +1,12 @@
 //! Staged transfers against a plain copy, in a child process that has less to work with.
 
-use crate::Options;
 use crate::driver::Driver;
 use crate::goal::{Outcome, Target};
-use gangway::{ByteSize, DType, Error, ErrorKind, Result};
+use crate::{Options, child};
+use gangway::{ByteSize, DType, Result};
 use gangway_workloads::{Direction, Row, Schedule, Setup, Workload, expect_same, timed};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::{env, io, mem};
+use std::{io, mem};
 
 const LARGEST_MIB: usize = 256;
 const MEMLOCK: ByteSize = ByteSize::kib(64);
@@ -31,13 +30,10 @@ impl Restriction {
     /// Runs in the parent: starts the restricted child, and reads its outcome.
     pub(crate) fn run(self, setup: &Setup, options: &Options) -> Result<Outcome> {
         let mib = (setup.transfer.get() >> 20).min(LARGEST_MIB).to_string();
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = child::command(options)?;
         command.args(["--restricted", &self.name(), "--max-mib", &mib]);
-        command.args(["--device", &options.device.to_string()]).stderr(Stdio::inherit());
         // SAFETY: `impose` makes system calls alone, which a forked child may.
-        let output = unsafe { command.pre_exec(move || self.0.impose()) }.output()?;
-        serde_json::from_slice(&output.stdout)
-            .map_err(|_| Error::new(ErrorKind::Io, format!("the child ended, {}", output.status)))
+        child::ask(unsafe { command.pre_exec(move || self.0.impose()) })
     }
 
     /// Runs in the child: measures the row, and prints its outcome.
@@ -56,7 +52,7 @@ impl Restriction {
         let (work, goal) =
             (format!("{}, {limit}", row.title(setup)), (&["plain"][..], Target::Speed(1.0)));
         let outcome = Outcome::measure(work, row.bytes(setup), sides, Schedule::BRIEF, &[goal]);
-        Ok(serde_json::to_writer(io::stdout(), &outcome).map_err(io::Error::from)?)
+        child::answer(&outcome)
     }
 }
 

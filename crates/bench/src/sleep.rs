@@ -96,7 +96,11 @@ pub(crate) fn run(phase: Phase, setup: &Setup, options: &Options) -> Result<Outc
     let mut outcome = Outcome::measure(work, Some(size.get()), sides, schedule, &[goal]);
     if phase == Phase::Sleep {
         let left = most_left.get().map(|left| left.get() as f64 / f64::from(1 << 20));
-        outcome.scores.push(Score::new("device memory left", None, left, Target::Growth(64.0)));
+        outcome.scores.push(Score::new(
+            "Device memory left while it sleeps",
+            left,
+            Target::Growth(64.0),
+        ));
     }
     Ok(outcome)
 }

@@ -52,10 +52,16 @@ impl RandomCheckpoint {
     }
 
     fn at(folder: PathBuf, tensors: &ShardContents<'_>) -> Result<Self> {
+        if !folder.join(CHECKSUMS).exists() {
+            write_folder(&folder, tensors)
+                .map_err(|error| error.context(Printable(folder.display())))?;
+        }
+        Self::open(folder)
+    }
+
+    /// The one that was written in `folder`.
+    pub fn open(folder: PathBuf) -> Result<Self> {
         let open = || {
-            if !folder.join(CHECKSUMS).exists() {
-                write_folder(&folder, tensors)?;
-            }
             let checksums = serde_json::from_slice(&fs::read(folder.join(CHECKSUMS))?);
             Ok((checksums.map_err(io::Error::from)?, Checkpoint::open(&folder)?.size()))
         };

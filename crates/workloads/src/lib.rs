@@ -16,7 +16,9 @@ mod transfers;
 
 pub use chains::{Body, Chains, Feed, Model, STEP_NAME, STEP_PTX, Step};
 pub use checkpoint::RandomCheckpoint;
-pub use measure::{Schedule, Timing, Workload, expect_same, figure, measure, timed};
+pub use measure::{
+    Schedule, Timing, Workload, expect_same, figure, figure_and_spread, measure, timed,
+};
 pub use memory::{BLOCK, SMALL_TENSORS};
 pub use page_cache::cache as cache_file;
 pub use row::Row;

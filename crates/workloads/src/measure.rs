@@ -61,6 +61,19 @@ impl<'a> Workload<'a> {
         Self { serve: Box::new(serve), repeatable: self.repeatable }
     }
 
+    /// Gives each of `all` the same turn in a round, and reports the mean of their times.
+    pub fn mean(all: Vec<Self>) -> Self {
+        let repeatable = all.iter().all(|it| it.repeatable);
+        let run = |all: &mut Vec<Self>, repeats| {
+            let times = all.iter_mut().map(|it| it.serve(Request::Run(repeats)));
+            Ok(times.sum::<Result<Duration>>()? / all.len() as u32)
+        };
+        let check = |all: &mut Vec<Self>| {
+            all.iter_mut().try_for_each(|it| it.serve(Request::Check).map(drop))
+        };
+        Self { repeatable, ..Self::new(all, run, check) }
+    }
+
     fn serve(&mut self, request: Request) -> Result<Duration> {
         Error::catch_panic("the workload", || (self.serve)(request))
     }
@@ -94,6 +107,8 @@ impl Schedule {
 pub struct Timing {
     /// The median time of the work, done once.
     pub seconds: f64,
+    /// The lower and the upper quartile of that time.
+    pub quartiles: [f64; 2],
     /// The rounds behind it. The first is a warm-up, and counts only if there was no other.
     pub rounds: usize,
 }
@@ -132,7 +147,12 @@ impl Runner<'_> {
         let samples = &mut self.samples[warm_up..];
         samples.sort_by(f64::total_cmp);
         let rounds = samples.len();
-        Ok(Timing { seconds: samples[(rounds - 1) / 2].midpoint(samples[rounds / 2]), rounds })
+        let quantile = |share: f64| {
+            let at = share * (rounds - 1) as f64;
+            let (below, above) = (samples[at as usize], samples[at.ceil() as usize]);
+            below + (above - below) * at.fract()
+        };
+        Ok(Timing { seconds: quantile(0.5), quartiles: [0.25, 0.75].map(quantile), rounds })
     }
 }
 
@@ -183,15 +203,35 @@ pub fn expect_same<T: PartialEq>(found: &[T], expected: &[T]) -> Result<()> {
 
 /// A rate if the work moves so many `bytes`, or else a time.
 pub fn figure(seconds: f64, bytes: Option<usize>) -> String {
-    let (value, unit) = match (bytes, seconds) {
-        (Some(bytes), _) => (bytes as f64 / seconds / 1e9, "GB/s"),
-        (_, ..1e-6) => (seconds * 1e9, "ns"),
-        (_, ..1e-3) => (seconds * 1e6, "µs"),
-        (_, ..1.0) => (seconds * 1e3, "ms"),
-        _ => (seconds, "s"),
+    let (numbers, unit) = numbers(seconds, [seconds], bytes);
+    format!("{} {unit}", numbers[0])
+}
+
+/// A [`figure`], and after it the `quartiles` of its time in the same unit, the lesser first.
+pub fn figure_and_spread(seconds: f64, mut quartiles: [f64; 2], bytes: Option<usize>) -> String {
+    if bytes.is_some() {
+        quartiles.reverse();
+    }
+    let ([low, high], _) = numbers(seconds, quartiles, bytes);
+    format!("{} ({low}–{high})", figure(seconds, bytes))
+}
+
+/// Writes `times` in the unit, and with the decimals, that give `median` three digits.
+fn numbers<const N: usize>(
+    median: f64,
+    times: [f64; N],
+    bytes: Option<usize>,
+) -> ([String; N], &'static str) {
+    let (scale, unit) = match (bytes, median) {
+        (Some(_), _) => (1e-9, "GB/s"),
+        (_, ..1e-6) => (1e9, "ns"),
+        (_, ..1e-3) => (1e6, "µs"),
+        (_, ..1.0) => (1e3, "ms"),
+        _ => (1.0, "s"),
     };
-    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-    format!("{value:.decimals$} {unit}")
+    let value = |seconds| bytes.map_or(seconds, |bytes| bytes as f64 / seconds) * scale;
+    let decimals = usize::from(value(median) < 100.0) + usize::from(value(median) < 10.0);
+    (times.map(|seconds| format!("{:.decimals$}", value(seconds))), unit)
 }
 
 #[cfg(test)]
@@ -215,7 +255,10 @@ mod tests {
         };
         let timings = measure([side('a', [90, 7, 1, 2]), side('b', [1, 5, 5, 6])], FOUR_ROUNDS);
         assert_eq!(*order.borrow(), "abababab");
-        assert_eq!(*timings[0].as_ref().unwrap(), Timing { seconds: 2.0, rounds: 3 });
+        assert_eq!(
+            *timings[0].as_ref().unwrap(),
+            Timing { seconds: 2.0, quartiles: [1.5, 4.5], rounds: 3 }
+        );
         assert_eq!(timings[1].as_ref().unwrap().seconds, 5.0);
     }
 
@@ -231,6 +274,19 @@ mod tests {
         assert!(timings[0].as_ref().unwrap_err().to_string().contains("wrong at element 1"));
         assert!(timings[1].as_ref().unwrap_err().to_string().contains("broken"));
         assert_eq!(figure(timings[2].as_ref().unwrap().seconds * 2.0, None), "2.00 µs");
+    }
+
+    #[test]
+    fn a_mean_times_and_checks_each_of_its_parts() {
+        let part = |(seconds, found)| {
+            let check = move |(): &mut ()| expect_same(&[found], &[0]);
+            Workload::once((), move |()| Ok(Duration::from_secs(seconds)), check)
+        };
+        let mean = |parts: [(u64, u8); 3]| Ok(Workload::mean(parts.map(part).into()));
+        let sides = [[(1, 0), (1, 0), (7, 0)], [(1, 0), (1, 0), (1, 9)]];
+        let timings = measure(sides.map(mean), FOUR_ROUNDS);
+        assert_eq!(timings[0].as_ref().unwrap().seconds, 3.0);
+        assert!(timings[1].is_err());
     }
 
     #[rstest]

@@ -130,6 +130,7 @@ pub(super) fn compare(
     let [both, swap, graph] = [0, 1, 2].map(|side| outcome.sides[side].seconds);
     let longer = swap.zip(graph).map(|(swap, graph)| swap.max(graph));
     let ratio = both.zip(longer).map(|(both, longer)| both / longer);
-    outcome.scores.push(Score::new("the longer of the two", longer, ratio, Target::Time(1.1)));
+    let against = &outcome.sides[if swap >= graph { 1 } else { 2 }].name;
+    outcome.scores.push(Score::new(against, ratio, Target::Time(1.1)));
     Ok(outcome)
 }
