@@ -4,7 +4,8 @@ use crate::calls::call;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation, Status};
 use gangway_core::{Error, ForeignNode, NodeEdit, NodeIndex, Result};
-use std::sync::{Mutex, PoisonError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// How a vendor's driver reads and copies graphs. The methods require what [`Driver`]'s do.
 pub trait GraphImport {
@@ -33,6 +34,8 @@ pub struct DriverNode {
     pub described: ForeignNode,
     /// The graph within it, which it owns.
     pub child: Option<Object>,
+    /// Whether the driver ties it to the allocations that its addresses were in when they were set.
+    pub is_tied_to_memory: bool,
     /// Present if it has parameters.
     pub editor: Option<Box<dyn NodeEditor>>,
 }
@@ -105,7 +108,7 @@ pub(crate) unsafe fn clone_graph<D: Driver>(
 ) -> Result<Object> {
     // The drivers allow no two calls on a graph at once, even if both only read it.
     static CLONING: Mutex<()> = Mutex::new(());
-    let _alone = CLONING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = lock(&CLONING);
     // SAFETY: the contracts are the same.
     unsafe { import(driver)?.clone_graph(graph) }
 }
@@ -115,6 +118,8 @@ pub(crate) struct Imported {
     /// Whoever holds this record destroys it.
     pub(crate) graph: Object,
     nodes: Vec<(DriverNode, usize)>,
+    /// The latest edit of each node that is [tied to memory](DriverNode::is_tied_to_memory).
+    tied: Mutex<BTreeMap<NodeIndex, Vec<u8>>>,
 }
 
 impl Imported {
@@ -130,7 +135,8 @@ impl Imported {
         unsafe {
             let graph = clone_graph(driver, original)?;
             let edited = all_nodes(driver, graph).and_then(|nodes| {
-                let copy = Self { graph, nodes };
+                let copy = Self { graph, nodes, tied: Mutex::default() };
+                edits.iter().for_each(|edit| copy.remember(edit));
                 edits.iter().try_for_each(|edit| copy.set(driver, None, edit)).map(|()| copy)
             });
             edited.inspect_err(|_| _ = call!(driver, destroy_graph(graph)))
@@ -151,23 +157,37 @@ impl Imported {
         edits: &[NodeEdit<'_>],
     ) -> Result<()> {
         // The drivers update a child graph only as a whole, from a graph of the same shape.
-        let mut children = Vec::new();
+        let child_around = |node: NodeIndex| match (holder, &self.nodes[self.nodes[node.get()].1].0)
+        {
+            (Some(holder), _) => Some((holder, self.graph)),
+            (None, outermost) => outermost.child.map(|child| (outermost.handle, child)),
+        };
+        let mut children = BTreeSet::new();
         for edit in edits {
-            let (outermost, _) = &self.nodes[self.nodes[edit.node.get()].1];
-            let child = match holder {
-                Some(holder) => Some((holder, self.graph)),
-                None => outermost.child.map(|child| (outermost.handle, child)),
-            };
+            let child = child_around(edit.node);
+            self.remember(edit);
             // SAFETY: the caller vouches for the edit.
             unsafe { self.set(driver, child.is_none().then_some(executable), edit) }?;
             children.extend(child);
         }
-        children.sort_unstable();
-        children.dedup();
+        // An input that has not moved can still be in another allocation than it was, and the driver
+        // would then use the freed one.
+        for (&node, params) in lock(&self.tied).iter().take_while(|_| !children.is_empty()) {
+            if child_around(node).is_some_and(|child| children.contains(&child)) {
+                // SAFETY: it is the node's latest edit.
+                unsafe { self.set(driver, None, &NodeEdit::new(node, params)) }?;
+            }
+        }
         // SAFETY: each node is of the executable's graph, and only parameters differ in its child.
         children.into_iter().try_for_each(|(node, child)| unsafe {
             driver.update_node(executable, node, &Operation::Child(child))
         })
+    }
+
+    fn remember(&self, edit: &NodeEdit<'_>) {
+        if self.nodes[edit.node.get()].0.is_tied_to_memory {
+            lock(&self.tied).insert(edit.node, edit.params.to_vec());
+        }
     }
 
     /// # Safety
@@ -186,4 +206,8 @@ impl Imported {
         let set = unsafe { editor.set(*handle, executable, edit.params, &check) };
         set.map_err(|error| error.context(&described.name))
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -401,7 +401,8 @@ typedef uint32_t gw_command_kind;
 #define GW_COMMAND_COPY_PITCHED 8u
 /* Only in a graph: runs `foreign`, which came from copy_graph, with the `edits`. The node takes a copy
  * and edits that alone, so many can be made from one handle, on any threads at once. In a patch, the
- * nodes with no edit keep what earlier edits gave them. The memory that an edited node had may be gone. */
+ * nodes with no edit keep what earlier edits gave them, though the memory at those addresses may have
+ * been freed and allocated again. The memory that an edited node had may be gone. */
 #define GW_COMMAND_IMPORTED 9u
 
 /* New parameters for a node that read_graph listed. Only addresses in them have changed. */

@@ -43,7 +43,8 @@ pub enum Work<'a> {
         /// had may be gone.
         graph: ForeignHandle,
         /// The nodes that get other parameters, in order and once each. In a
-        /// [patch](GraphCapture::patch), the others keep what earlier edits gave them.
+        /// [patch](GraphCapture::patch), the others keep what earlier edits gave them, though the
+        /// memory at those addresses may have been freed and allocated again.
         edits: &'a [NodeEdit<'a>],
     },
 }

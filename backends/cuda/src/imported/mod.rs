@@ -90,8 +90,13 @@ unsafe fn edges(cuda: &Cuda, graph: CUgraph) -> Result<Vec<(CUgraphNode, CUgraph
 ///
 /// The node is alive.
 unsafe fn read(cuda: &Cuda, node: CUgraphNode) -> Result<DriverNode> {
-    let plain =
-        |described| DriverNode { handle: node.cast(), described, child: None, editor: None };
+    let plain = |described| DriverNode {
+        handle: node.cast(),
+        described,
+        child: None,
+        is_tied_to_memory: false,
+        editor: None,
+    };
     let editable = |(described, editor)| DriverNode { editor: Some(editor), ..plain(described) };
     let named = |name| Ok(plain(ForeignNode::new(name, "", Vec::new())));
     let refused = |name: &str| Err(Error::unsupported(format_args!("importing a graph's {name}")));
@@ -101,7 +106,8 @@ unsafe fn read(cuda: &Cuda, node: CUgraphNode) -> Result<DriverNode> {
         optional!(cuda, cuda.api, cuGraphNodeGetType(node, &raw mut kind))?;
         match kind {
             0 => kernel::read(cuda, node).map(editable),
-            1 => memory::read_copy(cuda, node).map(editable),
+            1 => memory::read_copy(cuda, node)
+                .map(|it| DriverNode { is_tied_to_memory: true, ..editable(it) }),
             2 => memory::read_fill(cuda, node).map(editable),
             3 => named("host function"),
             4 => {

@@ -3,7 +3,7 @@
 use crate::their_graphs::{Form, Sum, TheirGraph, TheirLibrary, at, driver};
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype};
 use gangway_core::Access::{Read, ReadWrite};
-use gangway_core::{ByteSize, DType, ErrorKind, Result};
+use gangway_core::{ByteSize, DType, DeviceAddress, ErrorKind, Result};
 use gangway_gpu::Object;
 use gangway_runtime::{CaptureWarning, Context, EndPointers, Graph, GraphInput, Stream, Tensor};
 use gangway_test_support::gpu::{Bench, assert_fails};
@@ -144,6 +144,47 @@ pub(crate) fn child_graphs_and_library_kernels_are_patched(bench: &Bench) -> Res
         outermost
     })?;
     assert_eq!(scene.check(graph, |n| [3 * n + 6, 0, 0, 0, 2 * n + 5, 0, 0, 0])?, 0);
+    Ok(())
+}
+
+/// A real driver ties a copy node to its allocation, and crashes if that has gone when it next reads
+/// the node, as it does to build a graph or to update a child.
+pub(crate) fn an_input_is_allocated_again_at_its_address(bench: &Bench) -> Result<()> {
+    let Scene { stream, theirs, sets } = Scene::open(bench)?;
+    let size = ByteSize::mib(24);
+    let allocate = |value: u32| {
+        let mut start = 0_u64;
+        // SAFETY: the first call writes one address, and the second fills a word there.
+        unsafe {
+            driver!(cuMemAlloc_v2(&raw mut start, size.get()));
+            driver!(cuMemsetD32_v2(start, value, 1));
+            driver!(cuCtxSynchronize());
+        }
+        DeviceAddress::new(start)
+    };
+    let ([[out, _], [other_out, _]], mut sources) = (&sets, [allocate(1), allocate(2)]);
+    let captures = [(out, sources[0]), (other_out, sources[1])].map(|(out, source)| {
+        // SAFETY: each range is within its buffer.
+        holding(&theirs.capture(|stream| unsafe {
+            driver!(cuMemcpyAsync(source.get() + 4, source.get(), 4, stream));
+            driver!(cuMemcpyAsync(at(out, 0), source.get() + 4, 4, stream));
+        }))
+    });
+    let inputs = [
+        GraphInput::tensors(out, other_out, ReadWrite),
+        GraphInput::addresses(sources[0], sources[1], size).end_pointers(EndPointers::Absent),
+    ];
+    // SAFETY: the graphs touch just these inputs. The source is freed while no work uses it, and is
+    // relocated before any other call.
+    let mut graph = unsafe {
+        let mut graph = stream.graph().import(captures.each_ref().map(TheirGraph::raw), &inputs)?;
+        driver!(cuMemFree_v2(sources[0].get()));
+        sources[0] = allocate(3);
+        graph.relocate(&sources[..1]).map(|()| graph)
+    }?;
+    graph.replace_strict(&[(out, other_out)])?;
+    graph.replay()?;
+    assert_eq!(other_out.to_vec::<u32>()?[0], 3);
     Ok(())
 }
 

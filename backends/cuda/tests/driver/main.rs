@@ -91,6 +91,7 @@ const NEED_IMPORTS: &[Case] = cases![
     imported::copies_and_memsets_are_patched,
     imported::a_copy_of_rows_follows_its_inputs,
     imported::child_graphs_and_library_kernels_are_patched,
+    imported::an_input_is_allocated_again_at_its_address,
     imported::attributes_and_edge_data_survive,
     imported::other_work_is_refused_by_name,
 ];

@@ -116,14 +116,15 @@ impl Import {
     }
 
     /// The nodes that change when the inputs move from `old` to `new`, with their new parameters.
-    /// With no `old`, they move from where they were captured.
+    ///
+    /// With no `old` it is every node that has a pointer. A driver can tie a node to the allocation
+    /// that it was captured on, and another may be at that address by now.
     pub(crate) fn edits(
         &self,
         old: Option<&[DeviceAddress]>,
         new: &[DeviceAddress],
     ) -> Vec<(NodeIndex, Vec<u8>)> {
-        let was = |input: usize| old.map_or(self.inputs[input].captured, |old| old[input]);
-        let moved = (0..new.len()).filter(|&input| was(input) != new[input]);
+        let moved = (0..new.len()).filter(|&input| old.is_none_or(|old| old[input] != new[input]));
         let mut changed: SmallVec<[usize; 8]> =
             moved.flat_map(|input| &self.pointers.users[input]).copied().collect();
         changed.sort_unstable();

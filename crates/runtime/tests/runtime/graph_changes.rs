@@ -2,9 +2,13 @@
 
 use crate::simulated;
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
-use gangway_core::{Access, DType, ErrorKind, Result};
-use gangway_runtime::{CaptureMode, Context, Graph, Stream, Tensor, args};
+use gangway_core::layer::Layer;
+use gangway_core::{
+    Access, Backend, Capability, DType, ErrorKind, GraphHandle, Recording, Result, Work,
+};
+use gangway_runtime::{CaptureMode, Context, Graph, GraphInput, Stream, Tensor, args};
 use gangway_sim::{Options, Simulator};
+use std::sync::mpsc::{Sender, channel};
 
 /// A graph that puts the sum of the first elements of `rows` in `out`.
 fn summing(stream: &Stream, out: &Tensor, rows: &[Tensor]) -> Result<Graph> {
@@ -87,4 +91,42 @@ fn no_raw_handle_is_given_until_the_tables_are_filled() -> Result<()> {
     drop((capture, hold));
     assert_eq!(early.map(|error| error.kind()), Some(ErrorKind::Capturing));
     graph.raw_executable().map(drop)
+}
+
+/// Tells how many edits each imported node is built with.
+struct CountEdits(Sender<usize>);
+
+// SAFETY: every call is forwarded unchanged.
+unsafe impl Layer for CountEdits {
+    fn knows(&self, _: Capability) -> bool {
+        true
+    }
+
+    unsafe fn instantiate(
+        &self,
+        inner: &Backend,
+        recording: &Recording<'_>,
+    ) -> Result<GraphHandle> {
+        if let Work::Imported { edits, .. } = recording.nodes[0].work {
+            self.0.send(edits.len()).unwrap();
+        }
+        // SAFETY: the two methods have one contract.
+        unsafe { inner.graphs().unwrap().instantiate(recording) }
+    }
+}
+
+/// CUDA crashes on a copy node whose allocation has gone, even if another is at its address.
+#[test]
+fn an_imported_graph_is_built_with_even_its_unmoved_pointers_set() -> Result<()> {
+    let (sender, counts) = channel();
+    let backend = Simulator::new(Options::new())?.backend().layered(CountEdits(sender));
+    let stream = Context::new(backend)?.stream()?;
+    let (a, b) = (stream.zeros([1], DType::I32)?, stream.zeros([1], DType::I32)?);
+    let capture = |x| stream.graph().keep_graph().capture(|s| s.fill(x, 1));
+    let (mut on_a, mut on_b) = (capture(&a)?.0, capture(&b)?.0);
+    let captures = [on_a.raw_graph()?, on_b.raw_graph()?];
+    // SAFETY: each capture fills its input.
+    unsafe { stream.graph().import(captures, &[GraphInput::tensors(&a, &b, Access::Write)]) }?;
+    assert_eq!(Vec::from_iter(counts.try_iter()), [1]);
+    Ok(())
 }
