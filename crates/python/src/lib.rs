@@ -7,6 +7,7 @@
 mod device;
 mod dlpack;
 mod error;
+mod graph;
 mod job;
 mod plan;
 mod ranks;
@@ -19,6 +20,8 @@ mod _native {
     use crate::device::{Device, devices};
     #[pymodule_export]
     use crate::dlpack::import_dlpack;
+    #[pymodule_export]
+    use crate::graph::ImportedGraph;
     #[pymodule_export]
     use crate::job::{Job, Settings};
     #[pymodule_export]

@@ -14,6 +14,7 @@ __all__ = [
     "VERSION",
     "Communicator",
     "Device",
+    "ImportedGraph",
     "Job",
     "Plan",
     "Settings",
@@ -108,6 +109,28 @@ class Communicator:
         all_gather: Callable[[Tensor, Tensor, float], None],
         timeout: float,
     ) -> Self: ...
+
+@final
+class ImportedGraph:
+    """Two captures of the same work, as one graph whose inputs can move.
+
+    The captures are live `CUgraph`s, and each input is its address in each and its size. No other
+    memory starts right at an input's end. `owner` keeps the first capture's other memory alive.
+    """
+
+    def __new__(
+        cls,
+        device: Device,
+        captures: tuple[int, int],
+        inputs: Sequence[tuple[int, int, int]],
+        owner: object,
+    ) -> Self: ...
+    @property
+    def unused(self) -> list[int]:
+        """The inputs that no node points to."""
+    def replay(self, stream: int, addresses: Sequence[int]) -> None:
+        """Queues one run. Each address is of memory that lasts until the run has ended, and an input
+        that the work also finds through memory has the address that it had in the first capture."""
 
 @final
 class Job:
