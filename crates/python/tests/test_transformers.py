@@ -1,7 +1,9 @@
 """`gangway.torch.from_pretrained`, beside transformers' own."""
 
+import json
 import os
 import shutil
+from functools import partial
 
 import gangway.torch
 import pytest
@@ -114,11 +116,16 @@ def test_a_model_whose_code_is_in_its_folder(tmp_path, monkeypatch):
 
 def test_a_models_folder_in_the_hugging_face_cache(llama, tmp_path):
     folder = tmp_path / "models--owner--llama"
-    shutil.copytree(llama, folder / "snapshots/0123")
+    shutil.copytree(llama, folder / "blobs")
+    (folder / "snapshots/0123").mkdir(parents=True)
+    for blob in (folder / "blobs").iterdir():
+        (folder / "snapshots/0123" / blob.name).symlink_to(f"../../blobs/{blob.name}")
     (folder / "refs").mkdir()
     (folder / "refs/main").write_text("0123")
     model = gangway.torch.from_pretrained(hf.AutoModelForCausalLM, folder, device="cpu")
     assert model.generation_config.temperature == 0.5
+    with pytest.raises(gangway.UnsupportedError, match="revision"):
+        gangway.torch.from_pretrained(hf.AutoModel, folder, device="cpu", revision="older")
 
 
 def test_a_config_of_the_callers(llama):
@@ -130,6 +137,7 @@ def test_a_config_of_the_callers(llama):
     ("keywords", "error"),
     [
         ({"device_map": "auto"}, NotImplementedError),
+        ({"tp_size": 2}, NotImplementedError),
         ({"subfolder": "none"}, FileNotFoundError),
         ({"progress": lambda *_: 1 / 0}, ZeroDivisionError),
         ({"hidden_size": 32}, RuntimeError),
@@ -146,3 +154,73 @@ def test_smollm2_has_transformers_own_logits(device):
         pytest.skip("GANGWAY_SMOLLM2 does not name a folder with SmolLM2-135M-Instruct")
     model = assert_loads_alike(hf.AutoModelForCausalLM, folder, device)
     assert model.lm_head.weight is model.model.embed_tokens.weight
+
+
+@pytest.fixture
+def two_sets_of_weights(tmp_path):
+    """A model's folder, and other weights for that model."""
+    config = hf.LlamaConfig(**DECODER)
+    hf.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    return tmp_path, hf.LlamaForCausalLM(config)
+
+
+def test_the_file_that_the_config_names_is_loaded(two_sets_of_weights, device):
+    folder, other = two_sets_of_weights
+    gangway.save(other.state_dict(), folder / "other.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    config["transformers_weights"] = "other.safetensors"
+    (folder / "config.json").write_text(json.dumps(config))
+    model = assert_loads_alike(hf.AutoModelForCausalLM, folder, device)
+    assert_same(model.state_dict(), other.state_dict())
+
+
+def test_the_config_cannot_name_a_file_outside_its_folder(two_sets_of_weights):
+    folder, other = two_sets_of_weights
+    other.save_pretrained(folder / "inner")
+    other.config.transformers_weights = "../model.safetensors"
+    with pytest.raises(gangway.CheckpointError, match="outside"):
+        gangway.torch.from_pretrained(
+            type(other), folder / "inner", device="cpu", config=other.config
+        )
+
+
+def test_a_config_class_can_name_more_files(two_sets_of_weights, monkeypatch):
+    folder, other = two_sets_of_weights
+    monkeypatch.setattr(hf.LlamaConfig, "extra_files", ("head.safetensors", "none"), raising=False)
+    state = other.state_dict()
+    gangway.save({"lm_head.weight": state.pop("lm_head.weight")}, folder / "head.safetensors")
+    gangway.save(state, folder / "model.safetensors")
+    model = gangway.torch.from_pretrained(hf.AutoModelForCausalLM, folder, device="cpu")
+    assert_same(model.state_dict(), other.state_dict())
+
+
+def test_a_format_that_was_ruled_out_is_not_loaded(two_sets_of_weights):
+    folder, other = two_sets_of_weights
+    torch.save(other.state_dict(), folder / "pytorch_model.bin")
+    load = partial(gangway.torch.from_pretrained, hf.AutoModelForCausalLM, device="cpu")
+    with pytest.raises(gangway.UnsupportedError, match="use_safetensors=False"):
+        load(folder, use_safetensors=False)
+    model = load(folder / "pytorch_model.bin", use_safetensors=False)
+    assert_same(model.state_dict(), other.state_dict())
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(gangway.UnsupportedError, match="use_safetensors=True"):
+        load(folder, use_safetensors=True)
+
+
+def test_an_adapter_is_not_left_out_in_silence(two_sets_of_weights):
+    folder, _ = two_sets_of_weights
+    (folder / "adapter_config.json").write_text("{}")
+    load = partial(gangway.torch.from_pretrained, hf.AutoModelForCausalLM, device="cpu")
+    with pytest.raises(gangway.UnsupportedError, match="adapter"):
+        load(folder)
+    assert isinstance(load(folder / "model.safetensors"), hf.LlamaForCausalLM)
+
+
+def test_shards_in_a_subfolder_of_the_index(llama, tmp_path):
+    shutil.copytree(llama, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "shards").mkdir()
+    for shard in list(tmp_path.glob("*.safetensors")):
+        shard.rename(tmp_path / "shards" / shard.name)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace('"model-0', '"shards/model-0'))
+    assert_loads_alike(hf.AutoModelForCausalLM, tmp_path, torch.device("cpu"))

@@ -8,6 +8,7 @@ that it reads safetensors' lazy slices in. So the model is built while the weigh
 import contextlib
 import copy
 import os
+import pathlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,7 +25,10 @@ from .._options import Options, Path
 from . import _memory
 
 # These make transformers place or find the weights by itself.
-_REFUSED = ("device_map", "distributed_config", "gguf_file", "state_dict", "tp_plan", "variant")
+_REFUSED = (
+    *("device_map", "device_mesh", "distributed_config", "tp_plan", "tp_size"),
+    *("gguf_file", "state_dict", "variant"),
+)
 _OWN_OPTIONS = ("progress", "process_group", "timeout", "host_budget", "threads", "direct")
 
 
@@ -49,12 +53,15 @@ def from_pretrained(
                 raise UnsupportedError(f"Gangway's from_pretrained does not take {key}=")
         target = _memory.Torch(device)
         subfolder = keywords.pop("subfolder", "")
-        plan = loading.open(os.path.join(path, subfolder) if subfolder else path)
-        if (file := plan.first_file()) is None:
-            raise CheckpointError(f"{os.fspath(path)} holds no tensors")
+        given = pathlib.Path(path, subfolder) if subfolder else path
+        plan = loading.open(given)
+        folder, choice = _model_folder(given, plan), dict(keywords)
         # A model's own class lets keywords override the generation config too. An `Auto` one does not.
         overrides = dict(keywords) if issubclass(cls, torch.nn.Module) else {}
-        cls, config, keywords = _configure(cls, file.parent, keywords)
+        cls, config, keywords = _configure(cls, folder, keywords)
+        if os.path.isdir(given) and (files := _files_named_by(config, folder)):
+            plan = loading.open(files)
+        _check_choice(given, folder, _first_file(given, plan), choice)
 
         if getattr(config, "quantization_config", None) or keywords.get("quantization_config"):
             keywords["device_map"] = {"": target.place}  # Quantizers need to know.
@@ -71,8 +78,50 @@ def from_pretrained(
         torch.nn.Module.to(model, target.place)
         model.name_or_path = model.config.name_or_path = os.fspath(path)
         if keywords.get("generation_config") is None and model.can_generate():
-            model.generation_config = _generation_config(file.parent, overrides)
+            model.generation_config = _generation_config(folder, overrides)
     return result
+
+
+def _first_file(path: Path, plan: _native.Plan) -> pathlib.Path:
+    if (file := plan.first_file()) is None:
+        raise CheckpointError(f"{os.fspath(path)} holds no tensors")
+    return file
+
+
+def _model_folder(path: Path, plan: _native.Plan) -> pathlib.Path:
+    """Where the config is. Shards can lie in a subfolder of that, and a cache's snapshot does."""
+    beside_weights, given = _first_file(path, plan).parent, pathlib.Path(path)
+    top = given if given.is_dir() else given.parent
+    return top if (top / "config.json").exists() else beside_weights
+
+
+def _files_named_by(config: Any, folder: pathlib.Path) -> list[pathlib.Path]:
+    """What to open, if the config names its weights or its class has more files of them."""
+    extra = [folder / it for it in getattr(type(config), "extra_files", ())]
+    extra = [it for it in extra if it.exists()]
+    if not (named := getattr(config, "transformers_weights", None)):
+        return [folder, *extra] if extra else []
+    if not pathlib.Path(os.path.abspath(folder / named)).is_relative_to(os.path.abspath(folder)):
+        raise CheckpointError(f"the config's transformers_weights, {named!r}, is outside {folder}")
+    return [folder / named, *extra]
+
+
+def _check_choice(
+    path: Path, folder: pathlib.Path, file: pathlib.Path, keywords: dict[str, Any]
+) -> None:
+    """Gangway has chosen the weights. This refuses them if transformers would take others."""
+    if not os.path.isdir(path):
+        return
+    wanted, revision = keywords.get("use_safetensors"), keywords.get("revision")
+    if wanted is not None and bool(wanted) != (file.suffix == ".safetensors"):
+        raise UnsupportedError(f"use_safetensors={wanted} rules out {file}: name a file in path")
+    if revision not in (None, "main") and os.path.isdir(os.path.join(path, "snapshots")):
+        raise UnsupportedError(f"for revision={revision!r}, name that snapshot's folder in path")
+    if (folder / "adapter_config.json").exists():
+        raise UnsupportedError(
+            f"{folder} holds an adapter: name the base model's file or index in path, "
+            "and then call the model's load_adapter"
+        )
 
 
 def _configure(
