@@ -261,3 +261,20 @@ def test_adopted_device_memory_is_bounded_and_given_back(large, budget, room, pe
         loaded = loading.stream(loading.open(large), framework, budget and budget * MIB)
         assert [value for _, value in loaded] == list(range(32))
     assert (framework.peak, len(framework.live), framework.device.reserved) == (peak, 0, 0)
+
+
+def test_a_shard_pattern_can_name_tensors_that_were_not_selected(load, checkpoint, weights):
+    options = {"select": "*.up.*", "rank": 1, "world_size": 2}
+    loaded = load(checkpoint, "cpu", shard={"embed.*": 5, "*.up.*": 0}, **options)
+    assert_same(loaded, {"layers.0.up.weight": weights["layers.0.up.weight"][4:]})
+    with pytest.raises(gangway.MissingNameError):
+        load(checkpoint, "cpu", shard={"embd.*": 0}, **options)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"budget": 2e9}, {"host_budget": "1GB"}, {"threads": 2.0}, {"shard": 0}]
+)
+def test_a_keyword_of_the_wrong_type_is_named(checkpoint, wrong):
+    options = {"shard": {"embed.*": 0}, "rank": 0, "world_size": 2} | wrong
+    with pytest.raises(TypeError, match=f"^{next(iter(wrong))}="):
+        gangway.iterate(checkpoint, "cpu", **options)

@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import gangway.torch
@@ -150,6 +151,8 @@ def fail_on_rank_1(rank, device, path, keywords):
         ({"device": "cuda:99"}, gangway.DeviceError, gangway.RankError, "cuda:99"),
         ({"select": "none"}, KeyError, gangway.RankError, "none"),
         ({"colour": 1}, TypeError, gangway.RankError, "colour"),
+        ({"timeout": -1}, ValueError, gangway.RankError, "timeout"),
+        ({"timeout": timedelta(seconds=9)}, ValueError, gangway.RankError, "timeout"),
         ({"host_budget": 1}, ValueError, gangway.RankError, "budget"),
         ({"select": run_out}, MemoryError, gangway.OutOfMemoryError, "no room"),
         ({"progress": press_ctrl_c}, KeyboardInterrupt, gangway.CancelledError, ""),

@@ -95,3 +95,8 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(checkpoint, weight
 def test_a_missing_folder_is_the_usual_error(tmp_path, weights):
     with pytest.raises(FileNotFoundError):
         gangway.save(weights, tmp_path / "no/such.safetensors")
+
+
+def test_a_module_in_place_of_its_state_dict_is_a_type_error(path):
+    with pytest.raises(TypeError, match="by name.*Linear"):
+        gangway.save(torch.nn.Linear(1, 1), path)

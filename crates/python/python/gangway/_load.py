@@ -94,6 +94,8 @@ class Load:
     def open(self, paths: Paths) -> _native.Plan:
         """The checkpoint, as the options select, cut and convert it."""
         check_keywords(self._options)
+        if self._ranks:
+            self._ranks.check_timeout()
         return open_plan(paths, self._options, self._ranks.place if self._ranks else None)
 
     def fill(self, plan: _native.Plan, targets: Targets) -> list[str]:

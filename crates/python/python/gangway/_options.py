@@ -1,8 +1,9 @@
 """The keywords that every loading call takes, and the plan that they make of a checkpoint."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, SupportsIndex, TypeAlias, TypedDict
 
 from . import _dtypes
 from ._errors import InvalidArgumentError
@@ -52,9 +53,13 @@ def check_keywords(options: Options) -> None:
 
 def positive(keyword: str, value: int | None, default: int) -> int:
     """The value of a keyword that counts something."""
-    if value is not None and value <= 0:
+    if value is None:
+        return default
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"{keyword}= must be an integer, and is {value!r}")
+    if value <= 0:
         raise InvalidArgumentError(f"{keyword}= must be positive, and is {value}")
-    return default if value is None else value
+    return operator.index(value)
 
 
 def open_plan(paths: Paths, options: Options, place_in_group: tuple[int, int] | None) -> Plan:
@@ -69,18 +74,21 @@ def open_plan(paths: Paths, options: Options, place_in_group: tuple[int, int] | 
         plan.only(list(rename))  # Refuses a name that is not there.
         plan = plan.rename(dict(rename))
 
-    select = options.get("select")
+    whole, select = plan, options.get("select")
     if callable(select):
         plan = plan.only([name for name in plan.tensors() if select(name)])
     elif select is not None:
         plan = plan.select([select] if isinstance(select, str) else list(select))
 
-    plan = _sharded(plan, options, place_in_group)
+    plan = _sharded(plan, whole, options, place_in_group)
     dtype = options.get("dtype")
     return plan if dtype is None else plan.convert_floats(_dtypes.parse(dtype))
 
 
-def _sharded(plan: Plan, options: Options, place_in_group: tuple[int, int] | None) -> Plan:
+def _sharded(
+    plan: Plan, whole: Plan, options: Options, place_in_group: tuple[int, int] | None
+) -> Plan:
+    """Patterns are matched in the `whole` checkpoint, so that one table serves every selection."""
     shard, rank, count = options.get("shard"), options.get("rank"), options.get("world_size")
     if shard is None:
         if (rank, count) != (None, None):
@@ -96,7 +104,9 @@ def _sharded(plan: Plan, options: Options, place_in_group: tuple[int, int] | Non
     dims: dict[str, int] = {}
     if callable(shard):
         dims = {name: dim for name in plan.tensors() if (dim := shard(name)) is not None}
-    else:
+    elif isinstance(shard, Mapping):
         for pattern, dim in reversed(list(shard.items())):
-            dims.update(dict.fromkeys(plan.select([pattern]).tensors(), dim))
+            dims.update(dict.fromkeys(whole.select([pattern]).tensors(), dim))
+    else:
+        raise TypeError(f"shard= must be a dict of patterns or a function, and is {shard!r}")
     return plan.shard(dims, rank, count)

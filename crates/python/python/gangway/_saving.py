@@ -35,6 +35,8 @@ def save(
         shard_size: Makes `path` a folder of shards, each with up to so many bytes, and their index.
         durable: Whether to wait until the data is on the disk.
     """
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"save takes a dict of tensors by name, and not a {type(tensors).__name__}")
     path = os.fsdecode(path)
     is_folder = os.path.isdir(path) or path.endswith(("/", os.sep))
     shard_size = positive("shard_size", shard_size, 0) or None

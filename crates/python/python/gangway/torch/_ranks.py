@@ -7,8 +7,10 @@ the ranks vote, which is also where a failure of one rank's Python code reaches 
 import contextlib
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
+from numbers import Real
 
 import torch
 import torch.distributed as dist
@@ -78,12 +80,15 @@ class _Transport:
 class Ranks:
     """This rank's part in one load."""
 
-    def __init__(self, group: dist.ProcessGroup, job: _native.Job, timeout: float | None) -> None:
+    def __init__(self, group: dist.ProcessGroup, job: _native.Job, timeout: object) -> None:
         if not isinstance(group, dist.ProcessGroup):
             message = f"process_group= must be a group that this process is in, and is {group!r}"
             raise InvalidArgumentError(message)
         self._group, self._job = group, job
-        self._timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
+        # A wrong timeout is raised later, when the other ranks can be told of it.
+        self._given_timeout, self._timeout = timeout, _DEFAULT_TIMEOUT
+        if isinstance(timeout, Real) and 0 < float(timeout) <= threading.TIMEOUT_MAX:
+            self._timeout = float(timeout)
         self._process = os.getpid()
         self._is_in_step = True
         self.place = group.rank(), group.size()
@@ -94,6 +99,11 @@ class Ranks:
         self._voting_device = _memory.resolve("cpu" if "cpu" in backends else "cuda")
         self._votes = self._data = self._connect(None, _Transport(group, job, self._voting_device))
         self._gpu_transport: _Transport | None = None
+
+    def check_timeout(self) -> None:
+        if (given := self._given_timeout) not in (None, self._timeout):
+            message = f"timeout= must be a positive, finite number of seconds, and is {given!r}"
+            raise InvalidArgumentError(message)
 
     def move_to(self, device: _native.Device, budget: int) -> None:
         """Makes the data pass through a device's memory, and not through the host's."""
