@@ -111,3 +111,31 @@ def test_a_capture_refuses_a_load_and_goes_on(gpu, large):
         x += 1
     graph.replay()
     assert x.item() == 1
+
+
+def arriving_late(gpu, value):
+    """A pinned tensor of zeros, which gets `value` when the current stream has caught up."""
+    pinned, source = torch.zeros(MIB).pin_memory(), torch.full([MIB], value, device=gpu)
+    torch.cuda._sleep(5 * LONG_KERNEL)
+    return pinned.copy_(source, non_blocking=True)
+
+
+def test_a_save_waits_for_a_pinned_tensor(gpu, tmp_path):
+    gangway.save({"x": arriving_late(gpu, 7.0)}, tmp_path)
+    assert numbers(gangway.load(tmp_path, "cpu")) == [7]
+
+
+def test_a_sync_waits_for_a_pinned_tensor(gpu):
+    gangway.torch.sync_parameters(torch.nn.Linear(2, 2), gpu)  # Opening the device may wait too.
+    module = torch.nn.Module()
+    module.register_buffer("x", arriving_late(gpu, 7.0))
+    assert numbers(gangway.torch.sync_parameters(module, gpu).state_dict()) == [7]
+
+
+def test_a_load_waits_before_it_overwrites_a_pinned_tensor(gpu, tmp_path):
+    gangway.save({"x": torch.full([MIB], 3.0)}, tmp_path)
+    module = torch.nn.Module()
+    module.register_buffer("x", arriving_late(gpu, 7.0))
+    gangway.torch.load_into(module, tmp_path)
+    torch.cuda.synchronize()
+    assert numbers(module.state_dict()) == [3]

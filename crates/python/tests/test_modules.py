@@ -206,3 +206,12 @@ def test_a_sync_that_fails_changes_nothing(gpu, cause):
     assert_same(described(model)[1], before[1])
     assert model.rnn(torch.ones(1, 2))[0].is_cpu
     assert torch.cuda.memory_allocated() == allocated
+
+
+def test_a_refused_checkpoint_leaves_autograd_alone(tmp_path, trained):
+    gangway.save({"norm.weight": torch.ones(5)}, tmp_path)
+    loss = trained.norm.weight.square().sum()
+    with pytest.raises(ValueError, match=r"norm.weight.*\[5\] in the checkpoint.*\[4\]"):
+        load_into(trained, tmp_path)
+    loss.backward()
+    assert torch.equal(trained.norm.weight.grad, torch.full([4], 2.0))

@@ -110,6 +110,13 @@ class _Filling:
         }
         borrowed = list(_memory.borrow(self._targets | staged, writable=True).items())
         try:
+            for name, shape in ((name, list(it.shape)) for name, it in borrowed):
+                if shape != stored[name][0]:
+                    raise InvalidArgumentError(
+                        f"{name!r} has shape {stored[name][0]} in the checkpoint, "
+                        f"and {shape} in the module"
+                    )
+            _memory.wait_for_pinned(self._targets.values())
             for tensor in self._targets.values():
                 loading.use(_memory.context(tensor.device))
                 # Autograd must notice that what it saved has changed.

@@ -1,7 +1,7 @@
 """PyTorch's devices, streams and memory, as Gangway's."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -64,6 +64,18 @@ def adopt_bytes(tensor: torch.Tensor, writable: bool) -> _native.Tensor:
     return adopt(tensor.device, tensor.data_ptr(), tensor.nbytes, writable, tensor.detach())
 
 
+def wait_for_pinned(tensors: Iterable[torch.Tensor], gpu: torch.device | None = None) -> None:
+    """Lets `non_blocking` copies on the current stream finish with these host tensors.
+
+    PyTorch's own copies would follow those in the stream, but Gangway's threads use the bytes at once.
+    """
+    has_started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    if has_started and any(it.is_cpu and it.is_pinned() for it in tensors):
+        gpu = gpu or resolve("cuda")
+        current_stream(gpu)  # Refuses a capture, which a wait would ruin.
+        torch.cuda.current_stream(gpu).synchronize()
+
+
 def borrow(tensors: Mapping[str, torch.Tensor], writable: bool) -> dict[str, _native.Tensor]:
     """Contiguous tensors as Gangway's. Those that overlap share a storage there too."""
     on_devices = defaultdict[torch.device, list[tuple[str, torch.Tensor]]](list)
@@ -85,6 +97,7 @@ def borrow_to_read(tensors: Mapping[str, torch.Tensor]) -> dict[str, _native.Ten
         check_plain(name, tensor)
         if tensor.is_meta:
             raise InvalidArgumentError(f"{name!r} is on the meta device, and has no data")
+    wait_for_pinned(tensors.values())
     plain = {n: it.detach().resolve_conj().resolve_neg().contiguous() for n, it in tensors.items()}
     return borrow(plain, writable=False)
 

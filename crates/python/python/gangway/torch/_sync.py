@@ -77,6 +77,7 @@ def _copy(
     if not uploads:
         return
 
+    _memory.wait_for_pinned(uploads.values(), target.place)
     plan = _native.Plan.of_tensors(
         [(k, _memory.adopt_bytes(it, False)) for k, it in uploads.items()]
     )
