@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import gangway
 import pytest
@@ -368,6 +368,38 @@ def test_graphed_functions_and_methods_nest(randn):
         x = randn(4)
         same(outer(x), x * 2 + (x + 1) * 2 + x * 3)
         same((two.scale(x).clone(), three.scale(x)), (x * 2, x * 3))
+
+
+def switched():
+    """Of a new class each time, because a graphed method stays with its first device."""
+
+    class Switched(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("factor", torch.tensor([2.0]))
+
+        def plain(self, x):
+            return x * self.factor if self.training else x + 1
+
+        forward = graphed(plain)
+
+    return Switched()
+
+
+def test_a_module_among_the_arguments_has_a_graph_for_each_mode(randn, device):
+    model, x = switched().to(device), randn(4)
+    for is_training in [True, False, True]:
+        model.train(is_training)
+        same(model(x), model.plain(x))
+    # The host's engine runs the function again at each replay, so only the key can show this there.
+    assert key(model.train(), x) != key(model.eval(), x)
+
+
+def test_a_graph_keeps_the_memory_of_a_module_among_the_arguments(host):
+    model = switched()
+    with patch.object(_graphed.Builder, "build", return_value=None) as build:
+        model(torch.ones(4))
+    assert [it.data_ptr() for it in build.call_args.kwargs["owner"]] == [model.factor.data_ptr()]
 
 
 def test_threads_get_their_own_results(randn):

@@ -15,7 +15,7 @@ from torch import is_autocast_enabled, is_grad_enabled, is_inference_mode_enable
 from torch.nn import Module
 
 from .._errors import InvalidArgumentError
-from ._graphed_arguments import Arguments
+from ._graphed_arguments import Arguments, leaves
 from ._graphed_build import Builder
 from ._graphed_cuda import CudaEngine
 from ._graphed_effects import Mutable, as_mutables
@@ -168,7 +168,9 @@ class Graphed(Generic[P, R]):
                     "and constants. Raise `capacity`, or pass a number that changes as a tensor"
                 )
         # If a module gets other memory, an outdated graph must not use what has been freed.
-        held = [it.data for m in self._modules for it in (*m.parameters(), *m.buffers())]
+        passed = (it for _, it in leaves((call.args, call.kwargs)) if isinstance(it, Module))
+        modules = [*self._modules, *passed]
+        held = [it.data for m in modules for it in (*m.parameters(), *m.buffers())]
         with _building():
             builder = Builder(self._function, self._mutables, engine, stream, call)
             self._plans[key] = builder.build(owner=held)

@@ -131,6 +131,9 @@ class Arguments:
             return kind, tuple([(name, self._describe(child)) for name, child in children])
         if isinstance(value, Tensor):
             raise UnsupportedError(f"a graphed function takes plain tensors, not {kind.__name__}")
+        if isinstance(value, torch.nn.Module):
+            # This is `self`, if a method is graphed.
+            return kind, value, value.training
         try:
             hash(value)
         except TypeError:
