@@ -159,7 +159,7 @@ impl SimpleBackend for Weights {
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        self.checkpoint.get(name).is_ok()
+        self.checkpoint.contains(name)
     }
 }
 

@@ -1,7 +1,6 @@
 //! An open checkpoint, and choosing what to load from it.
 
 mod edit;
-mod targets;
 
 use crate::catalog::Catalog;
 use crate::extents::Extents;
@@ -82,6 +81,11 @@ impl Checkpoint {
     /// The size of its data, in which tied names count once.
     pub fn size(&self) -> ByteSize {
         Extents::of(self.catalog.tensors.values()).sizes().sum()
+    }
+
+    /// Whether it has a tensor called `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.find(name).is_some()
     }
 
     /// The tensor called `name`. If there is none, the error says so.

@@ -29,10 +29,10 @@ use supplier::{Allocate, Supplier};
 ///
 /// ```
 /// # use gangway::Saver;
-/// # use gangway::{ByteSize, Checkpoint, Tensor};
+/// # use gangway::{ByteSize, Checkpoint, Loader, Tensor};
 /// # let (ctx, folder) = (gangway::open("sim")?, tempfile::tempdir()?);
 /// # Saver::new().save_folder([("bias", &Tensor::from_vec([2], vec![1, 2])?)], &folder)?;
-/// for item in Checkpoint::open(&folder)?.stream(&ctx, ByteSize::mib(512))? {
+/// for item in Loader::new().stream(&Checkpoint::open(&folder)?, &ctx, ByteSize::mib(512))? {
 ///     let (name, tensor) = item?;
 ///     assert_eq!((&*name, tensor.to_vec::<i32>()?), ("bias", vec![1, 2]));
 /// }

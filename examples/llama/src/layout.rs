@@ -18,7 +18,7 @@ impl Layout {
     pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
         if checkpoint.formats().any(|format| format == "gguf") {
             Self::LlamaCpp
-        } else if checkpoint.get(&Self::PaddleNlp.weight_name(EMBEDDING)).is_ok() {
+        } else if checkpoint.contains(&Self::PaddleNlp.weight_name(EMBEDDING)) {
             Self::PaddleNlp
         } else {
             Self::Transformers

@@ -109,7 +109,7 @@ pub(super) fn large_transpositions_read_once(fx: &Fixture) -> Outcome {
     };
     check("a load", checkpoint.load(&ctx)?.get("w")?)?;
     assert_eq!((store.bytes_read(), store.reads().len()), (weight.bytes.len(), 2));
-    check("a load to the host", checkpoint.load_pageable()?.get("w")?)?;
+    check("a load to the host", Loader::new().load_pageable(&checkpoint)?.get("w")?)?;
     // A slot is then shorter than a row of the first strip, and holds a few of the second.
     let narrow = Loader::new().budget(ByteSize::kib(48));
     let streamed = narrow.stream(&checkpoint, &ctx, ByteSize::ZERO)?.collect::<Result<Vec<_>>>()?;
@@ -146,7 +146,7 @@ pub(super) fn callers_tensors_are_filled_in_order(fx: &Fixture) -> Outcome {
     let tied = rows[0].rows(1..)?;
     let targets =
         [("k", &rows[2]), ("v", &rows[1]), ("q", &rows[0]), ("tied", &tied), ("q", &mapped)];
-    let report = checkpoint.load_into(targets)?;
+    let report = Loader::new().load_into(&checkpoint, targets)?;
     assert_eq!((&*report.missing, &*report.unexpected), (&["v".into()][..], &["extra".into()][..]));
     refusal(report.require_match(), NotFound, "`v`")?;
     assert_eq!(ctx.stats().device.allocations, allocations);
@@ -164,7 +164,9 @@ pub(super) fn targets_are_checked_before_reading(fx: &Fixture) -> Outcome {
     let (checkpoint, store) = Store::open(&weights)?;
     let checkpoint = checkpoint.map(|_, tensor| tensor.transpose(0, 1))?;
     let good = [s.zeros([3, 2], DType::F32)?, Tensor::zeros([3, 2], DType::F32)?];
-    let load = |z: &Tensor| checkpoint.load_into([("a", &good[0]), ("b", &good[1]), ("z", z)]);
+    let load = |z: &Tensor| {
+        Loader::new().load_into(&checkpoint, [("a", &good[0]), ("b", &good[1]), ("z", z)])
+    };
 
     let (group, growable) = (ctx.memory_group("weights")?, ctx.growable([9, 2], DType::F32)?);
     let (sleeper, rows) = (group.empty([3, 2], DType::F32)?, growable.tensor().rows(4..7)?);
@@ -208,7 +210,7 @@ pub(super) fn adopted_memory_is_loaded(fx: &Fixture) -> Outcome {
         let (address, owner) = (parameter.kernel_address()?, parameter.clone());
         // SAFETY: the owner holds the memory, whose other work is all on this stream.
         let adopted = unsafe { s.adopt_memory(address, [2, 3], DType::F16, access, owner) }?;
-        checkpoint.load_into([("w", &adopted)])?.require_match()
+        Loader::new().load_into(&checkpoint, [("w", &adopted)])?.require_match()
     };
     refusal(load(Access::Read), ReadOnly, "")?;
     assert_eq!(store.bytes_read(), 0);

@@ -7,7 +7,7 @@ use crate::cases::support::delay;
 use crate::fixture::Fixture;
 use gangway_core::fault::{Calls, Fault};
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
-use gangway_params::{Checkpoint, Durability, Parameters, Saver};
+use gangway_params::{Checkpoint, Durability, Loader, Parameters, Saver};
 use gangway_runtime::{Contents, Place, Stream};
 use std::path::Path;
 
@@ -22,7 +22,7 @@ fn on_device(s: &Stream, weights: &[Weight]) -> Result<Parameters> {
 
 /// Fails unless `folder` has just a checkpoint of `weights`, in so many `files`.
 fn expect_saved(folder: &Path, files: usize, weights: &[Weight]) -> Outcome {
-    let saved = Checkpoint::open(folder)?.load_pageable()?;
+    let saved = Loader::new().load_pageable(&Checkpoint::open(folder)?)?;
     assert_eq!(
         (saved.len(), folder.read_dir()?.count()),
         (weights.len(), files),

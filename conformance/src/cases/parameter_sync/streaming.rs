@@ -20,7 +20,7 @@ pub(super) fn stream_reads_ahead_within_budget(fx: &Fixture) -> Outcome {
     weights.extend([Weight::new("empty", DType::I64, [0]), Weight::small("a")]);
     let (checkpoint, store) = Store::open(&weights)?;
     let (budget, first) = (3 * LAYER, ctx.empty([LAYER], DType::U8)?);
-    let mut stream = checkpoint.stream(&ctx, ByteSize::new(budget))?;
+    let mut stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::new(budget))?;
     let start = Instant::now();
     while store.bytes_read() < budget {
         assert!(start.elapsed() < Duration::from_secs(60), "the stream did not read ahead");
@@ -53,7 +53,7 @@ pub(super) fn stream_passes_more_than_fits(fx: &Fixture) -> Outcome {
     let checkpoint = checkpoint_of(&weights)?.tie("tied", "layer.3")?;
     refusal(checkpoint.load(&ctx), ErrorKind::OutOfMemory, "")?;
     // This budget is more than the device has.
-    let mut stream = checkpoint.stream(&ctx, ByteSize::new(3 * LAYER))?;
+    let mut stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::new(3 * LAYER))?;
     for weight in &weights {
         let (name, tensor) = stream.next().expect("a tensor is left")?;
         assert_eq!(name, weight.name);
@@ -66,7 +66,11 @@ pub(super) fn stream_passes_more_than_fits(fx: &Fixture) -> Outcome {
     assert!(stream.next().is_none());
 
     let joined = checkpoint.concat("joined", 0, ["layer.7", "layer.8", "layer.9"])?;
-    let error = refusal(joined.stream(&ctx, ByteSize::MAX), ErrorKind::OutOfMemory, "`joined`")?;
+    let error = refusal(
+        Loader::new().stream(&joined, &ctx, ByteSize::MAX),
+        ErrorKind::OutOfMemory,
+        "`joined`",
+    )?;
     assert_eq!(error.detail::<TooLarge>().map(|it| it.needed.get()), Some(3 * LAYER));
     Ok(())
 }
@@ -102,12 +106,12 @@ pub(super) fn ended_stream_holds_nothing(fx: &Fixture) -> Outcome {
 
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, file_of(&weights))?;
-    let mut stream = Checkpoint::open(&file)?.stream(&ctx, budget)?;
+    let mut stream = Loader::new().stream(&Checkpoint::open(&file)?, &ctx, budget)?;
     file.as_file().set_len(7 * LAYER as u64)?;
     refusal(stream.next().expect("an error"), ErrorKind::BadCheckpoint, "shrank")?;
 
     let (checkpoint, store) = Store::open(&weights)?;
-    let (_, kept) = checkpoint.stream(&ctx, budget)?.next().expect("a tensor")?;
+    let (_, kept) = Loader::new().stream(&checkpoint, &ctx, budget)?.next().expect("a tensor")?;
     assert_eq!(ctx.stats().device.requested + ctx.stats().pinned.live, kept.size());
     assert!(store.bytes_read() <= budget.get(), "a dropped stream went on reading");
     weights[0].expect_on(&ctx, &kept)
@@ -119,7 +123,7 @@ pub(super) fn stream_reports_backend_failures(fx: &Fixture) -> Outcome {
     for call in 0.. {
         let before = faults.injected();
         faults.fail_nth(Calls::ExceptReleases, call, Fault::Driver);
-        let stream = checkpoint.stream(&ctx, ByteSize::kib(12));
+        let stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::kib(12));
         let loaded = stream.and_then(Iterator::collect::<Result<Vec<_>>>);
         let was_injected = faults.injected() > before;
         faults.disarm();

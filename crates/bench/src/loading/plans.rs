@@ -1,6 +1,8 @@
 //! Gangway's side of the rows that stream, convert and shard.
 
-use gangway::{Checkpoint, DType, Parameters, Rank, Result, StoredTensor, Tensor, bf16, f16};
+use gangway::{
+    Checkpoint, DType, Loader, Parameters, Rank, Result, StoredTensor, Tensor, bf16, f16,
+};
 use gangway_workloads::{RandomCheckpoint, Setup, Workload, expect_same};
 use std::time::Instant;
 
@@ -29,7 +31,9 @@ pub(super) fn load<'a>(
 
 /// Each tensor is dropped as it comes. One more stream, which keeps them, is checked.
 pub(super) fn stream<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Workload<'a> {
-    let start_stream = move || Checkpoint::open(model.folder())?.stream(&setup.ctx, setup.transfer);
+    let start_stream = move || {
+        Loader::new().stream(&Checkpoint::open(model.folder())?, &setup.ctx, setup.transfer)
+    };
     Workload::once(
         (),
         move |()| {

@@ -28,7 +28,7 @@ use std::path::Path;
 ///         "vector"
 ///     }
 ///
-///     fn recognises(&self, prefix: &[u8]) -> bool {
+///     fn recognizes(&self, prefix: &[u8]) -> bool {
 ///         prefix.starts_with(b"VEC1")
 ///     }
 ///
@@ -51,7 +51,7 @@ pub trait Format: Send + Sync + 'static {
     fn name(&self) -> &str;
 
     /// Whether a file is in this format. `prefix` is its first 256 bytes, or all of a shorter one.
-    fn recognises(&self, prefix: &[u8]) -> bool;
+    fn recognizes(&self, prefix: &[u8]) -> bool;
 
     /// The extensions, with no dot, by which its files are found in a folder.
     fn extensions(&self) -> &[&str] {

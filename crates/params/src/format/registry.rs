@@ -86,13 +86,13 @@ impl Formats {
     pub(crate) async fn read(&self, shard: &Shard) -> Result<(&str, Header)> {
         let file = CheckpointFile { shard };
         let prefix = file.read(0..shard.size.min(PREFIX_BYTES)).await?;
-        let format = match self.added.iter().find(|format| format.recognises(&prefix)) {
+        let format = match self.added.iter().find(|format| format.recognizes(&prefix)) {
             Some(added) => &**added,
             // Safetensors has no signature, and its header's length can spell another format's.
             None => match signature::header_range(&prefix, shard.size) {
                 Ok(range) => return Ok(("safetensors", safetensors::read(&file, range).await?)),
                 Err(defect @ Defect::OtherFormat(_)) => {
-                    let found = self.built_in.iter().find(|format| format.recognises(&prefix));
+                    let found = self.built_in.iter().find(|format| format.recognizes(&prefix));
                     *found.ok_or_else(|| file.refuse(defect))?
                 }
                 Err(defect) => return Err(file.refuse(defect)),

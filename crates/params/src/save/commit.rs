@@ -298,7 +298,7 @@ impl Commit<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Checkpoint, Saver};
+    use crate::{Checkpoint, Loader, Saver};
     use gangway_core::ByteSize;
     use gangway_runtime::Tensor;
     use rstest::rstest;
@@ -319,7 +319,7 @@ mod tests {
     }
 
     fn values(path: &Path) -> Vec<u8> {
-        let loaded = Checkpoint::open(path).unwrap().load_pageable().unwrap();
+        let loaded = Loader::new().load_pageable(&Checkpoint::open(path).unwrap()).unwrap();
         loaded.iter().flat_map(|(_, tensor)| tensor.to_bytes().unwrap()).collect()
     }
 

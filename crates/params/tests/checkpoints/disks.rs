@@ -31,7 +31,7 @@ fn direct_reads_give_the_same_bytes_and_leave_the_page_cache_alone() -> Result<(
     Saver::new().save([("w", &weight), ("odd", &odd)], &file)?;
     let (mut checkpoint, opened) = (Checkpoint::open(&file)?, File::open(&file)?);
     checkpoint.insert("cut", checkpoint.get("w")?.narrow(1, 5..99)?.to_dtype(DType::BF16)?);
-    let (ctx, expected) = (gangway::open("sim")?, checkpoint.load_pageable()?);
+    let (ctx, expected) = (gangway::open("sim")?, Loader::new().load_pageable(&checkpoint)?);
     drop(file);
 
     let before = cached_pages(&opened, true)?;

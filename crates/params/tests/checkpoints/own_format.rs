@@ -20,7 +20,7 @@ impl Format for Own {
         "own"
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         prefix.starts_with(b"{OWN")
     }
 

@@ -3,7 +3,7 @@
 use crate::{Folder, names};
 use gangway_core::ErrorKind::{self, *};
 use gangway_core::{ByteSize, DType, Result};
-use gangway_params::{Checkpoint, Durability, Parameters, Rank, Saver, StoredTensor};
+use gangway_params::{Checkpoint, Durability, Loader, Parameters, Rank, Saver, StoredTensor};
 use gangway_params::{CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait};
 use gangway_runtime::{MemoryKind, Tensor};
 use rstest::rstest;
@@ -104,7 +104,7 @@ impl Format for Counting {
         "counting"
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         prefix.starts_with(&[0, 1, 2, 3])
     }
 
@@ -164,7 +164,7 @@ fn small_tensors_stream_through_a_device_that_has_no_room_for_them_together() ->
     let weights = weights.collect::<Result<Parameters>>()?;
     Saver::new().durability(Durability::PageCache).save_folder(&weights, folder.path())?;
     ctx.set_cap(MemoryKind::Device, ByteSize::kib(10))?;
-    let stream = Checkpoint::open(folder.path())?.stream(&ctx, ByteSize::gib(1))?;
+    let stream = Loader::new().stream(&Checkpoint::open(folder.path())?, &ctx, ByteSize::gib(1))?;
     let loaded = stream.map(|item| item?.1.to_vec::<u8>()).collect::<Result<Vec<_>>>()?;
     assert_eq!(loaded, Vec::from_iter((0..9_u8).map(|it| vec![it; 4096])).as_slice());
     Ok(())

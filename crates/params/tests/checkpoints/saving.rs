@@ -2,7 +2,7 @@
 
 use crate::{Folder, names_at};
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
-use gangway_params::{Checkpoint, Durability, Saver};
+use gangway_params::{Checkpoint, Durability, Loader, Saver};
 use gangway_params::{CheckpointFile, Format, Formats, Header, async_trait};
 use gangway_runtime::Tensor;
 use rstest::rstest;
@@ -108,7 +108,7 @@ impl<F: Fn() + Send + Sync + 'static> Format for Interrupting<F> {
         "interrupting"
     }
 
-    fn recognises(&self, _: &[u8]) -> bool {
+    fn recognizes(&self, _: &[u8]) -> bool {
         self.0();
         false
     }
@@ -133,7 +133,8 @@ fn a_save_between_the_opening_of_two_shards_does_not_mix_them(
         fs::remove_file(path.join("model.safetensors.index.json"))?;
     }
     let save = move || once.call_once(|| save_pair(&path, 2, is_sharded).unwrap());
-    let loaded = Formats::new().with(Interrupting(save)).open(folder.path())?.load_pageable()?;
+    let loaded = Loader::new()
+        .load_pageable(&Formats::new().with(Interrupting(save)).open(folder.path())?)?;
     assert_eq!([loaded.get("a")?.to_bytes()?, loaded.get("b")?.to_bytes()?], [[2], [2]]);
     Ok(())
 }

@@ -45,7 +45,7 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Config> {
         head_dim,
         max_positions: size(json, "llama.context_length", None)?,
         norm_epsilon: positive(json, "llama.attention.layer_norm_rms_epsilon", None)?,
-        tied: checkpoint.get(&layout.weight_name(HEAD)).is_err(),
+        tied: !checkpoint.contains(&layout.weight_name(HEAD)),
         rope_frequencies: rope_frequencies(checkpoint, json, head_dim)?,
         end_tokens: ends.into_iter().collect::<Result<Vec<_>>>()?.concat(),
     })

@@ -23,7 +23,7 @@ impl Format for Gguf {
         "gguf"
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         prefix.starts_with(b"GGUF")
     }
 

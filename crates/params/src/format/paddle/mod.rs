@@ -99,7 +99,7 @@ impl Outline {
         Limit::ProgramBytes.check(program.size).map_err(|defect| at(defect.into()))?;
         let contents = program.read_range(0..program.size).await?;
         let outline = match signature::recognise(&contents) {
-            _ if pdmodel::recognises(&contents) => pdmodel::parse(&contents),
+            _ if pdmodel::recognizes(&contents) => pdmodel::parse(&contents),
             None | Some(Defect::OtherFormat(OtherFormat::Json)) => pir::parse(contents),
             Some(defect @ (Defect::LfsPointer | Defect::OtherFormat(OtherFormat::WebPage))) => {
                 Err(defect.into())

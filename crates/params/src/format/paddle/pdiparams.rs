@@ -21,7 +21,7 @@ impl Format for PdiParams {
         NAME
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         signature::is_pdiparams(prefix)
     }
 

@@ -79,7 +79,7 @@ const READER: i32 = 15;
 const RAW: i32 = 17;
 
 /// It starts with its first block, and that with its index. No JSON has the second of those tags.
-pub(super) fn recognises(contents: &[u8]) -> bool {
+pub(super) fn recognizes(contents: &[u8]) -> bool {
     let Some(mut rest) = contents.strip_prefix(b"\x0A") else { return false };
     prost::decode_length_delimiter(&mut rest).is_ok() && rest.starts_with(b"\x08")
 }

@@ -18,7 +18,7 @@ impl Format for PdParams {
         "pdparams"
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         matches!(prefix, [0x80, 2..=5, ..]) && !signature::is_legacy_pytorch(prefix)
     }
 

@@ -21,7 +21,7 @@ impl Format for PyTorch {
         "pytorch"
     }
 
-    fn recognises(&self, prefix: &[u8]) -> bool {
+    fn recognizes(&self, prefix: &[u8]) -> bool {
         prefix.starts_with(ZIP) || signature::is_legacy_pytorch(prefix)
     }
 

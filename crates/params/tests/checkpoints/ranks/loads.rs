@@ -187,7 +187,7 @@ impl Format for Expanded {
         "expanded"
     }
 
-    fn recognises(&self, _: &[u8]) -> bool {
+    fn recognizes(&self, _: &[u8]) -> bool {
         true
     }
 

@@ -24,7 +24,7 @@ impl Format for Jumble {
         "jumble"
     }
 
-    fn recognises(&self, _: &[u8]) -> bool {
+    fn recognizes(&self, _: &[u8]) -> bool {
         true
     }
 
