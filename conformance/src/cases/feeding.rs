@@ -156,7 +156,7 @@ fn moves_nested(fx: &Fixture) -> Outcome {
 fn moves_many(fx: &Fixture) -> Outcome {
     let (ctx, s) = fx.open()?;
     let values = |n: i32| Vec::from_iter(n..n + if n % 100 == 7 { 9000 } else { n % 37 });
-    let pinned = (0..300).map(values).map(|values| ctx.pinned_from([values.len()], &values));
+    let pinned = (0..400).map(values).map(|values| ctx.pinned_from([values.len()], &values));
     let pinned = pinned.collect::<Result<Vec<_>>>()?;
     // The second round takes the blocks of the first, which are still being written.
     let mut args = pinned.iter().rev().cloned().collect::<Vec<_>>();
@@ -165,11 +165,11 @@ fn moves_many(fx: &Fixture) -> Outcome {
     args = pinned;
     args.push(args[5].rows(2..)?);
     s.move_pinned(&mut args)?;
-    let view = args.swap_remove(300);
+    let view = args.swap_remove(400);
     assert!(view.shares_storage(&args[5]));
     holds(&view, &[7, 8, 9])?;
     assert!(!args[1].shares_storage(&args[2]));
-    holds(&ctx.stream()?.concat(&args)?, &Vec::from_iter((0..300).flat_map(values)))
+    holds(&ctx.stream()?.concat(&args)?, &Vec::from_iter((0..400).flat_map(values)))
 }
 
 fn batch(ctx: &Context, number: i32) -> Result<Tensor> {

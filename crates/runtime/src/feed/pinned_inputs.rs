@@ -9,8 +9,9 @@ use gangway_core::{ByteSize, DType, Origin, Result};
 
 /// From so many tensors on, their device memory is taken from the pool in one piece.
 const MANY: usize = 8;
-/// The device copies one batch while the host prepares the next, which takes about as long.
-const BATCH: usize = 168;
+/// The device copies one batch while the host prepares the next. Smaller ones cost more in commands
+/// than they gain.
+const BATCH: usize = 336;
 
 /// What [`Stream::move_pinned`] moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
