@@ -58,6 +58,8 @@ pub mod layer;
 mod memory;
 mod peer;
 mod scalar;
+#[doc(hidden)]
+pub mod sort;
 
 pub use allocator::{AllocationRequest, Allocator, BlockEvent, MemoryInfo};
 pub use backend::Backend;
