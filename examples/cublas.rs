@@ -84,7 +84,7 @@ impl Cublas {
         let (read, write) = (Access::Read, Access::Write);
         let uses = [(&c, write), (a, read), (b, read), (&self.workspace, write)];
         // SAFETY: the closure queues one product on the given stream, over the declared tensors.
-        unsafe { stream.foreign_touching_all("cublasGemmEx", &uses, gemm) }?;
+        unsafe { stream.foreign_fully_committed("cublasGemmEx", &uses, gemm) }?;
         Ok(c)
     }
 }

@@ -109,7 +109,7 @@ unsafe impl Layer for KernelWatch {
         }
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -47,7 +47,7 @@ struct Loads(Arc<Mutex<BTreeMap<String, Vec<String>>>>);
 
 // SAFETY: every call is forwarded unchanged.
 unsafe impl Layer for Loads {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

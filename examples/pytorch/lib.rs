@@ -15,7 +15,8 @@ static CONTEXT: LazyLock<Result<Context>> = LazyLock::new(|| gangway::open("cuda
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlpack_stream(stream: *mut c_void) -> usize {
     // SAFETY: the caller's contract.
-    or_print(unsafe { adopt(stream) }.and_then(|stream| stream.dlpack_stream())).unwrap_or(0)
+    let raw = unsafe { adopt(stream) }.and_then(|stream| stream.dlpack_stream());
+    or_print(raw).map_or(0, |raw| raw.as_ptr().addr())
 }
 
 /// Returns `2 * input + 1` as a new `DLManagedTensorVersioned`, or prints an error and returns null.

@@ -8,8 +8,8 @@ mod tests;
 use channel::Process;
 use clap::Parser;
 use gangway::{
-    ByteSize, Checkpoint, Context, DeviceName, Error, ErrorKind, Loader, Parameters, Result, Saver,
-    Tensor,
+    Access, ByteSize, Checkpoint, Context, DeviceName, Error, ErrorKind, Loader, Parameters,
+    Result, Saver, Tensor,
 };
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -70,7 +70,7 @@ fn work(ctx: &Context, path: &Path) -> Result<()> {
     let (free_before, start) = (ctx.memory_info()?.free, Instant::now());
     let handle = channel::receive(&holder)?;
     // SAFETY: the export waited for the load, and no process writes the weights after that.
-    let weights = unsafe { Parameters::import_shared(ctx, &handle) }?;
+    let weights = unsafe { Parameters::import_shared(ctx, &handle, Access::Read) }?;
     let (took, memory) = (start.elapsed(), ctx.memory_info()?);
     println!("worker: imported {} tensors in {took:.1?}", weights.len());
     if let Some((before, after)) = free_before.zip(memory.free) {

@@ -80,7 +80,7 @@ fn the_memory_outlives_a_killed_maker(device: &str) -> Result<()> {
         (start_maker(device)?, gangway::open(device)?, gangway::open(device)?);
     let handle = channel::receive(&maker.socket)?;
     // SAFETY: the maker gets no turn to write.
-    let import = |ctx: &gangway::Context| unsafe { ctx.import_shared(&handle) };
+    let import = |ctx: &gangway::Context| unsafe { ctx.import_shared(&handle, Access::Read) };
     let before = import(&early)?;
     drop(maker);
     assert_eq!(before.to_vec::<i32>()?, [1; LEN]);
@@ -97,7 +97,7 @@ fn two_processes_take_turns_to_write(device: &str) -> Result<()> {
     let (maker, ctx) = (start_maker(device)?, gangway::open(device)?);
     let (stream, handle) = (ctx.stream()?, channel::receive(&maker.socket)?);
     // SAFETY: each process waits for its work before it signals, and has none until it is signalled.
-    let x = unsafe { ctx.import_shared_with(&handle, Access::ReadWrite) }?;
+    let x = unsafe { ctx.import_shared(&handle, Access::ReadWrite) }?;
     for value in [3, 50] {
         stream.fill(&x, value)?;
         stream.synchronize()?;

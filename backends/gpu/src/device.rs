@@ -108,7 +108,7 @@ impl<D: Driver> OpenDevices<D> {
             .map_err(|error| error.context(format_args!("opening {info}")))?;
         // SAFETY: `Gpu` does the work of each capability that a vendor claims, and `Driver` vouches
         // for the driver's part.
-        let backend = unsafe { Backend::with_graphs(Arc::new(gpu)).confirm_all(info.capabilities) };
+        let backend = unsafe { Backend::with_graphs(Arc::new(gpu)).confirm(info.capabilities) };
         Ok(open.entry(ordinal).or_insert(backend).clone())
     }
 }

@@ -9,7 +9,7 @@ use crate::operation::Arguments;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation};
 use gangway_core::{
-    ByteSize, Command, Error, ErrorKind, ForeignHandle, ForeignNode, GraphCapture, GraphHandle,
+    ByteSize, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, ImportedNode,
     Node, NodeEdit, NodeIndex, Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::collections::BTreeMap;
@@ -275,7 +275,7 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         unsafe { call!(driver, launch_graph(Graph::of(graph).executable, stream.as_ptr())) }
     }
 
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         graph: GraphHandle,
         stream: StreamHandle,
@@ -348,7 +348,7 @@ unsafe impl<D: Driver> GraphCapture for Gpu<D> {
         Ok(RawHandle::new(unsafe { Graph::of(graph) }.executable))
     }
 
-    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ImportedNode>> {
         // SAFETY: the caller vouches for the graph.
         let nodes = unsafe { imported::all_nodes(&self.enter()?, raw.as_ptr()) }?;
         Ok(nodes.into_iter().map(|(node, _)| node.described).collect())

@@ -3,7 +3,7 @@
 use crate::calls::call;
 use crate::thread_state::Entered;
 use crate::{Driver, Object, Operation, Status};
-use gangway_core::{Error, ForeignNode, NodeEdit, NodeIndex, Result};
+use gangway_core::{Error, ImportedNode, NodeEdit, NodeIndex, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -31,7 +31,7 @@ pub struct DriverNode {
     /// The driver's node.
     pub handle: Object,
     /// What it does.
-    pub described: ForeignNode,
+    pub described: ImportedNode,
     /// The graph within it, which it owns.
     pub child: Option<Object>,
     /// Whether the driver ties it to the allocations that its addresses were in when they were set.
@@ -51,7 +51,7 @@ impl Check<'_> {
     }
 }
 
-/// Remembers all of a node but its [parameters](ForeignNode::params), so that setting those is one
+/// Remembers all of a node but its [parameters](ImportedNode::params), so that setting those is one
 /// call of the driver.
 pub trait NodeEditor {
     /// Sets the parameters in `executable`, or else in the node's own graph. `check` turns the

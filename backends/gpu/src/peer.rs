@@ -43,7 +43,7 @@ fn either_device(error: Error) -> Error {
 impl<D: Driver> Gpu<D> {
     pub(crate) fn as_peer(&self) -> Peer {
         let device = DeviceHandle::from_ptr(std::ptr::from_ref(self).cast_mut());
-        Peer { family: self.peers.family, device }
+        Peer::new(self.peers.family, device)
     }
 
     /// `None` if the handle is this device's own, as that of another context on the same GPU is.

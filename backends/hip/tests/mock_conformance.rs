@@ -10,7 +10,7 @@ struct NeedsRustBodies;
 
 // SAFETY: a call is forwarded unchanged, or refused with nothing left loaded.
 unsafe impl Layer for NeedsRustBodies {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -66,5 +66,5 @@ pub fn open(ordinal: Ordinal) -> Result<Backend> {
         .into_iter()
         .collect();
     // SAFETY: The backend loads modules and passes structs, as the traits describe.
-    Ok(unsafe { backend.confirm_all(known) })
+    Ok(unsafe { backend.confirm(known) })
 }

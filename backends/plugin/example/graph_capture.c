@@ -145,9 +145,9 @@ static gw_status launch(gw_device *device, gw_graph *graph, gw_stream *stream,
 }
 
 /* Kernels here work on memory where it lies, so the list changes nothing. */
-static gw_status launch_sparing(gw_device *device, gw_graph *graph, gw_stream *stream,
-                                const gw_region *untouched, size_t untouched_count,
-                                const gw_origin *origin, gw_error *error) {
+static gw_status launch_with_untouched(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                       const gw_region *untouched, size_t untouched_count,
+                                       const gw_origin *origin, gw_error *error) {
   return launch(device, graph, stream, origin, error);
 }
 
@@ -189,7 +189,7 @@ static void read_task(const task *read, uint32_t index, gw_node_list *nodes) {
   }
   memcpy(params.packed, read->packed, MAX_PACKED);
   const uint32_t previous = index - 1;
-  const gw_foreign_node described = {
+  const gw_imported_node described = {
       sizeof described, "task", settings, &previous, index > 0, &params, sizeof params};
   nodes->add(nodes, &described);
 }
@@ -229,7 +229,7 @@ const gw_graph_capture_table graph_capture_table = {
     .raw_graph = raw_graph,
     .raw_executable = raw_graph,
     .patch_event = patch_event,
-    .launch_graph_sparing = launch_sparing,
+    .launch_graph_with_untouched = launch_with_untouched,
     .read_graph = read_graph,
     .copy_graph = copy_graph,
 };

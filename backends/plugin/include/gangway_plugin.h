@@ -739,7 +739,7 @@ typedef struct gw_recording {
 
 /* Without this table Gangway replays a recording itself, through submit. */
 /* One node of another library's graph. Any pointer can be null if there is nothing to point to. */
-typedef struct gw_foreign_node {
+typedef struct gw_imported_node {
   size_t struct_size;
   const char *name; /* what a report calls it, such as "kernel `gemm`" */
   /* All else that is the same when the same work is captured on other memory, as text that a report
@@ -749,14 +749,14 @@ typedef struct gw_foreign_node {
   size_t after_count;
   const void *params; /* each address that it takes is among these, at any offset, as a uint64_t */
   size_t params_size;
-} gw_foreign_node;
+} gw_imported_node;
 
 /* Where read_graph leaves the nodes. */
 typedef struct gw_node_list gw_node_list;
 struct gw_node_list {
   size_t struct_size;
   /* Adds a copy of the node, and of all that it points to. */
-  void (*add)(gw_node_list *list, const gw_foreign_node *node);
+  void (*add)(gw_node_list *list, const gw_imported_node *node);
 };
 
 typedef struct gw_graph_capture_table {
@@ -797,9 +797,9 @@ typedef struct gw_graph_capture_table {
                            gw_error *error);
   /* Like launch_graph. In this run no kernel and no foreign work touches these bytes, though the
    * graph's copies and fills can. If the entry is null, launch_graph is called. */
-  gw_status (*launch_graph_sparing)(gw_device *device, gw_graph *graph, gw_stream *stream,
-                                    const gw_region *untouched, size_t untouched_count,
-                                    const gw_origin *origin, gw_error *error);
+  gw_status (*launch_graph_with_untouched)(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                           const gw_region *untouched, size_t untouched_count,
+                                           const gw_origin *origin, gw_error *error);
   /* Lists the nodes of one of the driver's graphs, with those of its child graphs. Two captures of
    * the same work have theirs in the same order. If a node's addresses cannot be read, or it cannot
    * be copied, return GW_ERROR_UNSUPPORTED and name it. */

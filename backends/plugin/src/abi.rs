@@ -359,7 +359,7 @@ structs! {
         node_count: usize,
     }
 
-    struct gw_foreign_node {
+    struct gw_imported_node {
         struct_size: usize,
         name: *const c_char,
         settings: *const c_char,
@@ -371,7 +371,7 @@ structs! {
 
     struct gw_node_list {
         struct_size: usize,
-        add: Option<unsafe extern "C" fn(*mut gw_node_list, *const gw_foreign_node)>,
+        add: Option<unsafe extern "C" fn(*mut gw_node_list, *const gw_imported_node)>,
     }
 
     struct gw_graph_capture_table {
@@ -386,7 +386,7 @@ structs! {
         raw_graph: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
         raw_executable: entry!(fn(*mut gw_device, *mut gw_graph, *mut *mut c_void)),
         patch_event: entry!(fn(*mut gw_device, *mut gw_graph, u32, *mut gw_event)),
-        launch_graph_sparing: entry!(
+        launch_graph_with_untouched: entry!(
             fn(*mut gw_device, *mut gw_graph, *mut gw_stream, *const gw_region, usize, *const gw_origin)
         ),
         read_graph: entry!(fn(*mut gw_device, *mut c_void, *mut gw_node_list)),

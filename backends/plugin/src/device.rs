@@ -234,7 +234,7 @@ unsafe impl Device for PluginDevice {
             return Err(Error::unsupported("peer copies"));
         }
         let family = PeerFamily::of(self.plugin.root.device);
-        Ok(Peer { family, device: DeviceHandle::from_ptr(self.raw) })
+        Ok(Peer::new(family, DeviceHandle::from_ptr(self.raw)))
     }
 
     unsafe fn enable_peer_access(&self, peer: DeviceHandle) -> Result<PeerAccess> {

@@ -5,7 +5,7 @@ use crate::command::{Lowered, lower_untouched, pointers, require};
 use crate::device::PluginDevice;
 use crate::imported::collect;
 use gangway_core::{
-    Capability, ForeignHandle, ForeignNode, GraphCapture, GraphHandle, Node, NodeIndex, Origin,
+    Capability, ForeignHandle, GraphCapture, GraphHandle, ImportedNode, Node, NodeIndex, Origin,
     RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::ptr::null_mut;
@@ -109,7 +109,7 @@ unsafe impl GraphCapture for PluginDevice {
         Ok(RawHandle::new(raw))
     }
 
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         graph: GraphHandle,
         stream: StreamHandle,
@@ -117,7 +117,7 @@ unsafe impl GraphCapture for PluginDevice {
         origin: Origin,
     ) -> Result<()> {
         let untouched = lower_untouched(untouched, &self.info)?;
-        if self.plugin.graph_capture.launch_graph_sparing.is_none() {
+        if self.plugin.graph_capture.launch_graph_with_untouched.is_none() {
             // SAFETY: a device that claims the capability and has no such entry needs no list.
             return unsafe { self.launch_graph(graph, stream, origin) };
         }
@@ -127,12 +127,12 @@ unsafe impl GraphCapture for PluginDevice {
         unsafe {
             call!(
                 self.plugin.graph_capture,
-                launch_graph_sparing(self.raw, graph, stream, list, count, origin)
+                launch_graph_with_untouched(self.raw, graph, stream, list, count, origin)
             )
         }
     }
 
-    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ImportedNode>> {
         // SAFETY: the caller vouches for the graph, and the list outlives the call.
         collect(|nodes| unsafe {
             call!(self.plugin.graph_capture, read_graph(self.raw, raw.as_ptr(), nodes))

@@ -91,7 +91,7 @@ pub unsafe fn open(path: impl AsRef<Path>, ordinal: Ordinal) -> Result<Backend> 
         let device = PluginDevice::open(ordinal, plugin.describe(ordinal)?, driver)?;
         let claimed = device.info.capabilities;
         // SAFETY: `describe` has dropped each claim that the plugin's own tables do not confirm.
-        Ok(unsafe { Backend::with_graphs(Arc::new(device)).confirm_all(claimed) })
+        Ok(unsafe { Backend::with_graphs(Arc::new(device)).confirm(claimed) })
     };
     // SAFETY: the caller vouches for the library.
     unsafe { with_plugin(path.as_ref(), open) }

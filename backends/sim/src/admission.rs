@@ -79,7 +79,7 @@ impl State {
         if let Action::Launch { .. } = command.action {
             let promises = command.untouched().into_iter().chain(spared);
             for bytes in promises.flat_map(|untouched| untouched.within(region)) {
-                holes.insert(&buffer, &bytes, FindingKind::BrokenPromise);
+                holes.insert(&buffer, &bytes, FindingKind::Untouched);
             }
             for bytes in allocation.uncommitted(&buffer.bytes) {
                 holes.insert(&buffer, &bytes, FindingKind::Uncommitted);

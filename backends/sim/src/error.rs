@@ -42,7 +42,7 @@ pub enum FindingKind {
     Uncommitted,
     /// A kernel touches bytes that its launch promised to leave
     /// [untouched](gangway_core::Launch::untouched).
-    BrokenPromise,
+    Untouched,
 }
 
 impl fmt::Display for FindingKind {
@@ -64,7 +64,7 @@ impl fmt::Display for FindingKind {
             Self::NeverEnds => "kernel never ends",
             Self::Mismatch => "the two bodies disagree",
             Self::Uncommitted => "use of uncommitted memory",
-            Self::BrokenPromise => "use of bytes that were to stay untouched",
+            Self::Untouched => "use of bytes that were to stay untouched",
         })
     }
 }

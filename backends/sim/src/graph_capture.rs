@@ -9,7 +9,7 @@ use crate::schedule::{self, Capture};
 use crate::timeline::Time;
 use crate::{Finding, FindingKind};
 use gangway_core::{
-    Capability, Command, Error, ErrorKind, ForeignHandle, ForeignNode, GraphCapture, GraphHandle,
+    Capability, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, ImportedNode,
     NodeIndex, Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
 };
 use std::mem;
@@ -165,10 +165,10 @@ unsafe impl GraphCapture for Machine {
         origin: Origin,
     ) -> Result<()> {
         // SAFETY: an empty promise is kept.
-        unsafe { self.launch_graph_sparing(graph, stream, &[], origin) }
+        unsafe { self.launch_graph_with_untouched(graph, stream, &[], origin) }
     }
 
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         graph: GraphHandle,
         stream: StreamHandle,
@@ -277,7 +277,7 @@ unsafe impl GraphCapture for Machine {
         unsafe { self.raw_graph(graph) }
     }
 
-    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+    unsafe fn read_graph(&self, raw: RawHandle) -> Result<Vec<ImportedNode>> {
         self.need(Capability::ImportedGraphs)?;
         let word = raw.as_ptr().addr();
         self.call_on(&[("graph", word)], |state| state.read_graph(state.graphs.get(word)?))

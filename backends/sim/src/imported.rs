@@ -6,7 +6,7 @@ use crate::graph::Graph;
 use crate::machine::State;
 use gangway_core::kernel::ParamKind;
 use gangway_core::{
-    Arg, Command, DType, DeviceAddress, Error, ForeignNode, Launch, NodeEdit, NodeIndex, Region,
+    Arg, Command, DType, DeviceAddress, Error, ImportedNode, Launch, NodeEdit, NodeIndex, Region,
     Result, Scalar,
 };
 
@@ -28,7 +28,7 @@ impl OwnedCommand {
 }
 
 impl State {
-    pub(crate) fn read_graph(&self, graph: &Graph) -> Result<Vec<ForeignNode>> {
+    pub(crate) fn read_graph(&self, graph: &Graph) -> Result<Vec<ImportedNode>> {
         let mut read = Vec::new();
         // For each node, what follows it waits for: its last command, or what it follows itself.
         let mut ends = Vec::<Vec<NodeIndex>>::new();
@@ -49,7 +49,7 @@ impl State {
         Ok(read)
     }
 
-    fn describe(&self, command: &OwnedCommand) -> Result<ForeignNode> {
+    fn describe(&self, command: &OwnedCommand) -> Result<ImportedNode> {
         let len = || command.regions[0].0.len;
         let (name, settings) = match &command.action {
             Action::Copy => ("copy".into(), format!("{} bytes", len())),
@@ -63,7 +63,7 @@ impl State {
         for position in passed {
             params.extend(self.word(operands[position])?.to_ne_bytes());
         }
-        Ok(ForeignNode::new(name, settings, params))
+        Ok(ImportedNode::new(name, settings, params))
     }
 
     fn word(&self, operand: Arg) -> Checked<u64> {

@@ -31,7 +31,7 @@ fn add_once(machines: &mut Vec<Weak<Machine>>, machine: &Machine) {
 impl Machine {
     pub(crate) fn as_peer(&self) -> Peer {
         let device = DeviceHandle::from_ptr(self.this.as_ptr().cast_mut());
-        Peer { family: PeerFamily::of(&raw const FAMILY), device }
+        Peer::new(PeerFamily::of(&raw const FAMILY), device)
     }
 
     /// # Safety

@@ -38,7 +38,7 @@ impl Simulator {
             false => Backend::new(machine),
         };
         // SAFETY: the machine has all that its own profile claims.
-        unsafe { backend.confirm_all(self.machine.info.capabilities) }
+        unsafe { backend.confirm(self.machine.info.capabilities) }
     }
 
     /// What the order of work is drawn from.

@@ -119,7 +119,7 @@ fn config_of(work: &Work<'_>) -> Option<LaunchConfig> {
 
 // SAFETY: a call is forwarded unchanged, or refused.
 unsafe impl Layer for FixedGrids {
-    fn knows(&self, capability: gangway_core::Capability) -> bool {
+    fn confirms(&self, capability: gangway_core::Capability) -> bool {
         capability == gangway_core::Capability::GraphEvents
     }
 

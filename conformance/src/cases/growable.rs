@@ -8,7 +8,7 @@ use gangway_core::ErrorKind::*;
 use gangway_core::kernel::LaunchConfig;
 use gangway_core::{Access, ByteSize, Capability, DType, Result};
 use gangway_runtime::{
-    BlockSlot, Commitment, Context, Execution, GrowableTensor, MemoryKind, Stream, Tensor, args,
+    BlockSlot, Context, Execution, GrowableTensor, MemoryKind, Stream, Tensor, args,
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -50,13 +50,12 @@ fn memory_follows_rows(fx: &Fixture) -> Outcome {
         // Two rows to a page.
         let (page, is_virtual) = (page_size(ctx), ctx.supports(Capability::VirtualMemory));
         let cache = ctx.growable([8, page / 8], DType::I32)?;
-        let expected = if is_virtual { Commitment::OnDemand } else { Commitment::UpFront };
         let pages_are = |count: usize| {
             assert_eq!(ctx.stats().device.live.get() / page, if is_virtual { count } else { 4 });
         };
         let start = |index| row(&cache, index)?.view_bytes(ByteSize::ZERO, [4], DType::I32);
         let address = cache.tensor().kernel_address().ok();
-        assert_eq!((cache.commitment(), cache.committed()), (expected, vec![]));
+        assert!(cache.committed().is_empty());
         pages_are(0);
         for index in [0, 1, 2, 7] {
             cache.commit(index..=index)?;
@@ -174,7 +173,7 @@ fn foreign_work_that_touches_all(fx: &Fixture) -> Outcome {
     let cache = small(&s, 1, 0)?;
     let uses = [(cache.tensor(), Access::Read)];
     // SAFETY: the closure queues nothing.
-    let read_all = |s: &Stream| unsafe { s.foreign_touching_all("all", &uses, |_| Ok(())) };
+    let read_all = |s: &Stream| unsafe { s.foreign_fully_committed("all", &uses, |_| Ok(())) };
     // SAFETY: nor does this one.
     unsafe { s.foreign("some", &uses, |_| Ok(())) }?;
     refused(read_all(&s), Uncommitted)?;

@@ -13,7 +13,7 @@ use gangway_core::ErrorKind::*;
 use gangway_core::fault::{Calls, Fault, FaultInjector};
 use gangway_core::{Access, DType, DeviceAddress, Result};
 use gangway_runtime::{
-    CaptureWarning, Context, EndPointers, Execution, Graph, GraphInput, PoolId, Stream, Tensor,
+    CaptureWarning, Context, EndPointers, Execution, Graph, ImportedInput, PoolId, Stream, Tensor,
 };
 
 pub(crate) const IMPORTS: &[Capability] = &[ImportedGraphs, RawGraphs, DeviceAddresses];
@@ -48,8 +48,8 @@ pub(crate) fn capture_twice<const N: usize>(
 pub(crate) fn declare<const N: usize>(
     [first, second]: &[[Tensor; N]; 2],
     accesses: [Access; N],
-) -> [GraphInput<'_>; N] {
-    std::array::from_fn(|it| GraphInput::tensors(&first[it], &second[it], accesses[it]))
+) -> [ImportedInput<'_>; N] {
+    std::array::from_fn(|it| ImportedInput::tensors(&first[it], &second[it], accesses[it]))
 }
 
 /// The captures touch their inputs as declared, and any other memory outlives the result. That is the
@@ -57,7 +57,7 @@ pub(crate) fn declare<const N: usize>(
 pub(crate) fn import(
     s: &Stream,
     [a, b]: &mut [Graph; 2],
-    inputs: &[GraphInput<'_>],
+    inputs: &[ImportedInput<'_>],
 ) -> Result<Graph> {
     // SAFETY: see above.
     unsafe { s.graph().import([a.raw_graph()?, b.raw_graph()?], inputs) }
@@ -205,7 +205,7 @@ fn different_work(fx: &Fixture) -> Outcome {
     }
     let (mut captures, short) = (capture_twice(&s, &sets, copy)?, second_out.rows(1..)?);
     refused(
-        import(&s, &mut captures, &[GraphInput::tensors(&sets[0][0], &short, Write)]),
+        import(&s, &mut captures, &[ImportedInput::tensors(&sets[0][0], &short, Write)]),
         WrongShape,
     )?;
     Ok(())
@@ -327,8 +327,8 @@ fn by_address(fx: &Fixture) -> Outcome {
     let (sets, next) = (two_sets(|value| pair(&s, value))?, filled(&s, 4, 3)?);
     let ([[out, first], [other_out, second]], at) = (&sets, Tensor::kernel_address);
     let inputs = [
-        GraphInput::tensors(out, other_out, Write),
-        GraphInput::addresses(at(first)?, at(second)?, first.size()),
+        ImportedInput::tensors(out, other_out, Write),
+        ImportedInput::addresses(at(first)?, at(second)?, first.size()),
     ];
     let mut captures = capture_twice(&s, &sets, copy)?;
     let mut graph = import(&s, &mut captures, &inputs)?;
@@ -375,6 +375,6 @@ fn without_the_capability(fx: &Fixture) -> Outcome {
     let x = s.zeros([1], DType::I32)?;
     let captures = [gangway_core::RawHandle::new(std::ptr::dangling_mut::<u8>()); 2];
     // SAFETY: a backend with no such capability is given no handle.
-    let imported = unsafe { s.graph().import(captures, &[GraphInput::tensors(&x, &x, Read)]) };
+    let imported = unsafe { s.graph().import(captures, &[ImportedInput::tensors(&x, &x, Read)]) };
     refused(imported, Unsupported).map(drop)
 }

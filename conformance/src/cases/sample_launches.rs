@@ -112,7 +112,7 @@ impl CountBlocks {
     ///
     /// The first `blocks` elements are not among the `untouched`.
     #[track_caller]
-    pub(crate) unsafe fn launch_sparing(
+    pub(crate) unsafe fn launch_with_untouched(
         &self,
         s: &Stream,
         counts: &Tensor,
@@ -121,6 +121,6 @@ impl CountBlocks {
     ) -> Result<()> {
         let config = LaunchConfig::linear(blocks, 1);
         // SAFETY: the kernel touches at most `n` elements, and at most one for each block.
-        unsafe { s.launch_sparing(&self.0, config, args![counts, counts.len()], untouched) }
+        unsafe { s.launch_with_untouched(&self.0, config, args![counts, counts.len()], untouched) }
     }
 }

@@ -42,7 +42,9 @@ fn beside_a_launch(fx: &Fixture, sort: Sort, in_graph: bool) -> Outcome {
         plan.add(Command::Copy { to: out, from: last }, &[stepping]);
         let graph = rig.instantiate(&plan)?;
         // SAFETY: the kernel touches only the first block.
-        unsafe { rig.graphs()?.launch_graph_sparing(graph, stream, &untouched, Origin::caller()) }?;
+        unsafe {
+            rig.graphs()?.launch_graph_with_untouched(graph, stream, &untouched, Origin::caller())
+        }?;
     } else {
         rig.submit(stream, Command::Launch(launch.with_untouched(&untouched)))?;
         rig.copy(stream, out, last)?;

@@ -34,7 +34,7 @@ pub(super) fn shareable(stream: &Stream, values: &[i32]) -> Result<Tensor> {
 #[track_caller]
 fn import(ctx: &Context, handle: &SharedHandle, access: Access) -> Result<Tensor> {
     // SAFETY: each case waits for one context's work before another uses the memory in conflict.
-    unsafe { ctx.import_shared_with(handle, access) }
+    unsafe { ctx.import_shared(handle, access) }
 }
 
 fn export_follows_queued_writes(fx: &Fixture) -> Outcome {
@@ -59,7 +59,7 @@ fn read_only_unless_asked(fx: &Fixture) -> Outcome {
     let x = shareable(&maker, &[1, 2])?;
     let handle = x.export_shared()?;
     // SAFETY: nothing writes the tensor while this import lives.
-    let read_only = unsafe { user.import_shared(&handle) }?;
+    let read_only = unsafe { user.import_shared(&handle, Access::Read) }?;
     refused(s.zero(&read_only.rows(1..)?), ReadOnly)?;
     refused(s.upload_into(&read_only, &[0, 0]), ReadOnly)?;
     for source in [filled(&s, 2, 0)?, filled(&maker, 2, 0)?, Tensor::from_vec([2], vec![0, 0])?] {

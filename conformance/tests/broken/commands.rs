@@ -22,7 +22,7 @@ pub(crate) fn all() -> Vec<Broken> {
 struct Edit<F>(F);
 
 unsafe impl<F: Fn(&mut Command<'static>) + Send + Sync + 'static> Layer for Edit<F> {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -386,7 +386,7 @@ unsafe impl Layer for CacheByName {
 pub(crate) struct VagueErrors;
 
 unsafe impl Layer for VagueErrors {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -72,7 +72,7 @@ fn is_event(work: &Work<'_>) -> bool {
 struct FourEvents;
 
 unsafe impl Layer for FourEvents {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -91,7 +91,7 @@ unsafe impl Layer for FourEvents {
 struct SideLaunch;
 
 unsafe impl Layer for SideLaunch {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -115,7 +115,7 @@ unsafe impl Layer for SideLaunch {
 struct OwnRecordings(Mutex<HashSet<EventHandle>>);
 
 unsafe impl Layer for OwnRecordings {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -147,7 +147,7 @@ unsafe impl Layer for OwnRecordings {
 struct OneChain;
 
 unsafe impl Layer for OneChain {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -172,7 +172,7 @@ unsafe impl Layer for OneChain {
 struct LazyLaunch(Mutex<Vec<(GraphHandle, StreamHandle, Origin)>>);
 
 unsafe impl Layer for LazyLaunch {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

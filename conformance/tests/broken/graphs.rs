@@ -98,7 +98,7 @@ pub(crate) fn of(backend: &Backend) -> &dyn GraphCapture {
 pub(crate) struct EditNodes(pub(crate) fn(&mut Node<'_>));
 
 unsafe impl Layer for EditNodes {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -117,7 +117,7 @@ unsafe impl Layer for EditNodes {
 pub(crate) struct Patch(pub(crate) fn(NodeIndex, &Work<'_>) -> Option<NodeIndex>);
 
 unsafe impl Layer for Patch {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -167,7 +167,7 @@ unsafe impl Layer for EagerCapture {
 pub(crate) struct LateLaunch(Mutex<Vec<(GraphHandle, StreamHandle, Origin)>>);
 
 unsafe impl Layer for LateLaunch {
-    fn knows(&self, capability: Capability) -> bool {
+    fn confirms(&self, capability: Capability) -> bool {
         capability != Capability::GraphEvents
     }
 

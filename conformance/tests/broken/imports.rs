@@ -4,7 +4,7 @@ use crate::Broken;
 use crate::bases::Base;
 use gangway_core::layer::Layer;
 use gangway_core::{
-    Backend, Capability, ForeignNode, GraphHandle, NodeEdit, NodeIndex, RawHandle, Recording,
+    Backend, Capability, GraphHandle, ImportedNode, NodeEdit, NodeIndex, RawHandle, Recording,
     Result, Work,
 };
 
@@ -37,11 +37,11 @@ fn with_edits<'a>(work: Work<'a>, most: usize) -> Work<'a> {
 }
 
 unsafe impl Layer for Importing {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
-    unsafe fn read_graph(&self, inner: &Backend, raw: RawHandle) -> Result<Vec<ForeignNode>> {
+    unsafe fn read_graph(&self, inner: &Backend, raw: RawHandle) -> Result<Vec<ImportedNode>> {
         let mut nodes = inner.graphs().unwrap().read_graph(raw)?;
         for node in &mut nodes {
             match *self {

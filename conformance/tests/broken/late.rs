@@ -100,7 +100,7 @@ unsafe impl Layer for Late {
             info.capabilities.without(Capability::ForeignCapture).without(Capability::TimedEvents);
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -211,7 +211,7 @@ unsafe impl Layer for Late {
         Ok(())
     }
 
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         inner: &Backend,
         graph: GraphHandle,

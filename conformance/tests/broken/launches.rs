@@ -176,7 +176,7 @@ impl<F: Fn(&mut Launch<'static>)> EditLaunches<F> {
 }
 
 unsafe impl<F: Fn(&mut Launch<'static>) + Send + Sync + 'static> Layer for EditLaunches<F> {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -223,7 +223,7 @@ unsafe impl Layer for Cooperative {
         info.capabilities = info.capabilities.with(Capability::CooperativeLaunch);
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -244,7 +244,7 @@ unsafe impl Layer for Cooperative {
 struct AnyConfig;
 
 unsafe impl Layer for AnyConfig {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -42,7 +42,7 @@ unsafe impl Layer for Modules {
         info.capabilities = info.capabilities.with(Capability::Modules);
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -80,7 +80,7 @@ unsafe impl Layer for Modules {
 struct SharedHandles(Mutex<HashMap<String, KernelHandle>>);
 
 unsafe impl Layer for SharedHandles {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -118,7 +118,7 @@ unsafe impl Layer for SharedHandles {
 struct ShortList;
 
 unsafe impl Layer for ShortList {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -137,7 +137,7 @@ unsafe impl Layer for ShortList {
 struct BareSource;
 
 unsafe impl Layer for BareSource {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

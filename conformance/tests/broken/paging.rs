@@ -88,7 +88,7 @@ fn refuse_if(is_refused: bool) -> Result<()> {
 }
 
 unsafe impl Layer for Paging {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -72,7 +72,7 @@ enum Peering {
 }
 
 unsafe impl Layer for Peering {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

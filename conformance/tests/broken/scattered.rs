@@ -94,7 +94,7 @@ fn on_rows(command: &mut Command<'_>, edit: fn(&mut PitchedCopy)) {
 pub(crate) struct EditCommands(pub(crate) fn(&mut Command<'_>));
 
 unsafe impl Layer for EditCommands {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -115,7 +115,7 @@ unsafe impl Layer for EditCommands {
 struct EditBlocks(fn(BlockCopy<'_>) -> Vec<(Region, Region)>);
 
 unsafe impl Layer for EditBlocks {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -152,7 +152,7 @@ unsafe fn snapshot(inner: &Backend, region: Region) -> Result<(Region, &'static 
 struct EarlyTable;
 
 unsafe impl Layer for EarlyTable {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -188,7 +188,7 @@ impl WritesBack {
 }
 
 unsafe impl Layer for WritesBack {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -37,7 +37,7 @@ pub(crate) fn all() -> Vec<Broken> {
 struct Impatient(Mutex<Vec<StreamHandle>>);
 
 unsafe impl Layer for Impatient {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -69,7 +69,7 @@ unsafe impl Layer for Impatient {
 struct OnlyForTiming(Mutex<Vec<EventHandle>>);
 
 unsafe impl Layer for OnlyForTiming {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -94,7 +94,7 @@ unsafe impl Layer for OnlyForTiming {
 struct Elapsed(fn(Duration, Duration) -> Duration);
 
 unsafe impl Layer for Elapsed {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

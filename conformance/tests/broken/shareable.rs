@@ -59,7 +59,7 @@ unsafe fn run_now(inner: &Backend, command: Command<'_>) -> Result<()> {
 }
 
 unsafe impl Layer for Sharing {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -52,11 +52,11 @@ pub(crate) fn all() -> Vec<Broken> {
 struct WritesBackSpared;
 
 unsafe impl Layer for WritesBackSpared {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         inner: &Backend,
         graph: GraphHandle,
@@ -74,7 +74,7 @@ unsafe impl Layer for WritesBackSpared {
 struct Uncounted(Mutex<Vec<Region>>);
 
 unsafe impl Layer for Uncounted {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

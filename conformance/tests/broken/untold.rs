@@ -39,7 +39,7 @@ pub(crate) fn all() -> Vec<Broken> {
 struct OneQueue(OnceLock<Result<StreamHandle>>);
 
 unsafe impl Layer for OneQueue {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -43,7 +43,7 @@ fn own_image(image: Option<&[u8]>) -> Result<&[u8]> {
 }
 
 unsafe impl Layer for NoCompiler {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

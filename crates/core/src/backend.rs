@@ -73,30 +73,19 @@ impl Backend {
         }
     }
 
-    /// Lets the device's claim of `capability` count, if it makes that claim.
+    /// Lets the device's claim of each of `capabilities` count, if it makes that claim.
     /// [`Capability::GraphEvents`] needs this, and so does each one that is listed after it.
     ///
     /// Such a capability brings new work to methods that are older than it. A wrapper that copies
     /// another backend's description would claim it unawares, and be given work that it does not
     /// know. So it is hidden until the code that makes the `Backend` names it. A layer names it
-    /// in [`Layer::knows`](crate::layer::Layer::knows).
+    /// in [`Layer::confirms`](crate::layer::Layer::confirms).
     ///
     /// # Safety
     ///
-    /// If the device claims `capability`, the backend keeps the promises that go with it.
+    /// The backend keeps the promises of each of `capabilities` that the device claims.
     #[must_use]
-    pub unsafe fn confirm(self, capability: Capability) -> Self {
-        // SAFETY: the contracts are the same.
-        unsafe { self.confirm_all(Capabilities::NONE.with(capability)) }
-    }
-
-    /// [Confirms](Self::confirm) each of `capabilities`.
-    ///
-    /// # Safety
-    ///
-    /// That of `confirm`, for each.
-    #[must_use]
-    pub unsafe fn confirm_all(self, capabilities: Capabilities) -> Self {
+    pub unsafe fn confirm(self, capabilities: Capabilities) -> Self {
         let unconfirmed = self.unconfirmed.less(capabilities);
         Self { unconfirmed, reduced_info: Arc::default(), ..self }
     }

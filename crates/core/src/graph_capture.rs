@@ -1,7 +1,7 @@
 //! Native graphs, built from the runtime's recording.
 
 use crate::{
-    Command, Error, EventHandle, ForeignHandle, ForeignNode, GraphHandle, NodeEdit, Origin,
+    Command, Error, EventHandle, ForeignHandle, GraphHandle, ImportedNode, NodeEdit, Origin,
     RawHandle, Region, Result, StreamHandle,
 };
 
@@ -217,7 +217,7 @@ pub unsafe trait GraphCapture: Send + Sync {
     /// # Safety
     ///
     /// That of `launch_graph`, and the promise is kept.
-    unsafe fn launch_graph_sparing(
+    unsafe fn launch_graph_with_untouched(
         &self,
         _graph: GraphHandle,
         _stream: StreamHandle,
@@ -238,7 +238,7 @@ pub unsafe trait GraphCapture: Send + Sync {
     ///
     /// `raw` is a live graph for this device, whose kernels and memory are alive, and which nothing
     /// else uses during the call.
-    unsafe fn read_graph(&self, _raw: RawHandle) -> Result<Vec<ForeignNode>> {
+    unsafe fn read_graph(&self, _raw: RawHandle) -> Result<Vec<ImportedNode>> {
         Err(Error::unsupported("importing graphs"))
     }
 

@@ -5,7 +5,7 @@ use crate::NodeIndex;
 /// One node of a graph that was [read](crate::GraphCapture::read_graph).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct ForeignNode {
+pub struct ImportedNode {
     /// What a report calls it, such as ``kernel `gemm` `` or `copy`.
     pub name: String,
     /// All else that is the same when the same work is captured on other memory, as text that a
@@ -18,7 +18,7 @@ pub struct ForeignNode {
     pub params: Vec<u8>,
 }
 
-impl ForeignNode {
+impl ImportedNode {
     /// A node that follows no other.
     pub fn new(name: impl Into<String>, settings: impl Into<String>, params: Vec<u8>) -> Self {
         Self { name: name.into(), settings: settings.into(), after: Vec::new(), params }
@@ -31,7 +31,7 @@ impl ForeignNode {
 pub struct NodeEdit<'a> {
     /// Its position among the nodes that were [read](crate::GraphCapture::read_graph).
     pub node: NodeIndex,
-    /// Its [parameters](ForeignNode::params), in which only addresses have changed. Each still
+    /// Its [parameters](ImportedNode::params), in which only addresses have changed. Each still
     /// points into the same sort of memory.
     pub params: &'a [u8],
 }

@@ -269,7 +269,7 @@ capabilities! {
     VirtualMemory = "virtual_memory",
     /// Other work and the host can use the bytes that a launch leaves
     /// [untouched](crate::Launch::untouched) while it runs. The same goes for a
-    /// [graph's launch](crate::GraphCapture::launch_graph_sparing), if it has native graphs.
+    /// [graph's launch](crate::GraphCapture::launch_graph_with_untouched), if it has native graphs.
     /// Needs [`Kernels`](Self::Kernels).
     UntouchedRanges = "untouched_ranges",
     /// It runs [`Command::CopyBlocks`](crate::Command::CopyBlocks), in its native graphs too.

@@ -77,7 +77,7 @@ pub use handle::{
 };
 pub use host_pinned::{HostAllocation, HostCaching, HostPinned, ZeroCopy};
 pub use identity::{DeviceUuid, PciAddress};
-pub use imported::{ForeignNode, NodeEdit};
+pub use imported::{ImportedNode, NodeEdit};
 pub use info::{AddressSpace, Capabilities, Capability, DeviceClass, DeviceInfo, Limits, Ordinal};
 pub use memory::{Access, ByteSize, DeviceAddress, HostAddress, Region};
 pub use peer::{Peer, PeerAccess, PeerFamily};

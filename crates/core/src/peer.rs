@@ -7,11 +7,19 @@ use crate::DeviceHandle;
 /// Two devices are peers if their families are equal. Each then takes the other's `device` in
 /// [`Device::wait_peer_event`](crate::Device::wait_peer_event) and the methods beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Peer {
     /// The devices that understand `device`.
     pub family: PeerFamily,
     /// The device, for as long as it is open.
     pub device: DeviceHandle,
+}
+
+impl Peer {
+    /// The device of `family` that has this handle.
+    pub const fn new(family: PeerFamily, device: DeviceHandle) -> Self {
+        Self { family, device }
+    }
 }
 
 /// The devices that understand each other's handles.

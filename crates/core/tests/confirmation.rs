@@ -57,6 +57,7 @@ fn a_layer_that_does_not_know_the_capability_hides_it() {
 #[cfg(feature = "mock")]
 #[test]
 fn a_wrapper_that_copies_a_description_has_to_confirm_the_capability() {
+    use gangway_core::Capabilities;
     use gangway_core::mock::{MockAllocator, MockDevice, MockGraphCapture, MockHostPinned};
     use std::sync::Arc;
 
@@ -71,8 +72,8 @@ fn a_wrapper_that_copies_a_description_has_to_confirm_the_capability() {
     // SAFETY: as above.
     let (one, all) = unsafe {
         (
-            wrapper.clone().confirm(TO_CONFIRM[0]),
-            wrapper.confirm_all(TO_CONFIRM.into_iter().collect()),
+            wrapper.clone().confirm(Capabilities::NONE.with(TO_CONFIRM[0])),
+            wrapper.confirm(TO_CONFIRM.into_iter().collect()),
         )
     };
     assert_eq!((&lost(&one)[..], lost(&all)), (&TO_CONFIRM[1..], vec![]));

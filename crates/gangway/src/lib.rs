@@ -50,14 +50,14 @@ pub use gangway_params::{
 };
 pub use gangway_runtime::{
     AsyncPrefetcher, BlockSlot, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,
-    CaptureWarning, Commitment, Contents, Context, ContextOptions, CopyStats, DevicePool,
-    DotDetail, Download, EndPointers, Event, EventFuture, Execution, ForeignBuffer, ForeignCall,
-    ForeignResult, Graph, GraphBuilder, GraphInput, GraphStats, Graphed, GrowableTensor, HostLoan,
-    HostMemory, Kernel, LiveBlock, Loan, Matches, MemoryGroup, MemoryKind, MemorySnapshot,
-    MemoryStats, Module, Moved, Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot,
-    Prefetcher, PrefetcherBuilder, Progress, ReadGuard, Registration, Rejected, ResizableConfig,
-    ScalarSlot, SegmentSnapshot, Shape, SharedHandle, Stats, Stream, Tensor, TensorSlot, Untouched,
-    Value, Visitor, WriteGuard, args, memmap2, nested,
+    CaptureWarning, Contents, Context, ContextOptions, CopyStats, DevicePool, DotDetail, Download,
+    EndPointers, Event, EventFuture, Execution, ForeignBuffer, ForeignCall, ForeignResult, Graph,
+    GraphBuilder, GraphStats, Graphed, GrowableTensor, HostLoan, HostMemory, ImportedInput, Kernel,
+    LiveBlock, Loan, Matches, MemoryGroup, MemoryKind, MemorySnapshot, MemoryStats, Module, Moved,
+    Nested, Operand, OutOfMemory, Place, PoolId, PoolSnapshot, Prefetcher, PrefetcherBuilder,
+    Progress, ReadGuard, Registration, Rejected, ResizableConfig, ScalarSlot, SegmentSnapshot,
+    Shape, SharedHandle, Stats, Stream, Tensor, TensorSlot, Untouched, Value, Visitor, WriteGuard,
+    args, memmap2, nested,
 };
 #[cfg(feature = "dlpack")]
 pub use gangway_runtime::{Dlpack, DlpackAbi};

@@ -55,7 +55,7 @@ impl RustBodies {
 
 // SAFETY: every call reaches the inner backend unchanged.
 unsafe impl Layer for RustBodies {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

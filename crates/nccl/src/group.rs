@@ -111,7 +111,7 @@ impl Group for NcclGroup {
         // SAFETY: NCCL queues on the given stream, and touches those tensors and its own memory. It
         // frees that only after its queued work, and the graphs that captured it, have ended.
         let queued = unsafe {
-            stream.foreign_touching_all(call.name(), &uses, move |it| Ok(call.queue(&comm, it)?))
+            stream.foreign_fully_committed(call.name(), &uses, move |it| Ok(call.queue(&comm, it)?))
         };
         // The runtime reports every failure of foreign work as a callback's.
         queued.map_err(|error| self.comm.check_failure().err().unwrap_or(error))

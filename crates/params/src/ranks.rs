@@ -25,8 +25,8 @@ use gangway_runtime::Stream;
 /// through a [`Communicator`], which checks every argument first.
 ///
 /// All ranks enqueue the same collectives in the same order. A library that takes a raw stream is
-/// called inside [`Stream::foreign_touching_all`], which gives it the runtime's ordering and lifetimes,
-/// both eagerly and in a graph. Dropping a group must not hang if another rank has died.
+/// called inside [`Stream::foreign_fully_committed`], which gives it the runtime's ordering and
+/// lifetimes, both eagerly and in a graph. Dropping a group must not hang if another rank has died.
 pub trait Group: Send + Sync + 'static {
     /// This rank, and how many there are. It never changes.
     fn rank(&self) -> Rank;

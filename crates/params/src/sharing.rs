@@ -21,24 +21,14 @@ impl Parameters {
         })))
     }
 
-    /// The tensors of a handle, read-only and with no copy. See [`Context::import_shared`].
+    /// The tensors of a handle, with no copy. They are read-only unless `access` writes. See
+    /// [`Context::import_shared`].
     ///
     /// # Safety
     ///
     /// That of [`Context::import_shared`].
     #[track_caller]
-    pub unsafe fn import_shared(ctx: &Context, handle: &SharedHandle) -> Result<Self> {
-        // SAFETY: the contracts are the same.
-        unsafe { Self::import_shared_with(ctx, handle, Access::Read) }
-    }
-
-    /// Like [`import_shared`](Self::import_shared). The tensors can be written if `access` writes.
-    ///
-    /// # Safety
-    ///
-    /// That of [`Context::import_shared`].
-    #[track_caller]
-    pub unsafe fn import_shared_with(
+    pub unsafe fn import_shared(
         ctx: &Context,
         handle: &SharedHandle,
         access: Access,

@@ -110,7 +110,8 @@ unsafe extern "C" fn delete_if_unused(capsule: *mut ffi::PyObject) {
 #[pyfunction]
 pub(crate) fn import_dlpack(export: &Bound<'_, PyAny>, device: Option<&Device>) -> Raises<Tensor> {
     let stream = device.map_or_else(|| host_stream(export.py()), |it| it.ctx.stream())?;
-    let capsule = export.call1((device.map(|_| stream.dlpack_stream()).transpose()?,))?;
+    let ready_on = device.map(|_| stream.dlpack_stream()).transpose()?;
+    let capsule = export.call1((ready_on.map(|raw| raw.as_ptr().addr()),))?;
     // SAFETY: the object is alive, and the thread is attached.
     let dlpack = unsafe { take(capsule.as_ptr()) };
     let dlpack =

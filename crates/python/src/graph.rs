@@ -4,7 +4,7 @@ use crate::device::{Device, adopt_stream};
 use crate::error::Raises;
 use gangway::{
     ByteSize, CaptureWarning, Context, DeviceAddress, EndPointers, Error, ErrorKind, Graph,
-    GraphInput, RawHandle, Result, Stream,
+    ImportedInput, RawHandle, Result, Stream,
 };
 use pyo3::prelude::*;
 use std::ffi::c_void;
@@ -61,7 +61,7 @@ impl ImportedGraph {
             let raw = |number| RawHandle::new(ptr::with_exposed_provenance_mut::<c_void>(number));
             let declare = |&(first, second, size)| {
                 let [first, second] = [first, second].map(DeviceAddress::new);
-                GraphInput::addresses(first, second, ByteSize::new(size))
+                ImportedInput::addresses(first, second, ByteSize::new(size))
                     .end_pointers(EndPointers::Present)
             };
             let inputs: Vec<_> = inputs.iter().map(declare).collect();

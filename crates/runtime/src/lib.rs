@@ -48,7 +48,7 @@ pub use context::{CaptureMode, Context, ContextOptions, CopyStats, GraphStats, S
 pub use feed::{AsyncPrefetcher, Moved, Prefetcher, PrefetcherBuilder};
 pub use graph::{
     Capture, CaptureOptions, CaptureWarning, DotDetail, EndPointers, Execution, Graph,
-    GraphBuilder, GraphInput, Graphed, Matches, PoolId, TensorSlot,
+    GraphBuilder, Graphed, ImportedInput, Matches, PoolId, TensorSlot,
 };
 #[cfg(feature = "dlpack")]
 pub use interop::{Dlpack, DlpackAbi};
@@ -63,8 +63,8 @@ pub use sleep::{Contents, MemoryGroup};
 pub use storage::Place;
 pub use stream::{Event, EventFuture, Operand, Stream};
 pub use tensor::{
-    Commitment, GrowableTensor, HostLoan, HostMemory, Nested, ReadGuard, Registration, Rejected,
-    ScalarSlot, Shape, Tensor, Value, Visitor, WriteGuard,
+    GrowableTensor, HostLoan, HostMemory, Nested, ReadGuard, Registration, Rejected, ScalarSlot,
+    Shape, Tensor, Value, Visitor, WriteGuard,
 };
 pub use transfer::{Download, Progress};
 pub use work::{

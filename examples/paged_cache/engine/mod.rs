@@ -136,9 +136,9 @@ impl Engine {
 
         // The kernel takes the whole cache, so without this promise the swaps would wait for it.
         let cache = self.cache.device.tensor();
-        let spared = Untouched::new().rows(cache, &outgoing)?.rows(cache, &incoming)?;
+        let untouched = Untouched::new().rows(cache, &outgoing)?.rows(cache, &incoming)?;
         // SAFETY: the plan lists neither the outgoing blocks nor the incoming ones.
-        unsafe { self.graph.replay_sparing(&spared) }?;
+        unsafe { self.graph.replay_with_untouched(&untouched) }?;
         if let Some(sequence) = &mut leaving {
             sequence.blocks = self.cache.swap_out(&outgoing)?;
             self.tally.blocks_out += outgoing.len();

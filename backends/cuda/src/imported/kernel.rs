@@ -4,7 +4,7 @@ use super::Editable;
 use crate::device::Cuda;
 use crate::library::Api;
 use crate::sys::{self, AttributeValue, CUgraphNode, KernelNodeParams, optional};
-use gangway_core::{Error, ForeignNode, Result};
+use gangway_core::{Error, ImportedNode, Result};
 use gangway_gpu::{Check, Driver, NodeEditor, Object, Status};
 use std::ffi::{CStr, c_void};
 use std::ptr::{null_mut, without_provenance_mut};
@@ -53,7 +53,7 @@ pub(super) unsafe fn read(cuda: &Cuda, handle: CUgraphNode) -> Result<Editable> 
             settings += ", cooperative";
         }
         Ok((
-            ForeignNode::new(name, settings, params),
+            ImportedNode::new(name, settings, params),
             Box::new(Editor { node, offsets, api: cuda.api }),
         ))
     }

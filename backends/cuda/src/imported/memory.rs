@@ -6,7 +6,7 @@ use crate::library::Api;
 use crate::sys::{
     self, CUDA_MEMSET_NODE_PARAMS, CUcontext, CUgraphNode, CopyEnd, CopyNodeParams, optional,
 };
-use gangway_core::{ForeignNode, Result};
+use gangway_core::{ImportedNode, Result};
 use gangway_gpu::{Check, Driver, NodeEditor, Object, checked};
 
 /// Values of `CUmemorytype`.
@@ -62,7 +62,7 @@ pub(super) unsafe fn read_copy(cuda: &Cuda, handle: CUgraphNode) -> Result<Edita
         settings += &format!(" in {layers} times {rows} rows, pitched {to:?} from {from:?}");
     }
     let editor = CopyEditor { node, context: cuda.context(), api: cuda.api };
-    Ok((ForeignNode::new("copy", settings, params), Box::new(editor)))
+    Ok((ImportedNode::new("copy", settings, params), Box::new(editor)))
 }
 
 impl NodeEditor for CopyEditor {
@@ -111,7 +111,7 @@ pub(super) unsafe fn read_fill(cuda: &Cuda, handle: CUgraphNode) -> Result<Edita
         settings += &format!(" in {height} rows, pitched {pitch}");
     }
     let editor = FillEditor { node, context: cuda.context(), api: cuda.api };
-    Ok((ForeignNode::new("fill", settings, dst.to_ne_bytes().into()), Box::new(editor)))
+    Ok((ImportedNode::new("fill", settings, dst.to_ne_bytes().into()), Box::new(editor)))
 }
 
 impl NodeEditor for FillEditor {

@@ -6,13 +6,13 @@ mod memory;
 use crate::device::Cuda;
 use crate::library::Api;
 use crate::sys::{CUgraph, CUgraphNode, EdgeData, optional};
-use gangway_core::{Error, ForeignNode, NodeIndex, Result};
+use gangway_core::{Error, ImportedNode, NodeIndex, Result};
 use gangway_gpu::{Driver, DriverNode, GraphImport, NodeEditor, Object};
 use std::collections::HashMap;
 use std::ptr::null_mut;
 
 /// A node that has parameters, and the way to set them.
-type Editable = (ForeignNode, Box<dyn NodeEditor>);
+type Editable = (ImportedNode, Box<dyn NodeEditor>);
 
 /// Before CUDA 12.4 nothing tells how many parameters a kernel has, or how long they are.
 pub(crate) fn is_supported(api: &Api) -> bool {
@@ -34,7 +34,7 @@ impl GraphImport for Cuda {
             let mut edges: Vec<_> = edges.collect();
             edges.sort_unstable();
             for (from, to, data) in edges {
-                let ForeignNode { after, settings, .. } = &mut nodes[to as usize].described;
+                let ImportedNode { after, settings, .. } = &mut nodes[to as usize].described;
                 if data != EdgeData::default() {
                     *settings += &format!(", edge {} has the data {:?}", after.len(), &data.0[..3]);
                 }
@@ -98,7 +98,7 @@ unsafe fn read(cuda: &Cuda, node: CUgraphNode) -> Result<DriverNode> {
         editor: None,
     };
     let editable = |(described, editor)| DriverNode { editor: Some(editor), ..plain(described) };
-    let named = |name| Ok(plain(ForeignNode::new(name, "", Vec::new())));
+    let named = |name| Ok(plain(ImportedNode::new(name, "", Vec::new())));
     let refused = |name: &str| Err(Error::unsupported(format_args!("importing a graph's {name}")));
     let (mut kind, mut child) = (0, null_mut());
     // SAFETY: the caller vouches for the node, and each arm reads the type of node that it has.
@@ -113,7 +113,7 @@ unsafe fn read(cuda: &Cuda, node: CUgraphNode) -> Result<DriverNode> {
             4 => {
                 optional!(cuda, cuda.api, cuGraphChildGraphNodeGetGraph(node, &raw mut child))?;
                 let settings = format!("{} nodes", handles(cuda, child)?.len());
-                let described = ForeignNode::new("child graph", settings, Vec::new());
+                let described = ImportedNode::new("child graph", settings, Vec::new());
                 Ok(DriverNode { child: Some(child.cast()), ..plain(described) })
             }
             5 => named("empty node"),

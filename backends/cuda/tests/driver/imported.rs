@@ -5,7 +5,7 @@ use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype};
 use gangway_core::Access::{Read, ReadWrite};
 use gangway_core::{ByteSize, DType, DeviceAddress, ErrorKind, Result};
 use gangway_gpu::Object;
-use gangway_runtime::{CaptureWarning, Context, EndPointers, Graph, GraphInput, Stream, Tensor};
+use gangway_runtime::{CaptureWarning, Context, EndPointers, Graph, ImportedInput, Stream, Tensor};
 use gangway_test_support::gpu::{Bench, assert_fails};
 use std::ptr::null_mut;
 
@@ -42,8 +42,8 @@ impl Scene {
         let (captures, [[out, x], [other_out, other_x]]) =
             (self.sets.each_ref().map(&mut make), &self.sets);
         let inputs = [
-            GraphInput::tensors(out, other_out, ReadWrite),
-            GraphInput::tensors(x, other_x, Read).end_pointers(EndPointers::Present),
+            ImportedInput::tensors(out, other_out, ReadWrite),
+            ImportedInput::tensors(x, other_x, Read).end_pointers(EndPointers::Present),
         ];
         // SAFETY: each test's graphs touch just their set, and the kernel is never unloaded.
         unsafe {
@@ -171,8 +171,8 @@ pub(crate) fn an_input_is_allocated_again_at_its_address(bench: &Bench) -> Resul
         }))
     });
     let inputs = [
-        GraphInput::tensors(out, other_out, ReadWrite),
-        GraphInput::addresses(sources[0], sources[1], size).end_pointers(EndPointers::Absent),
+        ImportedInput::tensors(out, other_out, ReadWrite),
+        ImportedInput::addresses(sources[0], sources[1], size).end_pointers(EndPointers::Absent),
     ];
     // SAFETY: the graphs touch just these inputs. The source is freed while no work uses it, and is
     // relocated before any other call.

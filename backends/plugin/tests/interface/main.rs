@@ -94,7 +94,7 @@ fn main() -> std::process::ExitCode {
         serving::copies_and_promises_arrive_whole,
         serving::pages_priorities_and_times_cross_whole,
         serving::calls_on_peers_cross_whole,
-        serving::a_graph_needs_no_entry_for_sparing,
+        serving::a_graph_needs_no_entry_for_untouched_ranges,
         serving::nothing_new_reaches_an_older_plugin,
         example::builtins_agree_with_their_rust_bodies,
         example::going_out_of_bounds_is_a_device_fault,

@@ -213,9 +213,9 @@ static gw_status decommit(gw_device *device, const gw_region *pages, gw_error *e
   ECHO("%zu[%zu+%zu]", WORD(pages->memory), pages->offset, pages->size);
 }
 
-static gw_status launch_sparing(gw_device *device, gw_graph *graph, gw_stream *stream,
-                                const gw_region *untouched, size_t untouched_count,
-                                const gw_origin *origin, gw_error *error) {
+static gw_status launch_with_untouched(gw_device *device, gw_graph *graph, gw_stream *stream,
+                                       const gw_region *untouched, size_t untouched_count,
+                                       const gw_origin *origin, gw_error *error) {
   text said = {""};
   say(&said, "graph %zu stream %zu", WORD(graph), WORD(stream));
   for (size_t i = 0; i < untouched_count; i++) say_region(&said, &untouched[i]);
@@ -318,7 +318,7 @@ GW_EXPORT const gw_plugin *ENTRY_POINT(uint32_t abi_version) {
       begin_host_access, end_host_access, NULL, NULL};
   graph_table = (gw_graph_capture_table){
       sizeof graph_table, instantiate, launch, on_graph, NULL, NULL, NULL, NULL, NULL, NULL,
-      patch_event, launch_sparing, NULL, NULL};
+      patch_event, launch_with_untouched, NULL, NULL};
   plugin = (gw_plugin){
       sizeof plugin, GW_ABI_VERSION, count_devices, describe_device, open_device, close_device,
       &device_table, &allocator_table, &host_table, &graph_table, 0, NULL};

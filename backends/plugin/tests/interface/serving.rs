@@ -25,10 +25,10 @@ fn commands(backend: &Backend) -> [Command<'static>; 3] {
     ]
 }
 
-fn launch_sparing(backend: &Backend) -> Result<()> {
+fn launch_with_untouched(backend: &Backend) -> Result<()> {
     let graphs = backend.graphs().unwrap();
     // SAFETY: the probe takes any handle, touches no memory and queues nothing.
-    unsafe { graphs.launch_graph_sparing(GRAPH, STREAM, &[TO, FROM], Origin::caller()) }
+    unsafe { graphs.launch_graph_with_untouched(GRAPH, STREAM, &[TO, FROM], Origin::caller()) }
 }
 
 pub(crate) fn copies_and_promises_arrive_whole(bench: &Bench) {
@@ -43,7 +43,7 @@ pub(crate) fn copies_and_promises_arrive_whole(bench: &Bench) {
         let said = echo(unsafe { backend.device().submit(STREAM, command, Origin::caller()) });
         assert_eq!(said.split_once(" stream 5 ").unwrap().1, expected);
     }
-    assert_eq!(echo(launch_sparing(&backend)), "graph 3 stream 5 7[16+8] 9[3+8]");
+    assert_eq!(echo(launch_with_untouched(&backend)), "graph 3 stream 5 7[16+8] 9[3+8]");
 }
 
 pub(crate) fn pages_priorities_and_times_cross_whole(bench: &Bench) {
@@ -86,9 +86,9 @@ pub(crate) fn calls_on_peers_cross_whole(bench: &Bench) {
     }
 }
 
-pub(crate) fn a_graph_needs_no_entry_for_sparing(bench: &Bench) {
-    let backend = claiming(bench, "graph_table.launch_graph_sparing = NULL");
-    assert_eq!(echo(launch_sparing(&backend)), "launch");
+pub(crate) fn a_graph_needs_no_entry_for_untouched_ranges(bench: &Bench) {
+    let backend = claiming(bench, "graph_table.launch_graph_with_untouched = NULL");
+    assert_eq!(echo(launch_with_untouched(&backend)), "launch");
 }
 
 /// An older plugin that wraps a newer one passes its claims on, and cannot confirm them.
@@ -103,7 +103,7 @@ pub(crate) fn nothing_new_reaches_an_older_plugin(bench: &Bench) {
         unsafe { backend.allocator().reserve(&request, request.size) }.err(),
         device.create_stream_with_priority(StreamPriority::High).err(),
         device.create_timed_event(EventWait::Fast).err(),
-        launch_sparing(&backend).err(),
+        launch_with_untouched(&backend).err(),
     ];
     for error in commands(&backend).map(submit).into_iter().chain(others) {
         assert_eq!(error.unwrap().kind(), ErrorKind::Unsupported);

@@ -73,9 +73,9 @@ impl Rig {
         call!(self.backend.graphs().unwrap().instantiate(&Recording::new(&nodes)))
     }
 
-    fn replay_sparing(&self, graph: GraphHandle, untouched: &[Region]) -> Result<()> {
+    fn replay_with_untouched(&self, graph: GraphHandle, untouched: &[Region]) -> Result<()> {
         let graphs = self.backend.graphs().unwrap();
-        call!(graphs.launch_graph_sparing(graph, self.a, untouched, Origin::caller()))
+        call!(graphs.launch_graph_with_untouched(graph, self.a, untouched, Origin::caller()))
     }
 }
 
@@ -131,7 +131,7 @@ fn a_fill_needs_its_pages_when_it_is_submitted_instantiated_or_replayed() {
         |rig, whole| {
             let graph = rig.graph_of(fill(page(whole, 0), 0)).unwrap();
             rig.decommit(page(whole, 0)).unwrap();
-            rig.replay_sparing(graph, &[])
+            rig.replay_with_untouched(graph, &[])
         },
     ];
     for attempt in attempts {
@@ -189,13 +189,15 @@ fn the_promise_is_checked_to_the_byte(
     rig.sync(rig.a).unwrap();
     let (launch, untouched) = (rig.poke(body, whole, at), [whole.part(16, 16)]);
     match in_graph {
-        true => rig.replay_sparing(rig.graph_of(Command::Launch(launch)).unwrap(), &untouched),
+        true => {
+            rig.replay_with_untouched(rig.graph_of(Command::Launch(launch)).unwrap(), &untouched)
+        }
         false => rig.submit(rig.a, Command::Launch(launch.with_untouched(&untouched))),
     }
     .unwrap();
     rig.submit(rig.b, fill(untouched[0], 7)).unwrap();
     if (16..32).contains(&at) {
-        let text = found(rig.sync(rig.a), FindingKind::BrokenPromise);
+        let text = found(rig.sync(rig.a), FindingKind::Untouched);
         assert!(text.contains(&format!("`x[{at}]`")), "{text}");
     } else {
         assert_eq!(rig.download(rig.a, whole.part(at, 1)).unwrap(), [1]);
@@ -213,7 +215,7 @@ fn a_promise_excuses_no_other_byte_no_copy_and_no_later_launch() {
         let graph = rig.graph_of(command(&rig, whole)).unwrap();
         [&[whole.part(16, 16)][..], &[]][..replays]
             .iter()
-            .for_each(|it| rig.replay_sparing(graph, it).unwrap());
+            .for_each(|it| rig.replay_with_untouched(graph, it).unwrap());
         found(rig.submit(rig.b, fill(whole.part(16, len), 7)), FindingKind::Race);
     }
 }

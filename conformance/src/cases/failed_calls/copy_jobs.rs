@@ -49,10 +49,10 @@ pub(super) fn block_slots(trial: &mut Trial) -> Outcome {
     trial.call("set_blocks", set, |m| m.rotation = 1)?;
     // SAFETY: the graph has no kernel.
     let replay = |it: &mut Scene| unsafe {
-        it.graph.replay_sparing(&Untouched::new().tensor(&it.tensors[A]))
+        it.graph.replay_with_untouched(&Untouched::new().tensor(&it.tensors[A]))
     };
     let failure = Failure::of_replay(trial.scene.graph.execution()?);
-    trial.call_that_leaves(failure, "replay_sparing", replay, Model::replay)
+    trial.call_that_leaves(failure, "replay_with_untouched", replay, Model::replay)
 }
 
 pub(super) fn stream_calls(trial: &mut Trial) -> Outcome {

@@ -4,7 +4,7 @@ use super::jobs::unchanged;
 use super::scene::{A, E, LEN, Scene};
 use super::trial::Trial;
 use crate::case::Outcome;
-use gangway_core::DType;
+use gangway_core::{Access, DType};
 use gangway_runtime::Context;
 
 pub(super) fn sharing(trial: &mut Trial) -> Outcome {
@@ -19,7 +19,7 @@ pub(super) fn sharing(trial: &mut Trial) -> Outcome {
     )?;
     let import = |it: &mut Scene| {
         // SAFETY: nothing writes the tensor after its export.
-        unsafe { Context::new(it.backend.clone())?.import_shared(&handles[0]) }
+        unsafe { Context::new(it.backend.clone())?.import_shared(&handles[0], Access::Read) }
             .map(|it| imports.push(it))
     };
     trial.call("import_shared", import, unchanged)?;

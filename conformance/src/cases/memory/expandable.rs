@@ -101,7 +101,7 @@ struct Commits(Arc<AtomicUsize>);
 
 // SAFETY: every call reaches the inner backend unchanged.
 unsafe impl Layer for Commits {
-    fn knows(&self, capability: Capability) -> bool {
+    fn confirms(&self, capability: Capability) -> bool {
         capability == Capability::VirtualMemory
     }
 

@@ -37,8 +37,8 @@ fn check_swaps(backend: Backend, way: Way) -> Outcome {
     // SAFETY: the kernel counts in the first two rows.
     let mut decode = || unsafe {
         match way {
-            Way::Launch => count.launch_sparing(&compute, &cache, 2, &spared),
-            Way::Replay(_) => graph.replay_sparing(&spared),
+            Way::Launch => count.launch_with_untouched(&compute, &cache, 2, &spared),
+            Way::Replay(_) => graph.replay_with_untouched(&spared),
         }
     };
     compute.synchronize()?;
@@ -68,7 +68,7 @@ pub(super) fn copies_are_ordered(fx: &Fixture) -> Outcome {
     delay(&b)?;
     b.fill(&cache.rows(2..3)?, 8)?;
     // SAFETY: the graph has no kernel.
-    unsafe { graph.replay_sparing(&Untouched::new().tensor(&cache)) }?;
+    unsafe { graph.replay_with_untouched(&Untouched::new().tensor(&cache)) }?;
     holds(&copy_of(&b, &cache)?, &[7, 8, 8, 3])
 }
 
@@ -80,8 +80,8 @@ pub(super) fn guards(fx: &Fixture) -> Outcome {
     // SAFETY: the kernel counts in the first two rows.
     unsafe {
         let others = Untouched::new().rows(&host, &[2])?;
-        refused(count.launch_sparing(&s, &host, 2, &others), InUse)?;
-        count.launch_sparing(&s, &host, 2, &others.tensor(&last))?;
+        refused(count.launch_with_untouched(&s, &host, 2, &others), InUse)?;
+        count.launch_with_untouched(&s, &host, 2, &others.tensor(&last))?;
     }
     guard.fill(9);
     drop(guard);
@@ -97,10 +97,13 @@ pub(super) fn refusals(fx: &Fixture) -> Outcome {
     let mut outer = s.graph().build();
     // SAFETY: the kernel counts in the first row.
     unsafe {
-        refused(count.launch_sparing(&s, &cache, 1, &spared.clone().tensor(&foreign)), WrongPlace)?;
+        refused(
+            count.launch_with_untouched(&s, &cache, 1, &spared.clone().tensor(&foreign)),
+            WrongPlace,
+        )?;
         let capture = outer.begin()?;
-        refused(count.launch_sparing(&s, &cache, 1, &spared), Capturing)?;
-        refused(inner.replay_sparing(&spared), Capturing)?;
+        refused(count.launch_with_untouched(&s, &cache, 1, &spared), Capturing)?;
+        refused(inner.replay_with_untouched(&spared), Capturing)?;
         capture.end()?;
     }
     assert_eq!(outer.node_count()?, 0);

@@ -7,7 +7,7 @@ use crate::cases::random::{COUNT, SEED, setting};
 use crate::cases::support::{holds, ints};
 use crate::fixture::Fixture;
 use fastrand::Rng;
-use gangway_core::{ByteSize, DType, ErrorKind, Result};
+use gangway_core::{Access, ByteSize, DType, ErrorKind, Result};
 use gangway_params::{Checkpoint, Communicator, Loader, LocalGroup, Parameters, Rank, Reduction};
 use gangway_runtime::{Context, MemoryKind};
 use std::thread;
@@ -130,7 +130,11 @@ pub(super) fn ranks_export_their_loads(fx: &Fixture) -> Outcome {
         |rank: &_| Loader::new().shareable().load_together(&checkpoint, rank)?.export_shared();
     for handle in all_succeed(&group_on(&[&first, &second])?, load)? {
         // SAFETY: nothing writes the weights any more.
-        expect_loaded(&user, &unsafe { Parameters::import_shared(&user, &handle) }?, &weights)?;
+        expect_loaded(
+            &user,
+            &unsafe { Parameters::import_shared(&user, &handle, Access::Read) }?,
+            &weights,
+        )?;
     }
     Ok(())
 }

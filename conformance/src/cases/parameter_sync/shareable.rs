@@ -3,7 +3,7 @@
 use super::model::{Watched, Weight, checkpoint_of, expect_loaded, refusal};
 use crate::case::Outcome;
 use crate::fixture::Fixture;
-use gangway_core::{ByteSize, DType, ErrorKind, Result};
+use gangway_core::{Access, ByteSize, DType, ErrorKind, Result};
 use gangway_params::{Checkpoint, Loader, Parameters};
 
 pub(super) fn load_is_imported_whole(fx: &Fixture) -> Outcome {
@@ -29,7 +29,10 @@ pub(super) fn load_is_imported_whole(fx: &Fixture) -> Outcome {
     let handle = loaded.export_shared()?;
     // SAFETY: the maker writes only in the refresh, and neither side has work left around that.
     let (imported, as_one) = unsafe {
-        (Parameters::import_shared(&user.ctx, &handle)?, user.ctx.import_shared(&handle))
+        (
+            Parameters::import_shared(&user.ctx, &handle, Access::Read)?,
+            user.ctx.import_shared(&handle, Access::Read),
+        )
     };
     refusal(as_one, ErrorKind::InvalidArgument, "5 tensors")?;
     expect_loaded(&user.ctx, &imported, &weights)?;

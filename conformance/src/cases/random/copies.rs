@@ -3,7 +3,7 @@
 use super::model::{Effect, Formula, Recording, View};
 use super::program::{Choice, Lists, Number, Operands, STREAMS, Scatter, Work};
 use super::run::{Handle, Run, agree, trace};
-use gangway_core::{Capability, DType, ErrorKind, Result};
+use gangway_core::{Access, Capability, DType, ErrorKind, Result};
 use gangway_runtime::Place;
 
 impl Lists {
@@ -96,7 +96,8 @@ impl Run<'_> {
         trace!(self, "{shared} = a shareable copy of {b} by s{s}, whose import is copied to {a}");
         self.streams[s].copy(&shared.tensor, &b.tensor)?;
         // SAFETY: the export waits for the copy, and dropping the import waits for its reader.
-        let imported = unsafe { self.peer.import_shared(&shared.tensor.export_shared()?) }?;
+        let imported =
+            unsafe { self.peer.import_shared(&shared.tensor.export_shared()?, Access::Read) }?;
         agree(self.peer.stream()?.zero(&imported), Err(ErrorKind::ReadOnly))?;
         self.streams[s].copy(&a.tensor, &imported)?;
         drop(imported);

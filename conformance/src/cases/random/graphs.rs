@@ -144,7 +144,7 @@ impl Run<'_> {
         let Captured { name, graph, recording, .. } = &mut captured;
         match *action {
             OnGraph::Replay { stream } => self.replay(&mut captured, stream, None)?,
-            OnGraph::ReplaySparing { stream } => {
+            OnGraph::ReplayWithUntouched { stream } => {
                 let untouched = self.untouched_by(recording)?;
                 self.replay(&mut captured, stream, Some(untouched))?;
                 self.disturb(&captured.recording, stream, Choice(self.handles.len()))?;
@@ -201,10 +201,12 @@ impl Run<'_> {
         untouched: Option<Untouched>,
     ) -> Result<()> {
         let Captured { name, graph, recording, outputs, .. } = captured;
-        trace!(self, "g{name}.replay_on(s{s}), sparing {untouched:?}");
+        trace!(self, "g{name}.replay_on(s{s}), leaving {untouched:?}");
         match untouched {
             // SAFETY: the model says that no kernel touches these elements.
-            Some(untouched) => unsafe { graph.replay_sparing_on(&self.streams[s], &untouched) },
+            Some(untouched) => unsafe {
+                graph.replay_on_with_untouched(&self.streams[s], &untouched)
+            },
             None => graph.replay_on(&self.streams[s]),
         }?;
         recording.effects.iter().for_each(|effect| self.memory.apply(effect));

@@ -49,7 +49,7 @@ impl Run<'_> {
             Launch::Struct(number) => (Formula::Add(number), vec![a.view, b.view]),
             Launch::Table => (Formula::Sub, vec![a.view, a.view, b.view]),
             Launch::AlsoUses => (Formula::HiddenCopy, vec![a.view, b.view]),
-            Launch::Resizable { slot } | Launch::Sparing { slot } => {
+            Launch::Resizable { slot } | Launch::WithUntouched { slot } => {
                 (Formula::CountBlocks { slot }, vec![a.view, a.view])
             }
         };
@@ -76,14 +76,14 @@ impl Run<'_> {
                 trace!(self, "s{s}.launch({a} += 1, in Slot({slot}) blocks)");
                 count.launch(&stream, to, &self.scalars[slot])
             }
-            (Launch::Sparing { slot }, Kernels { count: Some(count), .. })
+            (Launch::WithUntouched { slot }, Kernels { count: Some(count), .. })
                 if self.recorded.is_none() =>
             {
                 let blocks = INITIAL_SCALARS[slot] as usize;
-                trace!(self, "s{s}.launch_sparing({a} += 1, in {blocks} blocks)");
+                trace!(self, "s{s}.launch_with_untouched({a} += 1, in {blocks} blocks)");
                 let rest = Untouched::new().tensor(&to.rows(blocks.min(a.view.len)..)?);
                 // SAFETY: the promise starts after the elements that are counted in.
-                unsafe { count.launch_sparing(&stream, to, blocks as u32, &rest) }
+                unsafe { count.launch_with_untouched(&stream, to, blocks as u32, &rest) }
             }
             _ => return Ok(()),
         }?;

@@ -111,7 +111,7 @@ pub(super) enum Launch {
         slot: usize,
     },
     /// Outside a capture, it promises to leave alone the elements that it does not count in.
-    Sparing {
+    WithUntouched {
         slot: usize,
     },
 }
@@ -211,7 +211,7 @@ pub(super) enum OnGraph {
         stream: usize,
     },
     /// Promises to leave alone all that no kernel of the graph touches.
-    ReplaySparing {
+    ReplayWithUntouched {
         stream: usize,
     },
     /// Sets the block slot, and replays.

@@ -51,7 +51,7 @@ fn launch() -> impl Strategy<Value = Launch> {
         4 => Just(Launch::Table),
         1 => Just(Launch::AlsoUses),
         4 => GRID_SLOTS.prop_map(|slot| Launch::Resizable { slot }),
-        3 => GRID_SLOTS.prop_map(|slot| Launch::Sparing { slot }),
+        3 => GRID_SLOTS.prop_map(|slot| Launch::WithUntouched { slot }),
     ]
 }
 
@@ -159,7 +159,7 @@ fn on_graph() -> impl Strategy<Value = OnGraph> {
     prop_oneof![
         9 => (0..STREAMS).prop_map(|stream| OnGraph::Replay { stream }),
         4 => (0..STREAMS, 1..4_usize).prop_map(|(stream, replays)| OnGraph::Feed { stream, replays }),
-        3 => (0..STREAMS).prop_map(|stream| OnGraph::ReplaySparing { stream }),
+        3 => (0..STREAMS).prop_map(|stream| OnGraph::ReplayWithUntouched { stream }),
         5 => (prop_oneof![lists(2), lists(3), lists(8)], 0..STREAMS).prop_map(|(lists, stream)| OnGraph::SetBlocks { lists, stream }),
         6 => vec(pair(), 1..3).prop_map(OnGraph::Replace),
         2 => (pair(), choice()).prop_map(|(pair, slot)| OnGraph::Bind(pair, slot)),

@@ -106,7 +106,7 @@ unsafe impl Layer for Lazy {
 struct FirstEntry;
 
 unsafe impl Layer for FirstEntry {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

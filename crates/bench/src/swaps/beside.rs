@@ -114,7 +114,7 @@ pub(super) fn compare(
                 let (to, from) = &plan.lists[lists];
                 let blocks = if plan.direction == Direction::Up { to } else { from };
                 // SAFETY: no list names the cache's last block, which is all that the kernels read.
-                unsafe { graph.replay_sparing(&Untouched::new().rows(cache, blocks)?) }?;
+                unsafe { graph.replay_with_untouched(&Untouched::new().rows(cache, blocks)?) }?;
                 swapper.swap(lists)
             };
             plan.time(repeats, step, || swapper.stream.synchronize().and(stream.synchronize()))

@@ -107,7 +107,7 @@ fn host_memory(ledger: &mut Ledger) -> &mut Budget {
 unsafe impl Layer for Injecting {
     // A graph's events are made and destroyed like any other, and `drain` waits for whole launches.
     // Commands and nodes pass through unread.
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -77,7 +77,7 @@ unsafe impl Layer for Mask {
         info.capabilities = info.capabilities.less(self.0);
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -95,7 +95,7 @@ unsafe impl Layer for Mask {
             Call::AdoptMemory => Capability::AdoptedMemory,
             Call::Reserve => Capability::VirtualMemory,
             Call::AllocateShareable | Call::ImportMemory => Capability::ShareableMemory,
-            Call::LaunchGraphSparing => Capability::UntouchedRanges,
+            Call::LaunchGraphWithUntouched => Capability::UntouchedRanges,
             Call::CreateStreamWithPriority => Capability::StreamPriorities,
             Call::CreateTimedEvent => Capability::TimedEvents,
             Call::Peer | Call::EnablePeerAccess | Call::WaitPeerEvent | Call::CopyFromPeer => {

@@ -26,10 +26,10 @@ use crate::kernel::{KernelSpec, LaunchConfig, ModuleSpec};
 use crate::{
     Access, AllocationRequest, Allocator, Backend, BlockEvent, ByteSize, Capability, Command,
     Device, DeviceAddress, DeviceHandle, DeviceInfo, Error, EventHandle, EventStatus, EventWait,
-    ForeignHandle, ForeignNode, GraphCapture, GraphHandle, HostAddress, HostAllocation,
-    HostCaching, HostPinned, KernelHandle, MemoryDescriptor, MemoryHandle, MemoryInfo,
-    ModuleHandle, NodeIndex, Origin, Peer, PeerAccess, RawHandle, Recording, Region, Result,
-    StreamHandle, StreamPriority, Work, ZeroCopy,
+    ForeignHandle, GraphCapture, GraphHandle, HostAddress, HostAllocation, HostCaching, HostPinned,
+    ImportedNode, KernelHandle, MemoryDescriptor, MemoryHandle, MemoryInfo, ModuleHandle,
+    NodeIndex, Origin, Peer, PeerAccess, RawHandle, Recording, Region, Result, StreamHandle,
+    StreamPriority, Work, ZeroCopy,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -83,12 +83,12 @@ macro_rules! methods {
             /// and nodes whole can say so of the capabilities that concern those. Some capabilities
             /// bring a second way to do an old thing, which a layer that watches the first must
             /// watch too: `commit` and `allocate_shareable` beside `allocate`,
-            /// `launch_graph_sparing` beside `launch_graph`,
+            /// `launch_graph_with_untouched` beside `launch_graph`,
             /// `create_stream_with_priority` and `create_timed_event`. With
             /// [`Capability::PeerCopies`], `copy_from_peer` stands beside `submit` and
             /// `wait_peer_event` beside `wait_event`, and other devices use this one's events and
             /// memory with no call through this layer.
-            fn knows(&self, _capability: Capability) -> bool {
+            fn confirms(&self, _capability: Capability) -> bool {
                 false
             }
 
@@ -235,8 +235,8 @@ methods! {
         ReleaseForeign: unsafe [release_foreign](foreign: ForeignHandle) -> ();
         RawGraph: unsafe [raw_graph](graph: GraphHandle) -> RawHandle;
         RawExecutable: unsafe [raw_executable](graph: GraphHandle) -> RawHandle;
-        LaunchGraphSparing: unsafe [launch_graph_sparing](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
-        ReadGraph: unsafe [read_graph](raw: RawHandle) -> Vec<ForeignNode>;
+        LaunchGraphWithUntouched: unsafe [launch_graph_with_untouched](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
+        ReadGraph: unsafe [read_graph](raw: RawHandle) -> Vec<ImportedNode>;
         CopyGraph: unsafe [copy_graph](raw: RawHandle) -> ForeignHandle;
     } and {}
 }
@@ -300,12 +300,12 @@ impl Backend {
     pub fn layered(self, layer: impl Layer) -> Self {
         let mut info = self.info().clone();
         layer.describe(&mut info);
-        let unknown = TO_CONFIRM.iter().filter(|&capability| !layer.knows(capability));
-        info.capabilities = info.capabilities.less(unknown.collect());
+        let unconfirmed = TO_CONFIRM.iter().filter(|&capability| !layer.confirms(capability));
+        info.capabilities = info.capabilities.less(unconfirmed.collect());
         let has_graphs = self.graphs().is_some();
         let layered = Arc::new(Layered { layer, inner: self, info });
         let backend = if has_graphs { Self::with_graphs(layered) } else { Self::new(layered) };
-        // SAFETY: of these capabilities, the description has only those that the layer knows.
-        unsafe { backend.confirm_all(TO_CONFIRM) }
+        // SAFETY: of these capabilities, the description has only those that the layer confirms.
+        unsafe { backend.confirm(TO_CONFIRM) }
     }
 }

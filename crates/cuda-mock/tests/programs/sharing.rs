@@ -1,7 +1,7 @@
 //! Shareable memory on two GPUs, and with a failure at each of its driver calls.
 
 use crate::{Case, cases};
-use gangway::{Context, DType, ErrorKind, Result, SharedHandle, Tensor};
+use gangway::{Access, Context, DType, ErrorKind, Result, SharedHandle, Tensor};
 
 pub(crate) const CASES: &[Case] = cases! {
     two_gpus, "--gpus", "2", "--leaks" => 0;
@@ -25,7 +25,7 @@ fn export(ctx: &Context) -> Result<SharedHandle> {
 
 fn import(ctx: &Context, handle: &SharedHandle) -> Result<Tensor> {
     // SAFETY: nothing writes the tensor after its export.
-    unsafe { ctx.import_shared(handle) }
+    unsafe { ctx.import_shared(handle, Access::Read) }
 }
 
 fn two_gpus() {

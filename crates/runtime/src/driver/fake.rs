@@ -73,7 +73,9 @@ impl Fake {
         info.capabilities = info.capabilities.with(Capability::VirtualMemory);
         let fake = Arc::new(Self(info, Mutex::default()));
         // SAFETY: it has the four methods of virtual memory.
-        let backend = unsafe { Backend::new(fake.clone()).confirm(Capability::VirtualMemory) };
+        let backend = unsafe {
+            Backend::new(fake.clone()).confirm([Capability::VirtualMemory].into_iter().collect())
+        };
         (fake, Driver::new(backend).unwrap())
     }
 

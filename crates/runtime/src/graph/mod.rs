@@ -28,7 +28,7 @@ pub use arena::PoolId;
 pub(crate) use arena::SleepingScratch;
 pub use dot::DotDetail;
 pub use graphed::Graphed;
-pub use import::{EndPointers, GraphInput};
+pub use import::{EndPointers, ImportedInput};
 pub use options::{CaptureOptions, CaptureWarning, Execution, GraphBuilder};
 pub use replace::{Matches, TensorSlot};
 
@@ -126,36 +126,40 @@ impl Graph {
         replay(&mut self.program, stream, Origin::caller())
     }
 
-    /// Like [`replay`](Self::replay), with a promise as in [`Stream::launch_sparing`]. It holds for
-    /// this run alone, and cannot be captured. The graph's copies and fills are ordered as usual.
+    /// Like [`replay`](Self::replay), with a promise as in [`Stream::launch_with_untouched`]. It
+    /// holds for this run alone, and cannot be captured. The graph's copies and fills are ordered
+    /// as usual.
     ///
     /// # Safety
     ///
     /// In this run, no kernel and no foreign work of the graph reads or writes what is `untouched`.
     #[track_caller]
-    pub unsafe fn replay_sparing(&mut self, untouched: &Untouched) -> Result<()> {
+    pub unsafe fn replay_with_untouched(&mut self, untouched: &Untouched) -> Result<()> {
         // SAFETY: the contracts are the same.
-        unsafe { self.replay_sparing_on(&self.stream.clone(), untouched) }
+        unsafe { self.replay_on_with_untouched(&self.stream.clone(), untouched) }
     }
 
-    /// Like [`replay_sparing`](Self::replay_sparing), on another stream of the same context.
+    /// Like [`replay_with_untouched`](Self::replay_with_untouched), on another stream of the same
+    /// context.
     ///
     /// # Safety
     ///
-    /// That of [`replay_sparing`](Self::replay_sparing).
+    /// That of [`replay_with_untouched`](Self::replay_with_untouched).
     #[track_caller]
-    pub unsafe fn replay_sparing_on(
+    pub unsafe fn replay_on_with_untouched(
         &mut self,
         stream: &Stream,
         untouched: &Untouched,
     ) -> Result<()> {
         self.check_stream(stream)?;
         stream.context().check("replay", Effect::Other)?;
-        stream
-            .check_not_capturing("replay_sparing", "give the promise to the new graph's replays")?;
+        stream.check_not_capturing(
+            "replay_with_untouched",
+            "give the promise to the new graph's replays",
+        )?;
         untouched.check_reachable(stream.context())?;
         // SAFETY: the contracts are the same.
-        unsafe { self.program_mut()?.run_sparing(stream, Some(untouched), Origin::caller()) }
+        unsafe { self.program_mut()?.run_with_untouched(stream, Some(untouched), Origin::caller()) }
     }
 
     fn check_stream(&self, stream: &Stream) -> Result<()> {

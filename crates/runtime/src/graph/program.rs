@@ -190,13 +190,13 @@ impl Program {
     /// Queues one run on `stream`, which is of this context.
     pub(super) fn run(&mut self, stream: &Stream, origin: Origin) -> Result<()> {
         // SAFETY: there is no promise.
-        unsafe { self.run_sparing(stream, None, origin) }
+        unsafe { self.run_with_untouched(stream, None, origin) }
     }
 
     /// # Safety
     ///
     /// In this run, no kernel and no foreign work touches what is `untouched`.
-    pub(super) unsafe fn run_sparing(
+    pub(super) unsafe fn run_with_untouched(
         &mut self,
         stream: &Stream,
         untouched: Option<&Untouched>,
@@ -213,7 +213,7 @@ impl Program {
             {
                 self.drop_milestones();
                 // SAFETY: the contracts are the same.
-                return unsafe { self.run_sparing(stream, untouched, origin) };
+                return unsafe { self.run_with_untouched(stream, untouched, origin) };
             }
             events => events?,
         };
@@ -228,7 +228,7 @@ impl Program {
         match queued {
             // SAFETY: the contracts are the same.
             Err(error) if error.detail::<Outdated>().is_some() => unsafe {
-                self.run_sparing(stream, untouched, origin)
+                self.run_with_untouched(stream, untouched, origin)
             },
             queued => queued,
         }

@@ -41,7 +41,7 @@ impl Tracker {
         if ![self, other].iter().all(|it| it.driver.info.supports(Capability::PeerCopies)) {
             return Ok(None);
         }
-        let (own, Peer { family, device }) = (self.as_peer()?, other.as_peer()?);
+        let (own, Peer { family, device, .. }) = (self.as_peer()?, other.as_peer()?);
         Ok((own.family == family).then_some(Link { own: self, other, device }))
     }
 

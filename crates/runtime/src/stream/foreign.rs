@@ -60,7 +60,7 @@ impl Stream {
     ///
     /// That of [`foreign`](Self::foreign), but for what it says of growable tensors.
     #[track_caller]
-    pub unsafe fn foreign_touching_all(
+    pub unsafe fn foreign_fully_committed(
         &self,
         name: &str,
         uses: &[(&Tensor, Access)],

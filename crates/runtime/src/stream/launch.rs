@@ -117,13 +117,14 @@ impl Stream {
     /// swapped beside a kernel that takes the whole cache. The simulator checks the promise.
     ///
     /// Without [`UntouchedRanges`](gangway_core::Capability::UntouchedRanges) the launch takes its
-    /// tensors whole. It cannot be captured: give the promise to [`replay_sparing`](crate::Graph::replay_sparing).
+    /// tensors whole. It cannot be captured: give the promise to
+    /// [`replay_with_untouched`](crate::Graph::replay_with_untouched).
     ///
     /// # Safety
     ///
     /// That of [`launch`](Self::launch), and the kernel neither reads nor writes what is `untouched`.
     #[track_caller]
-    pub unsafe fn launch_sparing(
+    pub unsafe fn launch_with_untouched(
         &self,
         kernel: &Kernel,
         config: LaunchConfig,

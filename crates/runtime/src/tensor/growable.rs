@@ -8,17 +8,6 @@ use crate::storage::{Backing, Memory, Storage};
 use gangway_core::{Access, Capability, DType, Origin, Result};
 use std::ops::{Range, RangeBounds};
 
-/// When a [`GrowableTensor`] takes its memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Commitment {
-    /// Page by page, as rows are committed. Decommitting gives pages back.
-    OnDemand,
-    /// All at once, because the backend has no [virtual memory](Capability::VirtualMemory). Rows
-    /// must still be committed, so a program behaves alike on every backend.
-    UpFront,
-}
-
 /// A device tensor with a large shape, whose rows have memory only while they are committed.
 ///
 /// Committing and decommitting never move it, so views and graphs stay valid. Work on a view that has
@@ -46,8 +35,10 @@ pub struct GrowableTensor {
 }
 
 impl Context {
-    /// Reserves addresses for `shape`, and commits none of its rows. With virtual memory the shape
-    /// can be larger than the device's memory.
+    /// Reserves addresses for `shape`, and commits none of its rows. With [virtual
+    /// memory](Capability::VirtualMemory) the shape can be larger than the device's memory. Without
+    /// it all the memory is allocated now. Rows must still be committed, so a program behaves alike
+    /// on every backend.
     #[track_caller]
     pub fn growable(&self, shape: impl Into<Shape>, dtype: DType) -> Result<GrowableTensor> {
         let (shape, origin) = (shape.into(), Origin::caller());
@@ -82,14 +73,6 @@ impl GrowableTensor {
     /// All of its rows, committed or not. The memory lasts as long as any view of this does.
     pub fn tensor(&self) -> &Tensor {
         &self.tensor
-    }
-
-    /// Whether uncommitted rows take memory on this backend.
-    pub fn commitment(&self) -> Commitment {
-        match self.context.supports(Capability::VirtualMemory) {
-            true => Commitment::OnDemand,
-            false => Commitment::UpFront,
-        }
     }
 
     /// The runs of committed rows, in order. Rows that have no bytes always count as committed.

@@ -11,7 +11,7 @@ mod shape;
 mod spans;
 mod value;
 
-pub use growable::{Commitment, GrowableTensor};
+pub use growable::GrowableTensor;
 pub use guard::{ReadGuard, WriteGuard};
 pub use host::{HostLoan, HostMemory};
 pub use nested::{Nested, Visitor};

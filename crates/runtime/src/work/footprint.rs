@@ -48,7 +48,7 @@ impl Tape {
     }
 
     /// What a replay does to a storage if its kernels and foreign work leave `spared` alone.
-    pub(super) fn footprint_sparing(&self, bound: &Bound, spared: &ByteSet) -> Footprint {
+    pub(super) fn footprint_without(&self, bound: &Bound, spared: &ByteSet) -> Footprint {
         let Footprints { of_kernels, of_copies, .. } = self.footprints(bound);
         let copied = self.bindings.copied.iter().map(|&id| &self.bindings[id]);
         let copied = copied.filter(|view| view.at.home == Home::Storage(bound.storage.id()));

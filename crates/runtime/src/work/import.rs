@@ -13,11 +13,11 @@ pub(crate) type Addresses = SmallVec<[DeviceAddress; 8]>;
 pub(crate) struct Import {
     /// The backend's copy of the first capture.
     pub(crate) graph: Owned<ForeignHandle>,
-    pub(crate) inputs: Vec<ImportedInput>,
+    pub(crate) inputs: Vec<CapturedInput>,
     pub(crate) pointers: Pointers,
 }
 
-pub(crate) struct ImportedInput {
+pub(crate) struct CapturedInput {
     /// Where it was in the first capture.
     pub(crate) captured: DeviceAddress,
     pub(crate) len: usize,
@@ -75,7 +75,7 @@ impl Import {
     ///
     /// `args` are those of this work, and their memory is alive.
     pub(crate) unsafe fn locate(&self, context: &Context, args: &[Arg]) -> Result<Addresses> {
-        let locate = |(input, arg): (&ImportedInput, &Arg)| match *arg {
+        let locate = |(input, arg): (&CapturedInput, &Arg)| match *arg {
             // SAFETY: the memory is alive, and a replacement keeps its place.
             Arg::Buffer { region, .. } => unsafe {
                 context.driver().kernel_address(region, input.place != Some(Place::Device))
@@ -91,7 +91,7 @@ impl Import {
     fn check(&self, addresses: &[DeviceAddress]) -> Result<()> {
         let inputs = self.inputs.iter().zip(addresses).enumerate();
         for (index, (input, &address)) in inputs.filter(|(_, (input, _))| input.len > 0) {
-            let ImportedInput { len, alignment, .. } = *input;
+            let CapturedInput { len, alignment, .. } = *input;
             if input.is_fixed && address != input.captured {
                 refuse!(InUse, "input {index} cannot move: both captures had it at one address");
             }

@@ -33,7 +33,7 @@ pub(crate) use bindings::{Bindings, Bound, Home, Position, View, ViewId};
 pub(crate) use block_list::BlockList;
 pub(crate) use config::ConfigSlots;
 pub(crate) use foreign::{Foreign, ForeignBody};
-pub(crate) use import::{Addresses, Import, ImportedInput, Pointer, PointerNode, Pointers, Tie};
+pub(crate) use import::{Addresses, CapturedInput, Import, Pointer, PointerNode, Pointers, Tie};
 pub(crate) use kernel::KernelCode;
 pub(crate) use op::{Argument, Arguments, Constant, Extras, Lists, Lowered, Op, Pair};
 pub(crate) use queue::Queue;

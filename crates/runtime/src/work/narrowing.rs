@@ -52,7 +52,7 @@ impl Narrowing {
                 for (position, bound) in replay.tape.bindings.all_bound().enumerate() {
                     if let Some(spared) = promise.within(&bound.storage) {
                         this.footprints
-                            .push((position, replay.tape.footprint_sparing(bound, spared)));
+                            .push((position, replay.tape.footprint_without(bound, spared)));
                         this.spare(&bound.storage, spared)?;
                     }
                 }

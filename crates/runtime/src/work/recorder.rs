@@ -74,7 +74,7 @@ impl Recorder {
         if op.promise().is_some() {
             refuse!(
                 Capturing,
-                "a promise cannot be captured: give it to `replay_sparing` at each replay"
+                "a promise cannot be captured: give it to `replay_with_untouched` at each replay"
             );
         }
         let is_serial = matches!(op, Op::Foreign { .. });

@@ -67,7 +67,7 @@ impl<'a> Replay<'a> {
             context.driver().call(|b| unsafe {
                 match untouched {
                     [] => graphs(b)?.launch_graph(graph, stream, origin),
-                    _ => graphs(b)?.launch_graph_sparing(graph, stream, untouched, origin),
+                    _ => graphs(b)?.launch_graph_with_untouched(graph, stream, untouched, origin),
                 }
             })?;
             leads.zip(self.events).for_each(|(lead, event)| submission.note_event(lead, event));

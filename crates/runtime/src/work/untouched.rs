@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 /// Parts of tensors that a kernel neither reads nor writes, though it is given them.
 ///
-/// [`launch_sparing`](crate::Stream::launch_sparing) and
-/// [`replay_sparing`](crate::Graph::replay_sparing) take it as a promise, and other streams and the
-/// host can then use those parts meanwhile. It keeps its tensors alive.
+/// [`launch_with_untouched`](crate::Stream::launch_with_untouched) and
+/// [`replay_with_untouched`](crate::Graph::replay_with_untouched) take it as a promise, and other
+/// streams and the host can then use those parts meanwhile. It keeps its tensors alive.
 #[derive(Clone, Default)]
 pub struct Untouched(Arc<FxHashMap<StorageId, (SharedStorage, ByteSet)>>);
 

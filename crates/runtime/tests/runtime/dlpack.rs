@@ -267,8 +267,8 @@ fn the_default_stream_is_one_stream_with_the_number_that_python_wants(
     // SAFETY: the owner holds the stream.
     let adopt = |raw| unsafe { ctx.adopt_stream(raw, theirs.clone()) };
     let (first, second, own) = (adopt(handles[0])?, adopt(handles[1])?, ctx.stream()?);
-    assert_eq!(first.dlpack_stream()?, number);
-    assert_eq!(own.dlpack_stream()?, own.raw_stream()?.as_ptr().addr());
+    assert_eq!(first.dlpack_stream()?.as_ptr().addr(), number);
+    assert_eq!(own.dlpack_stream()?, own.raw_stream()?);
 
     let x = first.zeros([1], DType::U8)?;
     let _loan = first.lend(&x, Access::ReadWrite)?;

@@ -98,7 +98,7 @@ struct NoPatches;
 
 // SAFETY: a backend may refuse any patch.
 unsafe impl Layer for NoPatches {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

@@ -6,7 +6,7 @@ use gangway_core::layer::Layer;
 use gangway_core::{
     Access, Backend, Capability, DType, ErrorKind, GraphHandle, Recording, Result, Work,
 };
-use gangway_runtime::{CaptureMode, Context, Graph, GraphInput, Stream, Tensor, args};
+use gangway_runtime::{CaptureMode, Context, Graph, ImportedInput, Stream, Tensor, args};
 use gangway_sim::{Options, Simulator};
 use std::sync::mpsc::{Sender, channel};
 
@@ -98,7 +98,7 @@ struct CountEdits(Sender<usize>);
 
 // SAFETY: every call is forwarded unchanged.
 unsafe impl Layer for CountEdits {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -126,7 +126,7 @@ fn an_imported_graph_is_built_with_even_its_unmoved_pointers_set() -> Result<()>
     let (mut on_a, mut on_b) = (capture(&a)?.0, capture(&b)?.0);
     let captures = [on_a.raw_graph()?, on_b.raw_graph()?];
     // SAFETY: each capture fills its input.
-    unsafe { stream.graph().import(captures, &[GraphInput::tensors(&a, &b, Access::Write)]) }?;
+    unsafe { stream.graph().import(captures, &[ImportedInput::tensors(&a, &b, Access::Write)]) }?;
     assert_eq!(Vec::from_iter(counts.try_iter()), [1]);
     Ok(())
 }

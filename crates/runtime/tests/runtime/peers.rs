@@ -102,7 +102,7 @@ struct Failing;
 
 // SAFETY: the test has waited for all of this device's own work before the fault.
 unsafe impl Layer for Failing {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
@@ -178,13 +178,13 @@ struct OtherVendor;
 
 // SAFETY: a device that is nobody's peer is never given another's handles.
 unsafe impl Layer for OtherVendor {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 
     fn peer(&self, inner: &Backend) -> Result<Peer> {
         static FAMILY: u8 = 0;
-        Ok(Peer { family: PeerFamily::of(&raw const FAMILY), ..inner.device().peer()? })
+        Ok(Peer::new(PeerFamily::of(&raw const FAMILY), inner.device().peer()?.device))
     }
 }
 

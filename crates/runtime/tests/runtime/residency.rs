@@ -76,7 +76,7 @@ unsafe impl Layer for SmallAllocations {
         info.limits.max_allocation = ByteSize::kib(16);
     }
 
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 }
@@ -112,7 +112,7 @@ struct Decommitting(Arc<Mutex<Option<(GrowableTensor, usize)>>>);
 
 // SAFETY: every call reaches the inner backend unchanged.
 unsafe impl Layer for Decommitting {
-    fn knows(&self, _: Capability) -> bool {
+    fn confirms(&self, _: Capability) -> bool {
         true
     }
 

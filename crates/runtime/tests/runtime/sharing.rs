@@ -43,7 +43,7 @@ fn edited(handle: &SharedHandle, pointer: &str, value: Value) -> Result<SharedHa
 
 fn import(ctx: &gangway::Context, handle: &SharedHandle) -> Result<Parameters> {
     // SAFETY: nothing writes the tensors after their export.
-    unsafe { Parameters::import_shared(ctx, handle) }
+    unsafe { Parameters::import_shared(ctx, handle, Access::Read) }
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn memory_with_the_id_of_a_smaller_import_is_refused() -> Result<()> {
 fn an_import_follows_the_work_of_a_tensor_that_another_thread_is_dropping() -> Result<()> {
     let (handle, (sim, ctx, stream)) = (exported()?, simulated()?);
     // SAFETY: the maker is gone, so only this context uses the memory.
-    let import = || unsafe { Parameters::import_shared_with(&ctx, &handle, Access::ReadWrite) };
+    let import = || unsafe { Parameters::import_shared(&ctx, &handle, Access::ReadWrite) };
     let (first, hold) = (import()?, sim.hold(stream.handle())?);
     stream.fill(first.get("a")?, 9)?;
     thread::scope(|scope| {
@@ -188,7 +188,7 @@ fn an_import_follows_the_work_of_a_tensor_that_another_thread_is_dropping() -> R
 fn threads_import_write_and_drop_the_same_memory() -> Result<()> {
     let (handle, (sim, ctx, stream)) = (exported()?, simulated()?);
     // SAFETY: the maker is gone, so only this context uses the memory.
-    let import = || unsafe { Parameters::import_shared_with(&ctx, &handle, Access::ReadWrite) };
+    let import = || unsafe { Parameters::import_shared(&ctx, &handle, Access::ReadWrite) };
     // This keeps the mapping, so that the simulator sees every access in one history.
     let kept = import()?.get("b")?.clone();
     let add = || {

@@ -36,12 +36,12 @@ fn decode(
     unsafe {
         let Some(execution) = how else {
             return s
-                .launch_sparing(&kernel, CONFIG, args![cache], spared)
+                .launch_with_untouched(&kernel, CONFIG, args![cache], spared)
                 .map(|()| (kernel, None));
         };
         let body = |s: &Stream| s.launch(&kernel, CONFIG, args![cache]);
         let (mut graph, ()) = s.graph().execution(execution).capture(body)?;
-        graph.replay_sparing(spared).map(|()| (kernel, Some(graph)))
+        graph.replay_with_untouched(spared).map(|()| (kernel, Some(graph)))
     }
 }
 
@@ -87,7 +87,7 @@ fn memory_outlives_a_kernel_that_spares_all_of_it() -> Result<()> {
     let (idle, x) = (ctx.load_kernel(&idle)?, s.empty([32 << 20], DType::U8)?);
     let hold = sim.hold(s.handle())?;
     // SAFETY: the kernel touches nothing.
-    unsafe { s.launch_sparing(&idle, CONFIG, args![&x], &Untouched::new().tensor(&x)) }?;
+    unsafe { s.launch_with_untouched(&idle, CONFIG, args![&x], &Untouched::new().tensor(&x)) }?;
     drop(x);
     ctx.trim()?;
     assert_eq!(ctx.stats().device.reserved, ByteSize::mib(32));
@@ -185,7 +185,7 @@ fn promises_and_timed_events_in_a_loop_keep_few_events() -> Result<()> {
     let spared = Untouched::new().rows(&cache, &[2])?;
     for _ in 0..2000 {
         // SAFETY: the kernel touches the first row alone.
-        unsafe { s.launch_sparing(&kernel, CONFIG, args![&cache], &spared) }?;
+        unsafe { s.launch_with_untouched(&kernel, CONFIG, args![&cache], &spared) }?;
     }
     (0..2000).try_for_each(|_| s.record_timed_event().map(drop))?;
     assert!(calls.live().events < 500, "{:?}", calls.live());

@@ -7,7 +7,7 @@ use super::EndPointers;
 use crate::graph::CaptureWarning;
 use crate::refuse;
 use crate::work::{Pointer, PointerNode, Pointers, Tie};
-use gangway_core::{ForeignNode, NodeIndex, Result};
+use gangway_core::{ImportedNode, NodeIndex, Result};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -62,13 +62,13 @@ impl SpanIndex {
     }
 }
 
-fn label(index: usize, node: &ForeignNode) -> String {
+fn label(index: usize, node: &ImportedNode) -> String {
     format!("node {index} ({})", node.name)
 }
 
 /// Fails unless the captures differ in nothing but the values of their parameters.
-fn check_structure([first, second]: [&[ForeignNode]; 2]) -> Result<()> {
-    let edges = |node: &ForeignNode| {
+fn check_structure([first, second]: [&[ImportedNode]; 2]) -> Result<()> {
+    let edges = |node: &ImportedNode| {
         let mut after = Vec::from_iter(node.after.iter().map(|it| it.0));
         after.sort_unstable();
         after
@@ -111,7 +111,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// A struct can be packed, so a word can start at any byte.
-    fn pointers(&mut self, index: usize, [a, b]: [&ForeignNode; 2]) -> Result<Vec<Pointer>> {
+    fn pointers(&mut self, index: usize, [a, b]: [&ImportedNode; 2]) -> Result<Vec<Pointer>> {
         let word = |params: &[u8], at: usize| {
             params.get(at..)?.first_chunk().copied().map(u64::from_ne_bytes)
         };
@@ -133,7 +133,7 @@ impl Search<'_> {
     fn owner(
         &mut self,
         index: usize,
-        node: &ForeignNode,
+        node: &ImportedNode,
         [a, b]: [u64; 2],
     ) -> Result<Option<usize>> {
         let (near, spans) = (self.index.at(a).iter().copied(), self.spans);
@@ -147,7 +147,7 @@ impl Search<'_> {
                 refuse!(
                     InvalidArgument,
                     "{} has a pointer to the end of input {input}, or to other memory that starts \
-                     there in both captures: say which with `GraphInput::end_pointers`",
+                     there in both captures: say which with `ImportedInput::end_pointers`",
                     label(index, node)
                 );
             }
@@ -165,7 +165,7 @@ impl Search<'_> {
 
 /// The pointers of the first capture, and what its user should know of them.
 pub(super) fn compare(
-    captures: [&[ForeignNode]; 2],
+    captures: [&[ImportedNode]; 2],
     spans: &[Span],
 ) -> Result<(Pointers, Vec<CaptureWarning>)> {
     check_structure(captures)?;

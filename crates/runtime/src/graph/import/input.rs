@@ -4,7 +4,7 @@ use super::compare::Span;
 use crate::context::Context;
 use crate::refuse;
 use crate::tensor::Tensor;
-use crate::work::{Argument, Constant, ImportedInput};
+use crate::work::{Argument, CapturedInput, Constant};
 use gangway_core::{Access, ByteSize, DeviceAddress, Result, Scalar};
 
 /// Whether an imported graph has pointers to the byte after an input's last, as the end of a range.
@@ -26,7 +26,7 @@ pub enum EndPointers {
 /// One input or output of [another library's graph](super::GraphBuilder::import), as each of the
 /// two captures had it.
 #[derive(Clone, Copy, Debug)]
-pub struct GraphInput<'a> {
+pub struct ImportedInput<'a> {
     memory: Memory<'a>,
     end_pointers: EndPointers,
 }
@@ -37,7 +37,7 @@ enum Memory<'a> {
     Addresses([DeviceAddress; 2], ByteSize),
 }
 
-impl<'a> GraphInput<'a> {
+impl<'a> ImportedInput<'a> {
     /// Two tensors of one shape, type and place, with what the work does to them. The graph holds
     /// `first`, until it is [replaced](crate::Graph::replace).
     ///
@@ -69,7 +69,7 @@ impl<'a> GraphInput<'a> {
     pub(super) fn resolve(
         &self,
         context: &Context,
-    ) -> Result<(Span, ImportedInput, Argument<&'a Tensor>)> {
+    ) -> Result<(Span, CapturedInput, Argument<&'a Tensor>)> {
         let (starts, len, place) = match self.memory {
             Memory::Tensors([first, second], access) => {
                 first.check_usable(context, access)?;
@@ -101,7 +101,7 @@ impl<'a> GraphInput<'a> {
         let is_fixed = first == second;
         Ok((
             Span { starts: [first, second], len: len as u64, end_pointers: self.end_pointers },
-            ImportedInput { captured: starts[0], len, alignment, is_fixed, place },
+            CapturedInput { captured: starts[0], len, alignment, is_fixed, place },
             argument,
         ))
     }

@@ -7,7 +7,7 @@ mod compare;
 mod input;
 mod turns;
 
-pub use input::{EndPointers, GraphInput};
+pub use input::{EndPointers, ImportedInput};
 
 use super::program::Program;
 use super::{CaptureOptions, Graph, GraphBuilder};
@@ -38,14 +38,14 @@ impl GraphBuilder {
     /// its own.
     ///
     /// ```
-    /// use gangway::{Access, GraphInput};
+    /// use gangway::{Access, ImportedInput};
     ///
     /// # let stream = gangway::open("sim")?.stream()?;
     /// let (a, b) = (stream.upload([1], &[1])?, stream.upload([1], &[2])?);
     /// # let capture = |x| stream.graph().keep_graph().capture(|s| s.add_assign(x, 10));
     /// # let mut theirs = [capture(&a)?.0, capture(&b)?.0];
     /// # let (on_a, on_b) = (theirs[0].raw_graph()?, theirs[1].raw_graph()?);
-    /// let inputs = [GraphInput::tensors(&a, &b, Access::ReadWrite)];
+    /// let inputs = [ImportedInput::tensors(&a, &b, Access::ReadWrite)];
     /// // SAFETY: each capture adds 10 to its input, and touches nothing else.
     /// let mut graph = unsafe { stream.graph().import([on_a, on_b], &inputs) }?;
     ///
@@ -64,14 +64,14 @@ impl GraphBuilder {
     /// - It finds an input only by pointers into it, or [to its end](EndPointers), that are among
     ///   the nodes' parameters. No input's address is kept in memory, or in an encoded form.
     /// - The first capture's kernels and other memory last as long as the result, or a graph that
-    ///   it is replayed into. So does memory that is given [by address](GraphInput::addresses),
+    ///   it is replayed into. So does memory that is given [by address](ImportedInput::addresses),
     ///   until it is relocated, and after that for any graph that it was replayed into. The caller
     ///   orders its own uses of all that with the replays.
     #[track_caller]
     pub unsafe fn import(
         self,
         captures: [RawHandle; 2],
-        inputs: &[GraphInput<'_>],
+        inputs: &[ImportedInput<'_>],
     ) -> Result<Graph> {
         let (mut graph, origin) = (self.replaceable().build(), Origin::caller());
         let stream = graph.stream.clone();
@@ -83,7 +83,7 @@ impl GraphBuilder {
             refuse!(InvalidArgument, "a capture to import is null");
         }
         let resolve = |(index, input): (usize, _)| {
-            GraphInput::resolve(input, context)
+            ImportedInput::resolve(input, context)
                 .map_err(|it| it.context(format_args!("input {index}")))
         };
         let (spans, inputs, mut args): (Vec<_>, Vec<_>, Vec<_>) =
@@ -115,8 +115,8 @@ impl GraphBuilder {
 
 impl Graph {
     /// Moves the inputs that were [imported](GraphBuilder::import) by
-    /// [address](GraphInput::addresses). There is one address for each of those, in order. Only the
-    /// nodes that point to an input which moves are patched, queued replays are unaffected, and
+    /// [address](ImportedInput::addresses). There is one address for each of those, in order. Only
+    /// the nodes that point to an input which moves are patched, queued replays are unaffected, and
     /// after an error the graph is unchanged. A graph that it was replayed into keeps the addresses
     /// that it had then.
     ///

@@ -7,7 +7,7 @@ use crate::stream::Stream;
 use crate::tensor::{HostLoan, HostMemory, Rejected, Shape, Tensor, wrap};
 use dlpark::DlpackFlags;
 use dlpark::ffi::DLDevice;
-use gangway_core::{Access, DType, DeviceAddress, HostAddress, Result};
+use gangway_core::{Access, DType, DeviceAddress, HostAddress, RawHandle, Result};
 
 /// What a struct describes, once it is known that a tensor can hold it.
 struct Layout {
@@ -46,15 +46,16 @@ impl Stream {
         }
     }
 
-    /// The number to pass as `stream` to a Python tensor's `__dlpack__`, so that the tensor is ready
-    /// on this stream.
+    /// The handle whose address to pass as `stream` to a Python tensor's `__dlpack__`, so that the
+    /// tensor is ready on this stream.
     ///
     /// It is the [raw stream](Self::raw_stream), except that the protocol calls the default stream 1
     /// on CUDA and 0 on ROCm, and forbids the other of the two. A number that a consumer passes to
     /// your own `__dlpack__` can be [adopted](crate::Context::adopt_stream) as it is, except -1,
     /// which names no stream, and 2, which names another stream on each thread.
-    pub fn dlpack_stream(&self) -> Result<usize> {
-        Ok(canonical_stream(self.context(), self.raw_stream()?))
+    pub fn dlpack_stream(&self) -> Result<RawHandle> {
+        let number = canonical_stream(self.context(), self.raw_stream()?);
+        Ok(RawHandle::new(std::ptr::with_exposed_provenance_mut::<()>(number)))
     }
 
     fn check_device(&self, device: DLDevice) -> Result<()> {

@@ -13,7 +13,8 @@ use gangway_core::{
 use std::sync::Arc;
 
 impl Context {
-    /// The tensor of a handle, read-only and with no copy. The handle can be dropped afterwards.
+    /// The tensor of a handle, with no copy. It is read-only unless `access` writes. The handle can
+    /// be dropped afterwards.
     ///
     /// A handle of another device is [`WrongPlace`], and one whose descriptor does not go with its
     /// description is [`InvalidArgument`]. So is one of several tensors, which `Parameters` imports.
@@ -32,22 +33,7 @@ impl Context {
     /// [`InvalidArgument`]: gangway_core::ErrorKind::InvalidArgument
     /// [`InUse`]: gangway_core::ErrorKind::InUse
     #[track_caller]
-    pub unsafe fn import_shared(&self, handle: &SharedHandle) -> Result<Tensor> {
-        // SAFETY: the contracts are the same.
-        unsafe { self.import_shared_with(handle, Access::Read) }
-    }
-
-    /// Like [`import_shared`](Self::import_shared). The tensor can be written if `access` writes.
-    ///
-    /// # Safety
-    ///
-    /// That of [`import_shared`](Self::import_shared).
-    #[track_caller]
-    pub unsafe fn import_shared_with(
-        &self,
-        handle: &SharedHandle,
-        access: Access,
-    ) -> Result<Tensor> {
+    pub unsafe fn import_shared(&self, handle: &SharedHandle, access: Access) -> Result<Tensor> {
         let count = handle.description.tensors.len();
         if count != 1 {
             refuse!(InvalidArgument, "the handle has {count} tensors: import it as `Parameters`");
@@ -57,7 +43,7 @@ impl Context {
     }
 }
 
-/// Like [`Context::import_shared_with`], for all the tensors of a handle.
+/// Like [`Context::import_shared`], for all the tensors of a handle.
 ///
 /// # Safety
 ///

@@ -29,7 +29,7 @@ const STAMP_LEN: usize = size_of::<SharedId>();
 ///
 /// ```
 /// # #[cfg(target_os = "linux")] {
-/// use gangway::{DType, SharedHandle};
+/// use gangway::{Access, DType, SharedHandle};
 ///
 /// let maker = gangway::open("sim")?;
 /// let x = maker.empty_shareable([3], DType::I32)?;
@@ -39,7 +39,7 @@ const STAMP_LEN: usize = size_of::<SharedId>();
 /// // In the other process:
 /// let handle = SharedHandle::new(descriptor, description)?;
 /// // SAFETY: nothing writes the tensor any more.
-/// let y = unsafe { gangway::open("sim")?.import_shared(&handle) }?;
+/// let y = unsafe { gangway::open("sim")?.import_shared(&handle, Access::Read) }?;
 /// assert_eq!(y.to_vec::<i32>()?, [1, 2, 3]);
 /// # }
 /// # Ok::<(), gangway::Error>(())

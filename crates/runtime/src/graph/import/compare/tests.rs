@@ -6,8 +6,8 @@ use rstest::rstest;
 const A: u64 = 0x7f00_1000_0000;
 const B: u64 = 0x7f00_2000_0100;
 
-fn kernel(params: Vec<u8>) -> ForeignNode {
-    ForeignNode::new("kernel `k`", "grid 1", params)
+fn kernel(params: Vec<u8>) -> ImportedNode {
+    ImportedNode::new("kernel `k`", "grid 1", params)
 }
 
 fn span(first: u64, second: u64, end_pointers: EndPointers) -> Span {
@@ -82,12 +82,12 @@ fn overlapping_inputs_are_tied_only_if_both_captures_overlap_alike() -> Result<(
 }
 
 #[rstest]
-#[case::name(|nodes: &mut Vec<ForeignNode>| nodes[1].name = "copy".into(), "the second has copy")]
-#[case::settings(|nodes: &mut Vec<ForeignNode>| nodes[1].settings = "grid 2".into(), "has grid 2")]
-#[case::params(|nodes: &mut Vec<ForeignNode>| nodes[1].params.push(0), "0 bytes of parameters")]
-#[case::edges(|nodes: &mut Vec<ForeignNode>| nodes[1].after.push(NodeIndex(0)), "[0] in the second")]
-#[case::fewer(|nodes: &mut Vec<ForeignNode>| nodes.truncate(1), "only the first")]
-fn another_structure_is_refused(#[case] change: fn(&mut Vec<ForeignNode>), #[case] text: &str) {
+#[case::name(|nodes: &mut Vec<ImportedNode>| nodes[1].name = "copy".into(), "the second has copy")]
+#[case::settings(|nodes: &mut Vec<ImportedNode>| nodes[1].settings = "grid 2".into(), "has grid 2")]
+#[case::params(|nodes: &mut Vec<ImportedNode>| nodes[1].params.push(0), "0 bytes of parameters")]
+#[case::edges(|nodes: &mut Vec<ImportedNode>| nodes[1].after.push(NodeIndex(0)), "[0] in the second")]
+#[case::fewer(|nodes: &mut Vec<ImportedNode>| nodes.truncate(1), "only the first")]
+fn another_structure_is_refused(#[case] change: fn(&mut Vec<ImportedNode>), #[case] text: &str) {
     let first = vec![kernel(Vec::new()); 2];
     let mut second = first.clone();
     change(&mut second);
