@@ -1,6 +1,7 @@
 //! The cache of compiled kernels that Gangway's backends share, in memory and on disk.
 //!
-//! This crate is internal. `docs/kernel-cache.md` describes the cache as users see it.
+//! This crate is internal, and can change in any release, except for the two items that `gangway`
+//! re-exports. `docs/kernel-cache.md` describes the cache as users see it.
 //!
 //! ```
 //! use gangway_kernel_cache::{Cache, Includes, Key, Settings};

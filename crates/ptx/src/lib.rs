@@ -4,6 +4,9 @@
 //! memory that was never written, a race, or a barrier that some threads miss. Parse a [`Module`]
 //! once, [load](Module::load) a [`Kernel`], and [run](Kernel::run) it on [`Memory`] that you lend.
 //!
+//! This crate is internal: it serves Gangway's simulator and mock CUDA driver, and its API can
+//! change in any release. Programs reach it through `gangway::open("sim")`.
+//!
 //! ```
 //! use gangway_ptx::{Error, FindingKind, Launch, Memory, Module, Permission, Stretch, View};
 //!

@@ -1,4 +1,6 @@
 //! Checking a signature against the parameters that a compiled kernel really has.
+//!
+//! It serves the backends of this repository alone, and is hidden so that it can change with them.
 
 use super::{Param, ParamKind, Signature};
 use crate::{ByteSize, DType, Error, ErrorKind, Result};
@@ -86,6 +88,7 @@ impl Signature {
     /// integers that each launch must convert, of which an exact agreement has none.
     ///
     /// Offsets are not compared, so give the kernel each parameter by itself.
+    #[doc(hidden)]
     pub fn check_against(
         &self,
         compiled: &[CompiledParam],

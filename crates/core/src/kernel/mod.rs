@@ -33,6 +33,7 @@ mod signature;
 mod spec;
 mod unwritten;
 
+#[doc(hidden)]
 pub use compiled::{Agreement, CompiledParam, ParamClass, ResizedInteger};
 pub use config::LaunchConfig;
 pub use host::{BadAccess, BadAccessKind, HostArg, HostBuffer, HostCall};

@@ -136,7 +136,7 @@ impl Param {
     }
 
     /// What those bytes are aligned to.
-    pub fn passed_alignment(&self) -> ByteSize {
+    pub(super) fn passed_alignment(&self) -> ByteSize {
         match self.kind {
             ParamKind::Scalar => self.dtype.alignment(),
             ParamKind::Struct => self.alignment,

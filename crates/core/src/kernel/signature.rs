@@ -135,7 +135,7 @@ impl Signature {
     }
 
     /// Each struct, with its place among the bytes that the kernel is passed, and its own bytes.
-    pub fn structs<'a>(
+    pub(super) fn structs<'a>(
         &'a self,
         extras: Option<&'a ArgExtras>,
     ) -> impl Iterator<Item = (&'a Param, Range<usize>, &'a [u8])> {

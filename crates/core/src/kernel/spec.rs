@@ -192,6 +192,7 @@ impl KernelSpec {
     }
 
     /// Whether [`source_for`](Self::source_for) gives its portable body in `dialect`.
+    #[doc(hidden)]
     pub fn is_portable_in(&self, dialect: Dialect) -> bool {
         self.portable.is_some() && self.sources.iter().all(|(other, _)| *other != dialect)
     }

@@ -87,7 +87,7 @@ pub enum BlockState {
 impl MemorySnapshot {
     /// The `version` in what [`write_json`](Self::write_json) writes. Keys can be added without
     /// changing it.
-    pub const VERSION: u32 = 1;
+    const VERSION: u32 = 1;
 
     /// Writes it as one line of JSON, with all sizes in bytes.
     pub fn write_json(&self, mut writer: impl Write) -> Result<()> {

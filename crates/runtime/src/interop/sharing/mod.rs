@@ -52,7 +52,7 @@ pub struct SharedHandle {
 
 impl SharedHandle {
     /// The version of the descriptions that this release writes and reads.
-    pub const VERSION: u32 = 1;
+    const VERSION: u32 = 1;
 
     /// The most bytes that a description can have.
     pub const MAX_DESCRIPTION: ByteSize = ByteSize::mib(64);
