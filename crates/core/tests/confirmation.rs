@@ -121,3 +121,10 @@ fn the_injector_passes_event_nodes_on_and_a_lost_device_still_releases_them() {
     assert!(faults.live().is_empty(), "{:?}", faults.live());
     simulator.finish().unwrap();
 }
+
+#[test]
+fn released_calls_keep_their_numbers() {
+    let last_of_each_trait =
+        [Call::DisownStream, Call::DisownMemory, Call::KernelAddress, Call::RawExecutable];
+    assert_eq!(last_of_each_trait.map(|call| call as usize), [13, 20, 27, 36]);
+}

@@ -36,9 +36,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Writes [`Call`], [`Layer`] and the four traits of [`Layered`] from one list of methods.
+///
+/// A cast shows a call's number, so a released call keeps it. New calls take the next free ones.
 macro_rules! methods {
     ($($owner:ident by $part:path {
-        $($call:ident: $($qualifier:ident)? [$method:ident]($($arg:ident: $type:ty),*) -> $output:ty;)*
+        $($call:ident $(= $number:literal)?: $($qualifier:ident)? [$method:ident]($($arg:ident: $type:ty),*) -> $output:ty;)*
     } and { $($infallible:tt)* })*) => {
         /// A method of the four traits that can fail.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +48,7 @@ macro_rules! methods {
         pub enum Call {
             $($(
                 #[doc = concat!("[`", stringify!($owner), "::", stringify!($method), "`]")]
-                $call,
+                $call $(= $number)?,
             )*)*
         }
 
@@ -168,7 +170,7 @@ methods! {
         RawStream: unsafe [raw_stream](stream: StreamHandle) -> RawHandle;
         AdoptStream: unsafe [adopt_stream](raw: RawHandle) -> StreamHandle;
         DisownStream: unsafe [disown_stream](stream: StreamHandle) -> ();
-        CheckConfig: unsafe [check_config](kernel: KernelHandle, config: LaunchConfig) -> ();
+        CheckConfig = 37: unsafe [check_config](kernel: KernelHandle, config: LaunchConfig) -> ();
         LoadModule: unsafe [load_module](spec: &ModuleSpec) -> ModuleHandle;
         UnloadModule: unsafe [unload_module](module: ModuleHandle) -> ();
         ModuleKernelNames: unsafe [module_kernel_names](module: ModuleHandle) -> Vec<String>;
@@ -188,14 +190,14 @@ methods! {
     }
 
     Allocator by allocator {
-        Allocate: [allocate](request: &AllocationRequest) -> MemoryHandle;
+        Allocate = 14: [allocate](request: &AllocationRequest) -> MemoryHandle;
         Free: unsafe [free](memory: MemoryHandle) -> ();
         MemoryInfo: [memory_info]() -> MemoryInfo;
         DeviceAddress: unsafe [device_address](memory: MemoryHandle) -> DeviceAddress;
         RawMemory: unsafe [raw_memory](memory: MemoryHandle) -> RawHandle;
         AdoptMemory: unsafe [adopt_memory](address: DeviceAddress, size: ByteSize) -> Region;
         DisownMemory: unsafe [disown_memory](region: Region) -> ();
-        Reserve: unsafe [reserve](request: &AllocationRequest, page_size: ByteSize) -> MemoryHandle;
+        Reserve = 50: unsafe [reserve](request: &AllocationRequest, page_size: ByteSize) -> MemoryHandle;
         Commit: unsafe [commit](pages: Region, origin: Origin) -> ();
         Decommit: unsafe [decommit](pages: Region) -> ();
         Unreserve: unsafe [unreserve](memory: MemoryHandle) -> ();
@@ -211,7 +213,7 @@ methods! {
     }
 
     HostPinned by host {
-        AllocateHost: [allocate_host](request: &AllocationRequest, caching: HostCaching) -> HostAllocation;
+        AllocateHost = 21: [allocate_host](request: &AllocationRequest, caching: HostCaching) -> HostAllocation;
         FreeHost: unsafe [free_host](memory: MemoryHandle) -> ();
         Register: unsafe [register](address: HostAddress, size: ByteSize, access: Access) -> MemoryHandle;
         Unregister: unsafe [unregister](memory: MemoryHandle) -> ();
@@ -235,7 +237,7 @@ methods! {
         ReleaseForeign: unsafe [release_foreign](foreign: ForeignHandle) -> ();
         RawGraph: unsafe [raw_graph](graph: GraphHandle) -> RawHandle;
         RawExecutable: unsafe [raw_executable](graph: GraphHandle) -> RawHandle;
-        LaunchGraphWithUntouched: unsafe [launch_graph_with_untouched](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
+        LaunchGraphWithUntouched = 58: unsafe [launch_graph_with_untouched](graph: GraphHandle, stream: StreamHandle, untouched: &[Region], origin: Origin) -> ();
         ReadGraph: unsafe [read_graph](raw: RawHandle) -> Vec<ImportedNode>;
         CopyGraph: unsafe [copy_graph](raw: RawHandle) -> ForeignHandle;
     } and {}
