@@ -1,6 +1,7 @@
 //! Parameter sync, and loading, refreshing and saving checkpoints. No case needs a kernel.
 
 mod failures;
+mod iterating;
 mod loading;
 mod model;
 mod plans;
@@ -14,7 +15,6 @@ mod selections;
 mod shareable;
 mod sharing;
 mod staging;
-mod streaming;
 mod waits;
 
 pub(super) use model::checkpoint_of_ints;
@@ -76,10 +76,10 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("callers_tensors_are_filled_in_order", "A load into the caller's views follows queued work, writes no other bytes, and reports missing and unexpected names.", plans::callers_tensors_are_filled_in_order),
     Case::new("targets_are_checked_before_reading", "A target of a wrong shape or type, or one that is asleep, uncommitted, borrowed or read-only, is refused before a byte is read.", plans::targets_are_checked_before_reading),
     Case::new("adopted_memory_is_loaded", "A load into adopted memory follows its owner's queued work, and is refused if that is read-only.", plans::adopted_memory_is_loaded).needs(&[AdoptedStreams, AdoptedMemory]),
-    Case::new("stream_reads_ahead_within_budget", "A stream gives tensors in file order, reads ahead as far as its budget and no further, and passes a tensor that is larger.", streaming::stream_reads_ahead_within_budget),
-    Case::new("stream_passes_more_than_fits", "A model far larger than the device streams through it, and a tensor that can never fit is refused first.", streaming::stream_passes_more_than_fits),
-    Case::new("ended_stream_holds_nothing", "A stream that fails, is cancelled or is dropped gives only whole tensors, and holds no memory afterwards.", streaming::ended_stream_holds_nothing),
-    Case::new("stream_reports_backend_failures", "A failure at any backend call ends a stream with an error or changes nothing, and leaks no tensor.", streaming::stream_reports_backend_failures),
+    Case::new("iterator_reads_ahead_within_budget", "An iterator gives tensors in file order, reads ahead as far as its budget and no further, and passes a tensor that is larger.", iterating::iterator_reads_ahead_within_budget),
+    Case::new("iterator_passes_more_than_fits", "A model far larger than the device passes through it a tensor at a time, and a tensor that can never fit is refused first.", iterating::iterator_passes_more_than_fits),
+    Case::new("ended_iterator_holds_nothing", "An iterator that fails, is cancelled or is dropped gives only whole tensors, and holds no memory afterwards.", iterating::ended_iterator_holds_nothing),
+    Case::new("iterator_reports_backend_failures", "A failure at any backend call ends an iterator with an error or changes nothing, and leaks no tensor.", iterating::iterator_reports_backend_failures),
     Case::new("collectives_follow_queued_work", "The four collectives of an in-process group follow queued work, and give every rank its result, apart and in place.", ranks::collectives_follow_queued_work),
     Case::new("ranks_load_their_own_plans", "Ranks that share a load, each with seeded random ranges, joins, transpositions, conversions and targets of its own, get what a plain reference says.", ranks::ranks_load_their_own_plans),
     Case::new("failed_rank_is_named_by_all", "When one rank of a shared load runs out of memory, every rank names it and holds no memory, and the group still works.", ranks::failed_rank_is_named_by_all),

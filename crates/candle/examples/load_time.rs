@@ -46,7 +46,7 @@ fn compare(device: &str, folder: &str) -> Result<()> {
         let (seconds, digests) = report.ok_or(format!("{side} failed: {}", output.status))?;
         Ok((seconds.parse()?, digests.to_owned()))
     };
-    let checkpoint = Checkpoint::open(folder)?.to_dtype(gangway::DType::BF16)?;
+    let checkpoint = Checkpoint::open(folder)?.convert_floats(gangway::DType::BF16)?;
     let (ours, theirs) = (run(SIDES[0], "check")?, run(SIDES[1], "check")?);
     if ours.1 != theirs.1 || ours.1.lines().count() != checkpoint.len() {
         return Err("the two sides loaded different bytes".into());

@@ -80,7 +80,7 @@ impl Load {
             checkpoint = checkpoint.select(&self.select)?;
         }
         if let Some(dtype) = self.dtype {
-            checkpoint = checkpoint.to_dtype(dtype)?;
+            checkpoint = checkpoint.convert_floats(dtype)?;
         }
         let reads = if self.direct { DiskReads::Direct } else { DiskReads::Cached };
         let bytes = checkpoint.size().get();

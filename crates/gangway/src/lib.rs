@@ -46,7 +46,7 @@ pub use gangway_core::{
 };
 pub use gangway_kernel_cache::{KernelCacheStats, kernel_cache_stats};
 pub use gangway_params::{
-    Checkpoint, Communicator, Loader, Parameters, Rank, Saver, StoredTensor, TensorStream,
+    Checkpoint, Communicator, Loader, Parameters, Rank, Saver, StoredTensor, TensorIter,
 };
 pub use gangway_runtime::{
     AsyncPrefetcher, BlockSlot, BlockSnapshot, BlockState, Capture, CaptureMode, CaptureOptions,

@@ -4,7 +4,7 @@ use crate::UniqueId;
 use crate::collective::Call;
 use crate::comm::{Comm, Owner};
 use crate::library::{Api, Config, RawComm, Status};
-use gangway::params::{Collective, Group};
+use gangway::params::{Collective, RankGroup};
 use gangway::{AddressSpace, Context, Error, ErrorKind, Ordinal, Rank, RawHandle, Result, Stream};
 use std::ffi::c_int;
 use std::fmt;
@@ -99,7 +99,7 @@ impl NcclGroup {
     }
 }
 
-impl Group for NcclGroup {
+impl RankGroup for NcclGroup {
     fn rank(&self) -> Rank {
         self.rank
     }

@@ -6,7 +6,7 @@
 //! | read a format of your own | [`Format`] |
 //! | set the staging budget, watch or cancel a load, load on several devices, refresh weights | [`Loader`] |
 //! | shard, fuse, transpose, convert or rename as it loads | [`StoredTensor`], [`Checkpoint::map`] |
-//! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorStream`] |
+//! | load into your own tensors, or a tensor at a time | [`Loader::load_into`], [`TensorIter`] |
 //! | share one load among ranks, or run collectives | [`Loader::load_together`], [`Communicator`] |
 //! | give other processes a load with no copy | [`Loader::shareable`], [`Parameters::export_shared`] |
 //! | write safetensors | [`Saver`] |
@@ -35,6 +35,7 @@ mod error;
 mod extents;
 mod file;
 mod format;
+mod iterate;
 mod limit;
 mod loader;
 mod names;
@@ -49,7 +50,6 @@ mod save;
 mod sharing;
 mod source;
 mod stored;
-mod stream;
 mod sync;
 mod together;
 mod transfer;
@@ -63,6 +63,7 @@ pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
 #[cfg(feature = "paddle")]
 pub use format::paddle::PaddleModel;
 pub use format::{CheckpointFile, Entry, Format, Formats, Header, MetadataArray, MetadataValue};
+pub use iterate::TensorIter;
 pub use limit::Limit;
 pub use loader::{DiskReads, Loader};
 pub use names::NameReport;
@@ -70,12 +71,11 @@ pub use parameters::Parameters;
 #[doc(hidden)]
 pub use printable::Printable;
 pub use ranks::{
-    Collective, CollectiveKind, Communicator, Group, LocalGroup, RankError, Reduction,
+    Collective, CollectiveKind, Communicator, LocalGroup, RankError, RankGroup, Reduction,
 };
 pub use save::{Durability, Saver};
 pub use source::Source;
 pub use stored::{Rank, StoredTensor};
-pub use stream::TensorStream;
 pub use sync::{
     Block, DynamicShapes, Operation, ParameterSync, Program, ReportEntry, Scope, Selection,
     SkipReason, SyncReport, SyncTarget, Variable, sync_parameters,

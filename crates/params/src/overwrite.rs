@@ -92,7 +92,7 @@ fn check_fit(stored: &StoredTensor, tensor: &Tensor, purpose: Purpose) -> Result
     let (kind, remedy) = if purpose == Purpose::Refresh && tensor.place() != Place::Device {
         (ErrorKind::WrongPlace, "; `load_into` writes host tensors too")
     } else if tensor.dtype() != stored.dtype() {
-        (ErrorKind::WrongType, "; `to_dtype` converts float tensors as they load")
+        (ErrorKind::WrongType, "; `convert_floats` converts float tensors as they load")
     } else if tensor.shape() != stored.shape() {
         (ErrorKind::WrongShape, "")
     } else {

@@ -1,6 +1,6 @@
 //! Groups of ranks, and the collectives that they run on streams.
 //!
-//! A [`Group`] is the transport, and a [`Communicator`] is all that is written once above it: the
+//! A [`RankGroup`] is the transport, and a [`Communicator`] is all that is written once above it: the
 //! checks, waiting with a timeout, and agreeing on whether a step went well.
 
 mod agreement;
@@ -27,7 +27,7 @@ use gangway_runtime::Stream;
 /// All ranks enqueue the same collectives in the same order. A library that takes a raw stream is
 /// called inside [`Stream::foreign_fully_committed`], which gives it the runtime's ordering and
 /// lifetimes, both eagerly and in a graph. Dropping a group must not hang if another rank has died.
-pub trait Group: Send + Sync + 'static {
+pub trait RankGroup: Send + Sync + 'static {
     /// This rank, and how many there are. It never changes.
     fn rank(&self) -> Rank;
 

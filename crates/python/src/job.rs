@@ -9,7 +9,7 @@ use crate::plan::{Plan, block};
 use crate::ranks::Communicator;
 use crate::tensor::{Tensor, unwrap_named};
 use gangway::params::{Allocation, DiskReads};
-use gangway::{ByteSize, Error, ErrorKind, Loader, Result, TensorStream};
+use gangway::{ByteSize, Error, ErrorKind, Loader, Result, TensorIter};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use std::num::NonZeroUsize;
@@ -60,7 +60,7 @@ struct Signals {
 pub(crate) struct Job {
     signals: Arc<Signals>,
     /// The stream, if one was started. A call holds this, without the GIL, for as long as it runs.
-    running: Mutex<Option<TensorStream>>,
+    running: Mutex<Option<TensorIter>>,
     /// What a signal handler or the progress callback raised, until it is raised again.
     interruption: Mutex<Option<Error>>,
     process: u32,
@@ -139,7 +139,7 @@ impl Job {
         }
         let budget = budget.map_or(ByteSize::MAX, ByteSize::new);
         py.detach(|| {
-            let stream = loader.stream_with(&plan.0, &device.ctx, budget, allocate)?;
+            let stream = loader.iterate_with(&plan.0, &device.ctx, budget, allocate)?;
             self.running.lock().insert(stream).wait(Duration::ZERO);
             Ok(())
         })

@@ -68,7 +68,7 @@ impl Plan {
     }
 
     fn convert_floats(&self, dtype: &str) -> Raises<Self> {
-        Ok(Self(self.0.clone().to_dtype(dtype.parse()?)?))
+        Ok(Self(self.0.clone().convert_floats(dtype.parse()?)?))
     }
 
     fn convert(&self, dtypes: HashMap<String, String>) -> Raises<Self> {

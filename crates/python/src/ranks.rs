@@ -1,9 +1,9 @@
-//! A [`Group`] whose all-gather is a Python function, such as one over `torch.distributed`.
+//! A [`RankGroup`] whose all-gather is a Python function, such as one over `torch.distributed`.
 
 use crate::device::{Device, host_stream};
 use crate::error::{Raises, call_back};
 use crate::tensor::Tensor;
-use gangway::params::{Collective, CollectiveKind, Group};
+use gangway::params::{Collective, CollectiveKind, RankGroup};
 use gangway::{ByteSize, DType, Error, ErrorKind, Rank, Result, Stream};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -58,7 +58,7 @@ struct PythonGroup {
     all_gather: Py<PyAny>,
 }
 
-impl Group for PythonGroup {
+impl RankGroup for PythonGroup {
     fn rank(&self) -> Rank {
         self.rank
     }

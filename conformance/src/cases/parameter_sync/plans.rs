@@ -54,8 +54,8 @@ pub(super) fn a_models_type_takes_no_second_copy(fx: &Fixture) -> Outcome {
     let kept = kept.map(|dtype| Weight::new(dtype.name(), dtype, [8]));
     let (wide, device) = (Weight::new("w", DType::F32, [64, 128]), Watched::open(fx)?);
     let checkpoint = checkpoint_of(&[&kept[..], from_ref(&wide)].concat())?.tie("head", "w")?;
-    refusal(checkpoint.clone().to_dtype(DType::I8), WrongType, "cannot convert to I8")?;
-    let checkpoint = checkpoint.to_dtype(DType::F16)?;
+    refusal(checkpoint.clone().convert_floats(DType::I8), WrongType, "cannot convert to I8")?;
+    let checkpoint = checkpoint.convert_floats(DType::F16)?;
     let loaded = checkpoint.load(&device.ctx)?;
 
     let size = wide.bytes.len() / 2 + kept.iter().map(|it| it.bytes.len()).sum::<usize>();
@@ -88,7 +88,7 @@ pub(super) fn reads_follow_the_wanted_bytes(fx: &Fixture) -> Outcome {
         (0..50).map(|it| Weight::new(format!("{it}"), DType::F32, [2, 3])).collect();
     let (checkpoint, store) = Store::open(&experts)?;
     let stacked = checkpoint.stack("all", 0, experts.iter().rev().map(|it| &it.name))?;
-    let loaded = stacked.to_dtype(DType::BF16)?.load(&ctx)?;
+    let loaded = stacked.convert_floats(DType::BF16)?.load(&ctx)?;
     assert_eq!((loaded.len(), store.reads().len()), (1, 1), "the tensors and the reads");
     let expected: Vec<_> = experts.iter().rev().map(Reference::of).collect();
     Reference::stack(0, &expected).to_dtype(DType::BF16).expect("the stack", loaded.get("all")?)
@@ -112,7 +112,8 @@ pub(super) fn large_transpositions_read_once(fx: &Fixture) -> Outcome {
     check("a load to the host", Loader::new().load_pageable(&checkpoint)?.get("w")?)?;
     // A slot is then shorter than a row of the first strip, and holds a few of the second.
     let narrow = Loader::new().budget(ByteSize::kib(48));
-    let streamed = narrow.stream(&checkpoint, &ctx, ByteSize::ZERO)?.collect::<Result<Vec<_>>>()?;
+    let streamed =
+        narrow.iterate(&checkpoint, &ctx, ByteSize::ZERO)?.collect::<Result<Vec<_>>>()?;
     check("a stream through small slots", &streamed[0].1)
 }
 
@@ -205,7 +206,7 @@ pub(super) fn adopted_memory_is_loaded(fx: &Fixture) -> Outcome {
         unsafe { ctx.adopt_stream(theirs.raw_stream()?, theirs.clone()) }.map_err(Error::from)?;
     let (checkpoint, store) = Store::open(from_ref(&weight))?;
     let (checkpoint, parameter) =
-        (checkpoint.to_dtype(DType::F16)?, theirs.empty([2, 3], DType::F16)?);
+        (checkpoint.convert_floats(DType::F16)?, theirs.empty([2, 3], DType::F16)?);
     let load = |access| {
         let (address, owner) = (parameter.kernel_address()?, parameter.clone());
         // SAFETY: the owner holds the memory, whose other work is all on this stream.

@@ -187,7 +187,7 @@ fn load(
         1 => ("pinned memory", loader.load_pinned(checkpoint, ctx)?),
         2 => ("pageable memory", loader.load_pageable(checkpoint)?),
         3 => {
-            let stream = loader.stream(checkpoint, ctx, ByteSize::new(random.usize(..50_000)))?;
+            let stream = loader.iterate(checkpoint, ctx, ByteSize::new(random.usize(..50_000)))?;
             ("a stream", stream.collect::<Result<_>>()?)
         }
         _ => {

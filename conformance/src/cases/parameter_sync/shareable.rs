@@ -62,6 +62,6 @@ pub(super) fn load_is_imported_whole(fx: &Fixture) -> Outcome {
         ErrorKind::InvalidArgument,
         "shareable",
     )?;
-    let stream = loader().stream(&checkpoint, &maker.ctx, ByteSize::mib(1));
+    let stream = loader().iterate(&checkpoint, &maker.ctx, ByteSize::mib(1));
     refusal(stream, ErrorKind::InvalidArgument, "shareable").map(drop)
 }

@@ -32,7 +32,7 @@ pub(super) fn load<'a>(
 /// Each tensor is dropped as it comes. One more stream, which keeps them, is checked.
 pub(super) fn stream<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Workload<'a> {
     let start_stream = move || {
-        Loader::new().stream(&Checkpoint::open(model.folder())?, &setup.ctx, setup.transfer)
+        Loader::new().iterate(&Checkpoint::open(model.folder())?, &setup.ctx, setup.transfer)
     };
     Workload::once(
         (),
@@ -67,7 +67,7 @@ pub(super) fn convert<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Work
         let found = loaded.to_vec::<f16>()?.into_iter();
         expect_same(&Vec::from_iter(found.map(code)), &Vec::from_iter(expected.map(code)))
     };
-    let open = || Checkpoint::open(model.folder())?.to_dtype(DType::F16);
+    let open = || Checkpoint::open(model.folder())?.convert_floats(DType::F16);
     load(setup, open, move |loaded| check_some(model, loaded, check))
 }
 

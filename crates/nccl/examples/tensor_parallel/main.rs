@@ -51,7 +51,7 @@ fn run(options: &Options) -> Result<(), Box<dyn Error>> {
     let prefix = format!("model.layers.{}.mlp.", options.layer);
     let whole = Checkpoint::open(&options.checkpoint)
         .and_then(|all| all.select([format!("{prefix}*_proj.weight")]))
-        .and_then(|own| own.rename(|name| name[prefix.len()..].into())?.to_dtype(DType::F32));
+        .and_then(|own| own.rename(|name| name[prefix.len()..].into())?.convert_floats(DType::F32));
     let whole = ranks.agree(whole)?;
     let shards = whole.clone().map(|name, it| it.shard(name.starts_with("down").into(), rank));
     let shards = ranks.agree(shards)?;

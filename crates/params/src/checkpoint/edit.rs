@@ -22,7 +22,7 @@ impl Checkpoint {
     ///     .rename(|name| name.trim_start_matches("m.").to_owned())?
     ///     .map(|name, tensor| tensor.shard(if name == "o" { 1 } else { 0 }, rank))?
     ///     .concat("qkv", 0, ["q", "k", "v"])?
-    ///     .to_dtype(DType::BF16)?
+    ///     .convert_floats(DType::BF16)?
     ///     .load(&ctx)?;
     /// assert_eq!(weights.get("qkv")?.shape().dims(), [6, 8]);
     /// assert_eq!(weights.get("o")?.shape().dims(), [8, 2]);
@@ -56,7 +56,7 @@ impl Checkpoint {
 
     /// [Converts](StoredTensor::to_dtype) every `F64`, `F32`, `F16` and `BF16` tensor as it is
     /// loaded. Integer, FP8, quantised and all other tensors stay as they are.
-    pub fn to_dtype(self, dtype: DType) -> Result<Self> {
+    pub fn convert_floats(self, dtype: DType) -> Result<Self> {
         convert::check_target(dtype)?;
         self.map(
             |_, it| if convert::is_wide_float(it.dtype()) { it.to_dtype(dtype) } else { Ok(it) },

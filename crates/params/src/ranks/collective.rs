@@ -47,7 +47,7 @@ impl fmt::Display for CollectiveKind {
     }
 }
 
-/// What a [`Group`](crate::Group) is asked to run. Only a [`Communicator`](crate::Communicator)
+/// What a [`RankGroup`](crate::RankGroup) is asked to run. Only a [`Communicator`](crate::Communicator)
 /// makes one, so a group can rely on all of this:
 ///
 /// - The tensors are on the stream's device, have one type, and are not empty.

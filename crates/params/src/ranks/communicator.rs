@@ -1,7 +1,7 @@
 //! A rank's checked collectives, and waiting for them with a timeout.
 
 use super::agreement::{Mailbox, Session};
-use super::{Collective, CollectiveKind, Group, Reduction};
+use super::{Collective, CollectiveKind, RankGroup, Reduction};
 use crate::Rank;
 use gangway_core::{Error, ErrorKind, EventStatus, Result};
 use gangway_runtime::{Context, Stream, Tensor};
@@ -15,7 +15,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const EAGER_POLLING: Duration = Duration::from_micros(500);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
-/// One rank of a [`Group`], on one device.
+/// One rank of a [`RankGroup`], on one device.
 ///
 /// Every rank makes the same calls in the same order, with tensors of the same types and lengths.
 /// A call that meets another on the same communicator fails with [`InUse`](ErrorKind::InUse), as
@@ -40,7 +40,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// # Ok::<(), gangway::Error>(())
 /// ```
 pub struct Communicator {
-    group: Box<dyn Group>,
+    group: Box<dyn RankGroup>,
     rank: Rank,
     ctx: Context,
     timeout: Duration,
@@ -54,7 +54,7 @@ impl Communicator {
     ///
     /// It keeps 8 KiB for each rank and 8 KiB more, of both device and pinned memory, so that it can
     /// still tell the other ranks when memory has run out.
-    pub fn new(ctx: &Context, group: impl Group) -> Result<Self> {
+    pub fn new(ctx: &Context, group: impl RankGroup) -> Result<Self> {
         let rank = group.rank();
         Ok(Self {
             mailbox: Mutex::new(Mailbox::new(ctx, rank)?),

@@ -1,7 +1,7 @@
 //! A group whose ranks are threads of one process.
 
 use super::failure::{self, blame, blame_if_local};
-use super::{Collective, CollectiveKind, Group, RankError, reduce};
+use super::{Collective, CollectiveKind, RankError, RankGroup, reduce};
 use crate::Rank;
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::Stream;
@@ -148,7 +148,7 @@ impl LocalGroup {
     }
 }
 
-impl Group for LocalGroup {
+impl RankGroup for LocalGroup {
     fn rank(&self) -> Rank {
         self.rank
     }

@@ -44,7 +44,7 @@ fn direct_reads_give_the_same_bytes_and_leave_the_page_cache_alone() -> Result<(
             }
             loaded => loaded?,
         };
-        let streamed = loader().stream(&checkpoint, &ctx, budget)?.collect::<Result<_>>()?;
+        let streamed = loader().iterate(&checkpoint, &ctx, budget)?.collect::<Result<_>>()?;
         for loaded in [on_device, streamed, loader().load_pageable(&checkpoint)?] {
             for (name, tensor) in &expected {
                 assert!(loaded.get(name)?.to_bytes()? == tensor.to_bytes()?, "{name}");

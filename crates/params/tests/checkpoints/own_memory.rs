@@ -1,7 +1,7 @@
 //! Loading into memory that the caller's allocator gives.
 
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
-use gangway_params::{Allocation, Checkpoint, Loader, StoredTensor, TensorStream};
+use gangway_params::{Allocation, Checkpoint, Loader, StoredTensor, TensorIter};
 use gangway_runtime::{Context, Tensor};
 use rstest::rstest;
 use std::ops::ControlFlow;
@@ -36,8 +36,8 @@ fn allocator(ctx: &Context, room: ByteSize) -> impl FnMut(&Allocation) -> Result
     }
 }
 
-fn last_bytes(stream: TensorStream) -> Result<Vec<u8>> {
-    stream.map(|item| Ok(item?.1.to_vec::<u8>()?[TENSOR.get() - 1])).collect()
+fn last_bytes(tensors: TensorIter) -> Result<Vec<u8>> {
+    tensors.map(|item| Ok(item?.1.to_vec::<u8>()?[TENSOR.get() - 1])).collect()
 }
 
 #[test]
@@ -64,8 +64,8 @@ fn reading_ahead_is_bounded(
     #[case] peak: ByteSize,
 ) -> Result<()> {
     let ctx = sim()?;
-    let stream = Loader::new().stream_with(&numbered()?, &ctx, budget, allocator(&ctx, room))?;
-    assert_eq!(last_bytes(stream)?, [0, 1, 2, 3, 4, 5, 6, 7]);
+    let tensors = Loader::new().iterate_with(&numbered()?, &ctx, budget, allocator(&ctx, room))?;
+    assert_eq!(last_bytes(tensors)?, [0, 1, 2, 3, 4, 5, 6, 7]);
     assert_eq!(ctx.stats().device.peak_live, peak);
     Ok(())
 }
@@ -74,7 +74,7 @@ fn reading_ahead_is_bounded(
 #[case(|_: &Context| Err(Error::new(ErrorKind::OutOfMemory, "no room")), ErrorKind::OutOfMemory)]
 #[case(|ctx: &Context| ctx.empty([3], DType::U8), ErrorKind::WrongShape)]
 #[case(|_: &Context| Tensor::zeros([TENSOR.get()], DType::U8), ErrorKind::WrongPlace)]
-fn a_bad_allocation_ends_the_stream_and_frees_the_rest(
+fn a_bad_allocation_ends_the_iterator_and_frees_the_rest(
     #[case] bad: fn(&Context) -> Result<Tensor>,
     #[case] kind: ErrorKind,
 ) -> Result<()> {
@@ -82,11 +82,12 @@ fn a_bad_allocation_ends_the_stream_and_frees_the_rest(
     let (device, mut good) = (ctx.clone(), allocator(&ctx, ByteSize::MAX));
     let allocate =
         move |it: &Allocation| if it.tensors[0].name == "5" { bad(&device) } else { good(it) };
-    let mut stream = Loader::new().stream_with(&numbered()?, &ctx, ByteSize::kib(12), allocate)?;
-    let error = stream.find_map(Result::err).unwrap();
+    let mut tensors =
+        Loader::new().iterate_with(&numbered()?, &ctx, ByteSize::kib(12), allocate)?;
+    let error = tensors.find_map(Result::err).unwrap();
     assert_eq!(error.kind(), kind);
     assert!(error.to_string().starts_with("`5`: "), "{error}");
-    assert!(stream.next().is_none());
+    assert!(tensors.next().is_none());
     assert_eq!(ctx.stats().device.live, ByteSize::ZERO);
     Ok(())
 }
@@ -98,11 +99,11 @@ fn a_wait_ends_while_a_tensor_is_still_loading() -> Result<()> {
         _ = held_up.recv();
         ControlFlow::Continue(())
     });
-    let mut stream = loader.stream(&numbered()?, &ctx, ByteSize::MAX)?;
-    let was_ready = stream.wait(Duration::from_millis(5));
+    let mut tensors = loader.iterate(&numbered()?, &ctx, ByteSize::MAX)?;
+    let was_ready = tensors.wait(Duration::from_millis(5));
     drop(go_on);
-    assert!(!was_ready && stream.wait(Duration::MAX));
-    assert_eq!(last_bytes(stream)?, [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert!(!was_ready && tensors.wait(Duration::MAX));
+    assert_eq!(last_bytes(tensors)?, [0, 1, 2, 3, 4, 5, 6, 7]);
     Ok(())
 }
 

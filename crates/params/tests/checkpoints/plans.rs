@@ -29,7 +29,7 @@ type Edit = fn(Checkpoint) -> Result<Checkpoint>;
 #[case::uneven(|it: Checkpoint| it.map(|_, t| t.shard(1, Rank::new(0, 4)?)), WrongShape, "among 4 ranks")]
 #[case::transposition(|it: Checkpoint| it.map(|_, t| t.transpose(0, 2)), WrongShape, "no dimension 2")]
 #[case::from_integers(|it: Checkpoint| it.map(|_, t| t.to_dtype(DType::F16)), WrongType, "`ids`: I64 is not a float")]
-#[case::to_a_scale(|it: Checkpoint| it.to_dtype(DType::F8E8M0), WrongType, "cannot convert to F8_E8M0")]
+#[case::to_a_scale(|it: Checkpoint| it.convert_floats(DType::F8E8M0), WrongType, "cannot convert to F8_E8M0")]
 #[case::no_parts(|it: Checkpoint| it.concat("j", 0, [""; 0]), InvalidArgument, "at least one")]
 #[case::absent_part(|it: Checkpoint| it.concat("j", 0, ["q", "v"]), NotFound, "no tensor `v`")]
 #[case::shapes(|it: Checkpoint| it.concat("j", 1, ["q", "k"]), WrongShape, "`j`: part 1: shapes [4, 6] and [2, 6]")]
@@ -124,7 +124,7 @@ fn counting() -> Result<Checkpoint> {
 
 #[test]
 fn quantised_tensors_are_cut_between_blocks_and_keep_their_encoding() -> Result<()> {
-    let checkpoint = counting()?.to_dtype(DType::F16)?;
+    let checkpoint = counting()?.convert_floats(DType::F16)?;
     let blocks = checkpoint.get("blocks")?;
     let halves = [1, 0].map(|rank| blocks.shard(1, Rank::new(rank, 2).unwrap()).unwrap());
     let stacked = Checkpoint::from_iter([("w", StoredTensor::stack(0, halves)?)]);
@@ -164,7 +164,8 @@ fn small_tensors_stream_through_a_device_that_has_no_room_for_them_together() ->
     let weights = weights.collect::<Result<Parameters>>()?;
     Saver::new().durability(Durability::PageCache).save_folder(&weights, folder.path())?;
     ctx.set_cap(MemoryKind::Device, ByteSize::kib(10))?;
-    let stream = Loader::new().stream(&Checkpoint::open(folder.path())?, &ctx, ByteSize::gib(1))?;
+    let stream =
+        Loader::new().iterate(&Checkpoint::open(folder.path())?, &ctx, ByteSize::gib(1))?;
     let loaded = stream.map(|item| item?.1.to_vec::<u8>()).collect::<Result<Vec<_>>>()?;
     assert_eq!(loaded, Vec::from_iter((0..9_u8).map(|it| vec![it; 4096])).as_slice());
     Ok(())

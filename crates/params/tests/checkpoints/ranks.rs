@@ -9,7 +9,8 @@ mod random;
 use gangway_core::fault::FaultInjector;
 use gangway_core::{ByteSize, DType, Error, Result};
 use gangway_params::{
-    Checkpoint, Communicator, Group, LocalGroup, Parameters, Rank, RankError, Source, async_trait,
+    Checkpoint, Communicator, LocalGroup, Parameters, Rank, RankError, RankGroup, Source,
+    async_trait,
 };
 use gangway_runtime::Context;
 use gangway_sim::{Options, Simulator};
@@ -30,7 +31,7 @@ struct Member {
 }
 
 impl Member {
-    fn new<G: Group>(timeout: Duration, group: impl FnOnce(&Simulator) -> G) -> Self {
+    fn new<G: RankGroup>(timeout: Duration, group: impl FnOnce(&Simulator) -> G) -> Self {
         let sim = Simulator::new(Options::new()).unwrap();
         let (backend, faults) = FaultInjector::wrap(sim.backend());
         let ctx = Context::new(backend).unwrap();

@@ -2,7 +2,7 @@
 
 use super::{Member, PATIENCE, culprit, members, on_each};
 use gangway_core::{Access, Backend, Command, DType, Error, ErrorKind, Origin, Result};
-use gangway_params::{Collective, Group, LocalGroup, Rank, Reduction};
+use gangway_params::{Collective, LocalGroup, Rank, RankGroup, Reduction};
 use gangway_runtime::{Stream, Tensor};
 use rstest::rstest;
 
@@ -83,7 +83,7 @@ fn ranks_that_disagree_are_told() {
 /// A group of one that queues its work as a library with a raw stream does.
 struct Foreign(Backend);
 
-impl Group for Foreign {
+impl RankGroup for Foreign {
     fn rank(&self) -> Rank {
         Rank::new(0, 1).unwrap()
     }

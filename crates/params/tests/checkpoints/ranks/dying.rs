@@ -2,7 +2,7 @@
 
 use super::{Counted, Member, PATIENCE, culprit, on_each, small_model, small_plan};
 use gangway_core::{DType, Error, ErrorKind, Result};
-use gangway_params::{Collective, Group, Loader, LocalGroup, Rank};
+use gangway_params::{Collective, Loader, LocalGroup, Rank, RankGroup};
 use gangway_runtime::{MemoryKind, Stream};
 use gangway_sim::{Hold, Simulator};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -22,7 +22,7 @@ struct LikeNccl {
     on_block: mpsc::Sender<()>,
 }
 
-impl Group for LikeNccl {
+impl RankGroup for LikeNccl {
     fn rank(&self) -> Rank {
         self.inner.rank()
     }

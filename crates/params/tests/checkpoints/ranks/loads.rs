@@ -37,7 +37,9 @@ fn tensor_parallel(checkpoint: Checkpoint, rank: Rank) -> Result<Checkpoint> {
         "o" => tensor.shard(1, rank),
         _ => tensor.shard(0, rank),
     });
-    cut?.concat("0.qk", 0, ["0.q", "0.k"])?.concat("1.qk", 1, ["1.q", "1.k"])?.to_dtype(DType::BF16)
+    cut?.concat("0.qk", 0, ["0.q", "0.k"])?
+        .concat("1.qk", 1, ["1.q", "1.k"])?
+        .convert_floats(DType::BF16)
 }
 
 /// With more ranks than layers, some want nothing.

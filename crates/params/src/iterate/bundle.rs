@@ -1,4 +1,4 @@
-//! The steps of a stream: a large tensor, or a few small ones that share their reads.
+//! The steps of an iterator: a large tensor, or a few small ones that share their reads.
 
 use super::supplier::Allocate;
 use crate::allocations::{self, Allocation};
@@ -15,7 +15,7 @@ const SMALL_TOGETHER: usize = 4 << 20;
 
 /// Some storages that are allocated, loaded and given out together.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct Bundle {
     storages: Vec<Storage>,
     pub(super) size: ByteSize,
     /// What it takes of the budget, with the device's alignment.
@@ -30,29 +30,29 @@ struct Storage {
     supplied: Option<Tensor>,
 }
 
-/// What the loading threads share of a group that has its memory.
+/// What the loading threads share of a bundle that has its memory.
 pub(super) struct Work {
     batch: Batch,
     inputs: Inputs,
     shards: Shards,
 }
 
-/// A checkpoint's groups, in file order.
-pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Vec<Group> {
+/// A checkpoint's bundles, in file order.
+pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Vec<Bundle> {
     let (most, alignment) = (SMALL_TOGETHER.min(budget.get() / 4), ctx.info().limits.alignment);
-    let mut groups = Vec::<Group>::new();
+    let mut bundles = Vec::<Bundle>::new();
     for (allocation, contents) in allocations::with_contents(checkpoint) {
         let cost = allocation.size.get().next_multiple_of(alignment.get());
         let storage = Storage { contents, cost, allocation, supplied: None };
-        match groups.last_mut() {
+        match bundles.last_mut() {
             Some(last) if last.cost.saturating_add(storage.cost) <= most => last.push(storage),
-            _ => groups.push_mut(Group::default()).push(storage),
+            _ => bundles.push_mut(Bundle::default()).push(storage),
         }
     }
-    groups
+    bundles
 }
 
-impl Group {
+impl Bundle {
     fn push(&mut self, storage: Storage) {
         (self.size, self.cost) = (self.size + storage.contents.size(), self.cost + storage.cost);
         self.storages.push(storage);

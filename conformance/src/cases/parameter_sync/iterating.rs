@@ -14,21 +14,21 @@ use std::time::{Duration, Instant};
 
 const LAYER: usize = 32 << 10;
 
-pub(super) fn stream_reads_ahead_within_budget(fx: &Fixture) -> Outcome {
+pub(super) fn iterator_reads_ahead_within_budget(fx: &Fixture) -> Outcome {
     let ((ctx, s), mut weights) = (fx.open()?, layers(12, LAYER));
     weights[8] = Weight::new("larger than the budget", DType::F32, [LAYER + 1024]);
     weights.extend([Weight::new("empty", DType::I64, [0]), Weight::small("a")]);
     let (checkpoint, store) = Store::open(&weights)?;
     let (budget, first) = (3 * LAYER, ctx.empty([LAYER], DType::U8)?);
-    let mut stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::new(budget))?;
+    let mut tensors = Loader::new().iterate(&checkpoint, &ctx, ByteSize::new(budget))?;
     let start = Instant::now();
     while store.bytes_read() < budget {
-        assert!(start.elapsed() < Duration::from_secs(60), "the stream did not read ahead");
+        assert!(start.elapsed() < Duration::from_secs(60), "the iterator did not read ahead");
         thread::sleep(Duration::from_millis(1));
     }
     let mut given = 0;
     for (index, weight) in weights.iter().enumerate() {
-        let (name, tensor) = stream.next().expect("a tensor is left")?;
+        let (name, tensor) = tensors.next().expect("a tensor is left")?;
         let allowed = budget.max(weight.bytes.len());
         assert_eq!(name, weight.name, "the file's order");
         assert!(store.bytes_read() <= given + allowed, "it read too far ahead of {name}");
@@ -42,32 +42,32 @@ pub(super) fn stream_reads_ahead_within_budget(fx: &Fixture) -> Outcome {
         }
         given += weight.bytes.len();
     }
-    assert!(stream.next().is_none());
+    assert!(tensors.next().is_none());
     assert_eq!(ctx.stats().device.requested.get(), LAYER);
     weights[0].expect_on(&ctx, &copy_of(&s, &first)?)
 }
 
-pub(super) fn stream_passes_more_than_fits(fx: &Fixture) -> Outcome {
+pub(super) fn iterator_passes_more_than_fits(fx: &Fixture) -> Outcome {
     let ((ctx, _), weights) =
         (fx.open_capped(MemoryKind::Device, ByteSize::kib(80))?, layers(20, LAYER));
     let checkpoint = checkpoint_of(&weights)?.tie("tied", "layer.3")?;
     refusal(checkpoint.load(&ctx), ErrorKind::OutOfMemory, "")?;
     // This budget is more than the device has.
-    let mut stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::new(3 * LAYER))?;
+    let mut tensors = Loader::new().iterate(&checkpoint, &ctx, ByteSize::new(3 * LAYER))?;
     for weight in &weights {
-        let (name, tensor) = stream.next().expect("a tensor is left")?;
+        let (name, tensor) = tensors.next().expect("a tensor is left")?;
         assert_eq!(name, weight.name);
         weight.expect_on(&ctx, &tensor)?;
         if name == "layer.3" {
-            let (name, tied) = stream.next().expect("a tensor is left")?;
+            let (name, tied) = tensors.next().expect("a tensor is left")?;
             assert!(name == "tied" && tied.shares_storage(&tensor), "{name} followed its twin");
         }
     }
-    assert!(stream.next().is_none());
+    assert!(tensors.next().is_none());
 
     let joined = checkpoint.concat("joined", 0, ["layer.7", "layer.8", "layer.9"])?;
     let error = refusal(
-        Loader::new().stream(&joined, &ctx, ByteSize::MAX),
+        Loader::new().iterate(&joined, &ctx, ByteSize::MAX),
         ErrorKind::OutOfMemory,
         "`joined`",
     )?;
@@ -75,17 +75,17 @@ pub(super) fn stream_passes_more_than_fits(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
-pub(super) fn ended_stream_holds_nothing(fx: &Fixture) -> Outcome {
+pub(super) fn ended_iterator_holds_nothing(fx: &Fixture) -> Outcome {
     let (Watched { ctx, .. }, weights) = (Watched::open(fx)?, layers(8, LAYER));
     let budget = ByteSize::new(2 * LAYER);
     let fails = |loader: Loader<'static>, checkpoint: &Checkpoint, kind| -> Outcome {
-        let mut stream = loader.stream(checkpoint, &ctx, budget)?;
+        let mut tensors = loader.iterate(checkpoint, &ctx, budget)?;
         for weight in &weights {
-            match stream.next().expect("the stream ended with no error") {
+            match tensors.next().expect("the iterator ended with no error") {
                 Ok((_, tensor)) => weight.expect_on(&ctx, &tensor)?,
                 error => {
                     refusal(error, kind, "")?;
-                    assert!(stream.next().is_none());
+                    assert!(tensors.next().is_none());
                     assert_eq!(ctx.stats().device.live + ctx.stats().pinned.live, ByteSize::ZERO);
                     return Ok(());
                 }
@@ -106,25 +106,25 @@ pub(super) fn ended_stream_holds_nothing(fx: &Fixture) -> Outcome {
 
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, file_of(&weights))?;
-    let mut stream = Loader::new().stream(&Checkpoint::open(&file)?, &ctx, budget)?;
+    let mut tensors = Loader::new().iterate(&Checkpoint::open(&file)?, &ctx, budget)?;
     file.as_file().set_len(7 * LAYER as u64)?;
-    refusal(stream.next().expect("an error"), ErrorKind::BadCheckpoint, "shrank")?;
+    refusal(tensors.next().expect("an error"), ErrorKind::BadCheckpoint, "shrank")?;
 
     let (checkpoint, store) = Store::open(&weights)?;
-    let (_, kept) = Loader::new().stream(&checkpoint, &ctx, budget)?.next().expect("a tensor")?;
+    let (_, kept) = Loader::new().iterate(&checkpoint, &ctx, budget)?.next().expect("a tensor")?;
     assert_eq!(ctx.stats().device.requested + ctx.stats().pinned.live, kept.size());
-    assert!(store.bytes_read() <= budget.get(), "a dropped stream went on reading");
+    assert!(store.bytes_read() <= budget.get(), "a dropped iterator went on reading");
     weights[0].expect_on(&ctx, &kept)
 }
 
-pub(super) fn stream_reports_backend_failures(fx: &Fixture) -> Outcome {
+pub(super) fn iterator_reports_backend_failures(fx: &Fixture) -> Outcome {
     let weights = layers(3, 5000);
     let (checkpoint, Watched { ctx, faults, .. }) = (checkpoint_of(&weights)?, Watched::open(fx)?);
     for call in 0.. {
         let before = faults.injected();
         faults.fail_nth(Calls::ExceptReleases, call, Fault::Driver);
-        let stream = Loader::new().stream(&checkpoint, &ctx, ByteSize::kib(12));
-        let loaded = stream.and_then(Iterator::collect::<Result<Vec<_>>>);
+        let tensors = Loader::new().iterate(&checkpoint, &ctx, ByteSize::kib(12));
+        let loaded = tensors.and_then(Iterator::collect::<Result<Vec<_>>>);
         let was_injected = faults.injected() > before;
         faults.disarm();
         assert!(was_injected || loaded.is_ok(), "with no fault: {loaded:?}");

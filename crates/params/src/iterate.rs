@@ -1,6 +1,6 @@
 //! Loading a checkpoint a tensor at a time, within a budget of device memory.
 
-mod group;
+mod bundle;
 mod queue;
 mod supplier;
 
@@ -25,22 +25,22 @@ use supplier::{Allocate, Supplier};
 /// within the budget together. A tensor that is larger than the budget comes alone. Each tensor is
 /// complete and owns its memory, and one that you keep no longer counts once you ask for the next.
 ///
-/// An error ends the stream. Dropping it stops the loading, and waits for the reads under way.
+/// An error ends the iterator. Dropping it stops the loading, and waits for the reads under way.
 ///
 /// ```
 /// # use gangway::Saver;
 /// # use gangway::{ByteSize, Checkpoint, Loader, Tensor};
 /// # let (ctx, folder) = (gangway::open("sim")?, tempfile::tempdir()?);
 /// # Saver::new().save_folder([("bias", &Tensor::from_vec([2], vec![1, 2])?)], &folder)?;
-/// for item in Loader::new().stream(&Checkpoint::open(&folder)?, &ctx, ByteSize::mib(512))? {
+/// for item in Loader::new().iterate(&Checkpoint::open(&folder)?, &ctx, ByteSize::mib(512))? {
 ///     let (name, tensor) = item?;
 ///     assert_eq!((&*name, tensor.to_vec::<i32>()?), ("bias", vec![1, 2]));
 /// }
 /// # Ok::<(), gangway::Error>(())
 /// ```
-pub struct TensorStream {
+pub struct TensorIter {
     queue: Arc<Queue>,
-    /// The rest of the group that is being given out.
+    /// The rest of the bundle that is being given out.
     ready: vec::IntoIter<(String, Tensor)>,
     remaining: usize,
     supplier: Option<Supplier>,
@@ -52,48 +52,48 @@ pub struct TensorStream {
 }
 
 impl Loader<'static> {
-    /// Starts to load `checkpoint` as a [stream](TensorStream), reading ahead within `device_budget`.
+    /// Starts to load `checkpoint` [a tensor at a time](TensorIter), reading ahead within `device_budget`.
     /// It fails at once if the device has no room for the largest tensor.
     #[track_caller]
-    pub fn stream(
+    pub fn iterate(
         self,
         checkpoint: &Checkpoint,
         ctx: &Context,
         device_budget: ByteSize,
-    ) -> Result<TensorStream> {
-        self.start_stream(checkpoint, ctx, device_budget, None)
+    ) -> Result<TensorIter> {
+        self.start_iterating(checkpoint, ctx, device_budget, None)
     }
 
-    /// Like [`stream`](Self::stream), into memory that `allocate` gives: another library's, say,
+    /// Like [`iterate`](Self::iterate), into memory that `allocate` gives: another library's, say,
     /// which it [adopts](gangway_runtime::Stream::adopt_memory). The tensors are views of that.
     ///
     /// `allocate` returns a tensor of the [allocation](Checkpoint::allocations)'s size on the device
-    /// of `ctx`. It runs on the iterating thread, inside `next` and [`wait`](TensorStream::wait),
+    /// of `ctx`. It runs on the iterating thread, inside `next` and [`wait`](TensorIter::wait),
     /// while the other threads load what it has given so far. So a budget of [`ByteSize::MAX`] makes
     /// a whole load that hides a slow allocator's time.
     ///
     /// After [`OutOfMemory`](ErrorKind::OutOfMemory) it is asked again when less is read ahead. Any
-    /// other error ends the stream, and so does that one if nothing is read ahead.
+    /// other error ends the iterator, and so does that one if nothing is read ahead.
     #[track_caller]
-    pub fn stream_with(
+    pub fn iterate_with(
         self,
         checkpoint: &Checkpoint,
         ctx: &Context,
         device_budget: ByteSize,
         allocate: impl FnMut(&Allocation) -> Result<Tensor> + Send + 'static,
-    ) -> Result<TensorStream> {
-        self.start_stream(checkpoint, ctx, device_budget, Some(Box::new(allocate)))
+    ) -> Result<TensorIter> {
+        self.start_iterating(checkpoint, ctx, device_budget, Some(Box::new(allocate)))
     }
 
     #[track_caller]
-    fn start_stream(
+    fn start_iterating(
         self,
         checkpoint: &Checkpoint,
         ctx: &Context,
         device_budget: ByteSize,
         allocate: Option<Box<Allocate>>,
-    ) -> Result<TensorStream> {
-        self.check_not_shareable("a stream of tensors")?;
+    ) -> Result<TensorIter> {
+        self.check_not_shareable("an iterator over tensors")?;
         let (origin, mut shards) = (Origin::caller(), Shards::default());
         checkpoint.iter().for_each(|(_, tensor)| shards.add(tensor));
         shards.check_readable(self.disk_reads)?;
@@ -103,15 +103,15 @@ impl Loader<'static> {
         {
             check_room(ctx, largest.size()).map_err(|error| error.context(quoted(name)))?;
         }
-        let groups = group::of(checkpoint, ctx, device_budget);
-        let total = groups.iter().map(|group| group.size).sum();
+        let bundles = bundle::of(checkpoint, ctx, device_budget);
+        let total = bundles.iter().map(|bundle| bundle.size).sum();
         let (staging, spare) = shards.staging(&self, true);
         let ring = staging.start_for_batches(ctx, total, origin)?;
         let (queue, supplier) = match allocate {
-            None => (Queue::new(groups, ctx.clone(), device_budget), None),
+            None => (Queue::new(bundles, ctx.clone(), device_budget), None),
             Some(allocate) => (
-                Queue::awaiting(groups.len(), ctx.clone()),
-                Some(Supplier::new(groups, ctx.clone(), device_budget, allocate)),
+                Queue::awaiting(bundles.len(), ctx.clone()),
+                Some(Supplier::new(bundles, ctx.clone(), device_budget, allocate)),
             ),
         };
         let queue = Arc::new(queue);
@@ -125,7 +125,7 @@ impl Loader<'static> {
         let thread = Some(thread::Builder::new().name("gangway-load".into()).spawn(load)?);
         let (ready, remaining) = (Vec::new().into_iter(), checkpoint.len());
         let process = process::id();
-        Ok(TensorStream { queue, ready, remaining, supplier, failure: None, thread, process })
+        Ok(TensorIter { queue, ready, remaining, supplier, failure: None, thread, process })
     }
 
     fn feed(
@@ -158,7 +158,7 @@ impl Loader<'static> {
     }
 }
 
-impl TensorStream {
+impl TensorIter {
     /// Waits up to `timeout` for the next item, and returns whether `next` has it at hand, or is at
     /// the end. A loop over this can look for a reason to stop while a large tensor loads.
     pub fn wait(&mut self, timeout: Duration) -> bool {
@@ -178,12 +178,12 @@ impl TensorStream {
 
     fn refill(&mut self, deadline: Option<Instant>) -> Result<()> {
         if self.process != process::id() {
-            let message = "a stream of tensors cannot go on in a forked child";
+            let message = "an iterator over tensors cannot go on in a forked child";
             return Err(Error::new(ErrorKind::Forked, message));
         }
         self.supplier.iter_mut().try_for_each(|supplier| supplier.top_up(&self.queue))?;
-        if let Some(group) = self.queue.take(deadline)? {
-            self.ready = group.into_iter();
+        if let Some(bundle) = self.queue.take(deadline)? {
+            self.ready = bundle.into_iter();
             self.supplier.iter_mut().for_each(Supplier::taken);
         }
         Ok(())
@@ -202,7 +202,7 @@ impl TensorStream {
     }
 }
 
-impl Iterator for TensorStream {
+impl Iterator for TensorIter {
     type Item = Result<(String, Tensor)>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -224,16 +224,16 @@ impl Iterator for TensorStream {
     }
 }
 
-impl FusedIterator for TensorStream {}
+impl FusedIterator for TensorIter {}
 
-impl Drop for TensorStream {
+impl Drop for TensorIter {
     fn drop(&mut self) {
         self.end();
     }
 }
 
-impl fmt::Debug for TensorStream {
+impl fmt::Debug for TensorIter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TensorStream").field("remaining", &self.remaining).finish_non_exhaustive()
+        f.debug_struct("TensorIter").field("remaining", &self.remaining).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
-//! A stream's memory, when it comes from the caller's allocator and on the caller's thread.
+//! An iterator's memory, when it comes from the caller's allocator and on the caller's thread.
 
-use super::group::Group;
+use super::bundle::Bundle;
 use super::queue::Queue;
 use crate::Allocation;
 use gangway_core::{ByteSize, ErrorKind, Result};
@@ -10,28 +10,28 @@ use std::sync::{Mutex, PoisonError};
 
 pub(super) type Allocate = dyn FnMut(&Allocation) -> Result<Tensor> + Send;
 
-/// Hands groups to the queue as the budget allows, each with its memory.
+/// Hands bundles to the queue as the budget allows, each with its memory.
 pub(super) struct Supplier {
-    /// The lock is never taken. It keeps a stream `Sync`.
+    /// The lock is never taken. It keeps an iterator `Sync`.
     allocate: Mutex<Box<Allocate>>,
     ctx: Context,
     budget: usize,
-    waiting: VecDeque<Group>,
-    /// The costs of the groups that the queue has, and their sum.
+    waiting: VecDeque<Bundle>,
+    /// The costs of the bundles that the queue has, and their sum.
     costs: VecDeque<usize>,
     in_use: usize,
-    /// The allocator had no room for the next group while so much was in use.
+    /// The allocator had no room for the next bundle while so much was in use.
     was_full_at: Option<usize>,
 }
 
 impl Supplier {
     pub(super) fn new(
-        groups: Vec<Group>,
+        bundles: Vec<Bundle>,
         ctx: Context,
         budget: ByteSize,
         allocate: Box<Allocate>,
     ) -> Self {
-        let (allocate, budget, waiting) = (Mutex::new(allocate), budget.get(), groups.into());
+        let (allocate, budget, waiting) = (Mutex::new(allocate), budget.get(), bundles.into());
         Self {
             allocate,
             ctx,
@@ -43,17 +43,17 @@ impl Supplier {
         }
     }
 
-    /// Allocates every further group that fits. After `Ok`, the queue has a group or has failed.
+    /// Allocates every further bundle that fits. After `Ok`, the queue has a bundle or has failed.
     pub(super) fn top_up(&mut self, queue: &Queue) -> Result<()> {
         let allocate = self.allocate.get_mut().unwrap_or_else(PoisonError::into_inner);
         while queue.is_open()
-            && let Some(group) = self.waiting.front_mut()
-            && group.fits(self.in_use, self.budget, self.was_full_at)
+            && let Some(bundle) = self.waiting.front_mut()
+            && bundle.fits(self.in_use, self.budget, self.was_full_at)
         {
-            match group.supply(&self.ctx, allocate) {
+            match bundle.supply(&self.ctx, allocate) {
                 Ok(()) => {
-                    (self.in_use, self.was_full_at) = (self.in_use + group.cost, None);
-                    self.costs.push_back(group.cost);
+                    (self.in_use, self.was_full_at) = (self.in_use + bundle.cost, None);
+                    self.costs.push_back(bundle.cost);
                     queue.supply(self.waiting.pop_front());
                 }
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && self.in_use > 0 => {
@@ -65,7 +65,7 @@ impl Supplier {
         Ok(())
     }
 
-    /// The caller has the earliest group. Nothing is allocated until it asks for the next, when
+    /// The caller has the earliest bundle. Nothing is allocated until it asks for the next, when
     /// that one no longer counts.
     pub(super) fn taken(&mut self) {
         self.in_use -= self.costs.pop_front().unwrap_or(0);

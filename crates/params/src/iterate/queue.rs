@@ -1,6 +1,6 @@
-//! The groups of a stream, on their way from the loading threads to the caller.
+//! The bundles of an iterator, on their way from the loading threads to the caller.
 
-use super::group::{Group, Work};
+use super::bundle::{Bundle, Work};
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
 use gangway_runtime::internal::Uploader;
 use gangway_runtime::{Context, Tensor};
@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-/// So many groups with slots left have their memory, so that no thread waits for an allocation.
-const OPEN_GROUPS: usize = 2;
+/// So many bundles with slots left have their memory, so that no thread waits for an allocation.
+const OPEN_BUNDLES: usize = 2;
 
 pub(super) struct Queue {
     state: Mutex<State>,
@@ -26,24 +26,24 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Group>,
-    /// How many more groups the caller is going to supply.
+    waiting: VecDeque<Bundle>,
+    /// How many more bundles the caller is going to supply.
     unsupplied: usize,
     flights: VecDeque<Flight>,
     /// How many flights the caller has taken, which is the number of the first one here.
     taken: usize,
     /// The number of the first flight that may have slots left.
     first_open: usize,
-    /// The cost of the flights, of the group that is being allocated, and of the caller's.
+    /// The cost of the flights, of the bundle that is being allocated, and of the caller's.
     in_use: usize,
     callers_cost: usize,
     is_allocating: bool,
-    /// The device had no room for the next group while so much was in use.
+    /// The device had no room for the next bundle while so much was in use.
     was_full_at: Option<usize>,
     failure: Option<Error>,
 }
 
-/// A group that has its memory.
+/// A bundle that has its memory.
 struct Flight {
     work: Arc<Work>,
     tensors: Vec<(String, Tensor)>,
@@ -62,9 +62,9 @@ pub(super) struct Turn<'q> {
 }
 
 impl Queue {
-    pub(super) fn new(groups: Vec<Group>, ctx: Context, budget: ByteSize) -> Self {
+    pub(super) fn new(bundles: Vec<Bundle>, ctx: Context, budget: ByteSize) -> Self {
         Self {
-            state: Mutex::new(State { waiting: groups.into(), ..State::default() }),
+            state: Mutex::new(State { waiting: bundles.into(), ..State::default() }),
             has_work: Condvar::new(),
             has_landed: Condvar::new(),
             is_open: AtomicBool::new(true),
@@ -73,7 +73,7 @@ impl Queue {
         }
     }
 
-    /// A queue that is going to be [supplied](Self::supply) with `count` groups. Their supplier
+    /// A queue that is going to be [supplied](Self::supply) with `count` bundles. Their supplier
     /// keeps the budget.
     pub(super) fn awaiting(count: usize, ctx: Context) -> Self {
         let queue = Self::new(Vec::new(), ctx, ByteSize::MAX);
@@ -81,11 +81,11 @@ impl Queue {
         queue
     }
 
-    /// Adds groups that have their memory.
-    pub(super) fn supply(&self, groups: impl IntoIterator<Item = Group>) {
+    /// Adds bundles that have their memory.
+    pub(super) fn supply(&self, bundles: impl IntoIterator<Item = Bundle>) {
         let mut state = self.lock();
-        for group in groups {
-            state.waiting.push_back(group);
+        for bundle in bundles {
+            state.waiting.push_back(bundle);
             state.unsupplied -= 1;
         }
         self.has_work.notify_one();
@@ -104,9 +104,10 @@ impl Queue {
         let mut state = self.lock();
         while self.is_open() {
             let (number, first_open) = (state.first_open, state.first_open - state.taken);
-            let wants_more = !state.is_allocating && state.flights.len() - first_open < OPEN_GROUPS;
-            if wants_more && let Some(group) = state.admit(self.budget) {
-                state = self.allocate(state, group, uploader)?;
+            let wants_more =
+                !state.is_allocating && state.flights.len() - first_open < OPEN_BUNDLES;
+            if wants_more && let Some(bundle) = state.admit(self.budget) {
+                state = self.allocate(state, bundle, uploader)?;
             } else if let Some(flight) = state.flights.get_mut(first_open) {
                 flight.workers += 1;
                 let work = Some(flight.work.clone());
@@ -123,29 +124,29 @@ impl Queue {
     fn allocate<'q>(
         &'q self,
         mut state: MutexGuard<'q, State>,
-        group: Group,
+        bundle: Bundle,
         uploader: &Uploader<'_, '_>,
     ) -> Result<MutexGuard<'q, State>> {
         let others = state.in_use;
-        (state.is_allocating, state.in_use) = (true, others + group.cost);
+        (state.is_allocating, state.in_use) = (true, others + bundle.cost);
         drop(state);
-        let started = group.start(&self.ctx, uploader);
+        let started = bundle.start(&self.ctx, uploader);
         let mut state = self.lock();
         match started {
             Ok((work, tensors)) => {
-                let (work, cost, unsent) = (Arc::new(work), group.cost, group.size);
+                let (work, cost, unsent) = (Arc::new(work), bundle.cost, bundle.size);
                 state.flights.push_back(Flight { work, tensors, cost, unsent, workers: 0 });
                 state.was_full_at = None;
             }
             // The device has less room than the budget. It gets more as the caller goes on.
             Err(error) if error.kind() == ErrorKind::OutOfMemory && others > 0 => {
-                (state.in_use, state.was_full_at) = (state.in_use - group.cost, Some(others));
-                state.waiting.push_front(group);
+                (state.in_use, state.was_full_at) = (state.in_use - bundle.cost, Some(others));
+                state.waiting.push_front(bundle);
             }
             // Nothing more will be freed, but its tensors may fit a few at a time.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && group.is_divisible() => {
-                state.in_use -= group.cost;
-                group.halves().into_iter().rev().for_each(|half| state.waiting.push_front(half));
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bundle.is_divisible() => {
+                state.in_use -= bundle.cost;
+                bundle.halves().into_iter().rev().for_each(|half| state.waiting.push_front(half));
             }
             Err(error) => return Err(error),
         }
@@ -154,7 +155,7 @@ impl Queue {
         Ok(state)
     }
 
-    /// Counts the caller's last group as freed, and waits for the next. There is one. `None` if it
+    /// Counts the caller's last bundle as freed, and waits for the next. There is one. `None` if it
     /// has not landed by the `deadline`.
     pub(super) fn take(&self, deadline: Option<Instant>) -> Result<Option<Vec<(String, Tensor)>>> {
         let mut state = self.lock();
@@ -183,7 +184,7 @@ impl Queue {
         }
     }
 
-    /// Stops the threads. The caller gets the first such error, after the groups that were complete.
+    /// Stops the threads. The caller gets the first such error, after the bundles that were complete.
     pub(super) fn fail(&self, error: Error) {
         self.lock().failure.get_or_insert(error);
         self.close();
@@ -203,10 +204,10 @@ impl Queue {
 }
 
 impl State {
-    /// The next group, if it fits beside what is in use or would be alone.
-    fn admit(&mut self, budget: usize) -> Option<Group> {
+    /// The next bundle, if it fits beside what is in use or would be alone.
+    fn admit(&mut self, budget: usize) -> Option<Bundle> {
         let (in_use, was_full_at) = (self.in_use, self.was_full_at);
-        self.waiting.pop_front_if(|group| group.fits(in_use, budget, was_full_at))
+        self.waiting.pop_front_if(|bundle| bundle.fits(in_use, budget, was_full_at))
     }
 }
 
