@@ -1,7 +1,6 @@
 //! Which type a stored tensor is loaded as, and how candle holds that.
 
 use candle_core::{DType as CandleType, Device, Tensor};
-use gangway::params::Printable;
 use gangway::{DType, Error, ErrorKind, Result, StoredTensor};
 
 /// Makes the variant of `$storage` that holds `$dtype`, of what `$buffer` gives. That is written
@@ -35,7 +34,7 @@ pub(crate) fn plan(stored: &StoredTensor, wanted: CandleType) -> Result<StoredTe
         let message = format!(
             "it is quantised as {}, and a `VarBuilder` holds only plain tensors; read it with \
              candle's `quantized::gguf_file`",
-            Printable(encoding)
+            encoding.name().escape_debug()
         );
         return Err(Error::new(ErrorKind::WrongType, message));
     }

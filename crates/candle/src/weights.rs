@@ -7,7 +7,6 @@ use crate::target::Target;
 use candle_core::{DType, Device, Error, Result, Shape, Tensor};
 use candle_nn::Init;
 use candle_nn::var_builder::{Backend, Shard, SimpleBackend};
-use gangway::params::Printable;
 use gangway::{Checkpoint, Loader, Rank, StoredTensor};
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -72,7 +71,7 @@ impl Weights {
         device: &Device,
     ) -> Result<Tensor> {
         let named =
-            |it: gangway::Error| to_candle(it.context(format_args!("`{}`", Printable(name))));
+            |it: gangway::Error| to_candle(it.context(format_args!("`{}`", name.escape_debug())));
         let Ok(stored) = self.checkpoint.get(name) else {
             return Err(Error::CannotFindTensor { path: name.to_owned() }.bt());
         };

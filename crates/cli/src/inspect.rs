@@ -1,7 +1,7 @@
 //! `gangway inspect`.
 
 use crate::output::{print, print_json};
-use gangway::params::{MetadataValue, Printable};
+use gangway::params::{FormatName, MetadataValue, Printable};
 use gangway::{ByteSize, Checkpoint, Result, StoredTensor};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -54,7 +54,7 @@ impl Inspect {
         let checkpoint = Checkpoint::open_files(&self.paths)?;
         let metadata = checkpoint.typed_metadata().iter();
         let inspected = Inspected {
-            formats: checkpoint.formats().collect(),
+            formats: checkpoint.formats().map(FormatName::as_str).collect(),
             bytes: checkpoint.size().get(),
             metadata: metadata.map(|(key, value)| (&**key, TypedValue::new(value))).collect(),
             tensors: checkpoint.iter().map(|(name, it)| InspectedTensor::new(name, it)).collect(),

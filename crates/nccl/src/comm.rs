@@ -4,19 +4,17 @@
 //! wait until every graph that captured the communicator is gone. So a thread of its own ends it.
 
 use crate::library::{Api, RawComm, Status};
+use gangway::params::poll_until;
 use gangway::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long a caller waits for the end. A process that exits sooner can take with it the last bytes
 /// that NCCL has yet to send.
 const GRACE: Duration = Duration::from_secs(3);
-/// Most calls settle sooner than a sleep ends.
-const EAGER_POLLING: Duration = Duration::from_micros(500);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
 
 /// Who ends a communicator.
 pub(crate) enum Owner {
@@ -120,7 +118,7 @@ impl Comm {
     }
 
     fn await_end(&self) {
-        poll(GRACE, || self.state.has_ended.load(Ordering::Acquire).then_some(()));
+        poll_until(GRACE, || self.state.has_ended.load(Ordering::Acquire).then_some(()));
     }
 }
 
@@ -171,7 +169,7 @@ impl State {
             return self.api.check(name, status);
         }
         // SAFETY: the contracts are the same.
-        let settled = poll(timeout, || match unsafe { self.status(raw) } {
+        let settled = poll_until(timeout, || match unsafe { self.status(raw) } {
             Status::IN_PROGRESS => self.failure.get().cloned().map(Err),
             status => Some(self.api.check(name, status)),
         });
@@ -201,17 +199,5 @@ impl State {
             },
         }
         self.has_ended.store(true, Ordering::Release);
-    }
-}
-
-/// What `attempt` first gives, unless `timeout` passes before that.
-fn poll<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    loop {
-        match (attempt(), start.elapsed()) {
-            (None, waited) if waited < timeout.min(EAGER_POLLING) => thread::yield_now(),
-            (None, waited) if waited < timeout => thread::sleep((waited / 8).min(LONGEST_NAP)),
-            (outcome, _) => return outcome,
-        }
     }
 }

@@ -4,9 +4,9 @@ use crate::error::Refusal;
 use crate::format::{bad_tensor, check_tensor_count, metadata};
 use crate::printable::quoted_name;
 use crate::source::{Digests, Shard};
-use crate::{Defect, Header, MetadataValue, StoredTensor};
+use crate::{Defect, FormatName, Header, MetadataValue, StoredTensor};
 use gangway_core::Result;
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, btree_map};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -17,7 +17,10 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 pub(crate) struct Catalog {
     /// The file or folder that was opened. Sources and lists have none.
     pub(crate) path: Option<PathBuf>,
-    pub(crate) formats: BTreeSet<String>,
+    /// Where the first path led. Sources have none.
+    pub(crate) folder: Option<PathBuf>,
+    /// Sorted, with each once.
+    pub(crate) formats: Vec<FormatName>,
     pub(crate) tensors: BTreeMap<String, StoredTensor>,
     /// Clones share it, since it can hold a whole vocabulary.
     pub(crate) metadata: Arc<BTreeMap<String, MetadataValue>>,
@@ -29,9 +32,11 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// Checks and adds what the reader of `format` found in `shard`.
-    pub(crate) fn add(&mut self, shard: Shard, format: &str, header: Header) -> Result<()> {
+    pub(crate) fn add(&mut self, shard: Shard, format: FormatName, header: Header) -> Result<()> {
         let shard = Arc::new(shard);
-        self.formats.insert(format.to_owned());
+        if let Err(place) = self.formats.binary_search(&format) {
+            self.formats.insert(place, format);
+        }
         self.try_add(&shard, header).map_err(|refusal| refusal.at(&shard.path))
     }
 

@@ -6,7 +6,9 @@ use crate::catalog::Catalog;
 use crate::extents::Extents;
 use crate::patterns::{Patterns, has_wildcard};
 use crate::printable::{listed, quoted};
-use crate::{Formats, Loader, MetadataValue, Parameters, Printable, Source, StoredTensor};
+use crate::{
+    FormatName, Formats, Loader, MetadataValue, Parameters, Printable, Source, StoredTensor,
+};
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
 use gangway_runtime::{Context, Tensor};
 use std::collections::{BTreeMap, BTreeSet, HashSet, btree_map};
@@ -63,9 +65,18 @@ impl Checkpoint {
         Formats::new().open_sources(shards).await
     }
 
-    /// The names of the formats that its files are in, such as `safetensors` or `gguf`.
-    pub fn formats(&self) -> impl Iterator<Item = &str> {
-        self.catalog.formats.iter().map(String::as_str)
+    /// The formats that its files are in, each once.
+    pub fn formats(&self) -> impl Iterator<Item = FormatName> {
+        self.catalog.formats.iter().copied()
+    }
+
+    /// The model's folder, where files such as `config.json` are: the folder that was opened, the
+    /// snapshot that was chosen in a Hugging Face cache, or the folder of the file or index.
+    ///
+    /// Of several paths, the first counts. A checkpoint that was opened from sources, or collected
+    /// from tensors, has none.
+    pub fn folder(&self) -> Option<&Path> {
+        self.catalog.folder.as_deref()
     }
 
     /// How many tensors it has.
@@ -123,6 +134,19 @@ impl Checkpoint {
     /// last wins.
     pub fn typed_metadata(&self) -> &BTreeMap<String, MetadataValue> {
         &self.catalog.metadata
+    }
+
+    /// The value of one key of its [metadata](Self::typed_metadata), or `None` if there is no such
+    /// key. `T` is an integer, a float, `bool`, `&str`, or a slice such as `&[String]`.
+    ///
+    /// An integer of any width converts if it fits, and so does a float. Any other type than the
+    /// stored one is an error that names the key. Text is never parsed.
+    pub fn metadata_value<'a, T>(&'a self, key: &str) -> Result<Option<T>>
+    where
+        T: TryFrom<&'a MetadataValue, Error = Error>,
+    {
+        let value = self.catalog.metadata.get(key).map(T::try_from).transpose();
+        value.map_err(|error| error.context(quoted(key)))
     }
 
     /// Keeps the tensors whose names start with `key` and a dot, and takes that off their names.

@@ -42,13 +42,13 @@ impl Encoding {
 
     /// The shape of the elements that a `U8` tensor of the shape `bytes` encodes. There is none
     /// unless its last dimension is a whole number of blocks.
-    pub fn logical_shape(&self, bytes: &Shape) -> Option<Shape> {
+    pub(crate) fn logical_shape(&self, bytes: &Shape) -> Option<Shape> {
         rescale(bytes, self.block_size.get(), self.block_len.get())
     }
 
     /// The shape of the `U8` tensor that encodes elements of the shape `logical`. There is none
     /// unless its last dimension is a whole number of blocks.
-    pub fn byte_shape(&self, logical: &Shape) -> Option<Shape> {
+    pub(crate) fn byte_shape(&self, logical: &Shape) -> Option<Shape> {
         rescale(logical, self.block_len.get(), self.block_size.get())
     }
 }

@@ -98,6 +98,11 @@ impl ShardFile {
     }
 }
 
+/// The folder that `path` is in, which for a bare name is `.`.
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 /// What tells a file from another one at the same path.
 #[derive(PartialEq, Eq)]
 struct Identity {

@@ -62,7 +62,9 @@ pub use encoding::Encoding;
 pub use error::{CheckpointError, Defect, OtherFormat, TooLarge};
 #[cfg(feature = "paddle")]
 pub use format::paddle::PaddleModel;
-pub use format::{CheckpointFile, Entry, Format, Formats, Header, MetadataArray, MetadataValue};
+pub use format::{
+    CheckpointFile, Entry, Format, FormatName, Formats, Header, MetadataArray, MetadataValue,
+};
 pub use iterate::TensorIter;
 pub use limit::Limit;
 pub use loader::{DiskReads, Loader};
@@ -72,6 +74,7 @@ pub use parameters::Parameters;
 pub use printable::Printable;
 pub use ranks::{
     Collective, CollectiveKind, Communicator, LocalGroup, RankError, RankGroup, Reduction,
+    poll_until,
 };
 pub use save::{Durability, Saver};
 pub use source::Source;

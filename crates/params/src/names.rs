@@ -16,8 +16,7 @@ pub struct NameReport {
 }
 
 impl NameReport {
-    /// Whether both lists are empty.
-    pub fn is_match(&self) -> bool {
+    fn is_match(&self) -> bool {
         self.missing.is_empty() && self.unexpected.is_empty()
     }
 

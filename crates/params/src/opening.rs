@@ -2,6 +2,7 @@
 
 use crate::catalog::Catalog;
 use crate::error::Refusal;
+use crate::file::parent;
 use crate::format::folder::{self, Found};
 use crate::format::index::{self, Index, ListedShard};
 use crate::format::split::{Splits, Wanted};
@@ -57,14 +58,15 @@ impl<'a> Opening<'a> {
 
     async fn add_folder(&mut self, path: &Path) -> Result<()> {
         let extensions = self.formats.extensions();
-        let found = folder::find(path, &extensions)?;
+        let (folder, found) = folder::find(path, &extensions)?;
+        self.catalog.folder.get_or_insert(folder);
         let added = match &found {
             Found::Index { index, unsharded } => self.add_index(index, unsharded.clone()).await,
             Found::Files(files) => self.add_files(files).await,
         };
         // A save adds or removes the index when it changes the folder's layout.
         match folder::find(path, &extensions) {
-            Ok(now) if now == found => added,
+            Ok((_, now)) if now == found => added,
             _ => Err(Defect::KeptChanging.at(path)),
         }
     }
@@ -84,6 +86,7 @@ impl<'a> Opening<'a> {
     }
 
     async fn add_file_or_index(&mut self, path: &Path, file_count: usize) -> Result<()> {
+        self.catalog.folder.get_or_insert_with(|| parent(path).to_owned());
         let has_extension =
             |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         // An index has no signature but being JSON, and a damaged one has only its name.

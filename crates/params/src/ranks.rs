@@ -8,6 +8,7 @@ mod collective;
 mod communicator;
 mod failure;
 mod local;
+mod poll;
 mod reduce;
 
 pub(crate) use agreement::Session;
@@ -16,6 +17,7 @@ pub use communicator::Communicator;
 pub use failure::RankError;
 pub(crate) use failure::blame;
 pub use local::LocalGroup;
+pub use poll::poll_until;
 
 use crate::Rank;
 use gangway_core::{Error, Result};

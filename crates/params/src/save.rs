@@ -5,17 +5,23 @@ mod layout;
 mod output;
 
 use crate::Printable;
+use crate::loader::OnProgress;
 use crate::printable::quoted;
-use crate::transfer::{distinct, with_trim};
+use crate::transfer::{Meter, distinct, nothing_done, with_trim};
 use commit::{Folder, Names};
 use gangway_core::{ByteSize, Error, ErrorKind, Origin, Result};
 use gangway_runtime::internal::{Extract, SourceIndex, Staging};
-use gangway_runtime::{Place, Tensor};
+use gangway_runtime::{Place, Progress, Tensor};
 use layout::{Layout, Named};
 use output::Output;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
 use std::path::Path;
+
+/// A host tensor is written so much at a time, so that a save can be cancelled inside a large one.
+const HOST_WRITE: usize = 8 << 20;
 
 /// How far a save's bytes have got when it returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,27 +43,32 @@ pub enum Durability {
 ///
 /// # let (ctx, folder) = (gangway::open("sim")?, tempfile::tempdir()?);
 /// let weight = ctx.stream()?.upload([2], &[1.0_f32, 2.0])?;
-/// let saver = Saver::new().metadata("step", "2000");
+/// let mut saver = Saver::new().metadata("step", "2000");
 /// saver.save_sharded([("fc.weight", &weight)], &folder, ByteSize::gib(2))?;
 /// assert_eq!(Checkpoint::open(&folder)?.metadata()["step"], "2000");
 /// # Ok::<(), gangway::Error>(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct Saver {
+pub struct Saver<'a> {
     staging: Staging,
     metadata: BTreeMap<String, String>,
     durability: Durability,
+    progress: Option<Box<OnProgress<'a>>>,
 }
 
-impl Default for Saver {
+impl Default for Saver<'_> {
     fn default() -> Self {
         // transformers refuses a file that does not name the framework whose layout it has.
         let metadata = BTreeMap::from([("format".into(), "pt".into())]);
-        Self { staging: Staging::DEFAULT, metadata, durability: Durability::default() }
+        Self {
+            staging: Staging::DEFAULT,
+            metadata,
+            durability: Durability::default(),
+            progress: None,
+        }
     }
 }
 
-impl Saver {
+impl<'a> Saver<'a> {
     /// A saver with a staging budget of 128 MiB, whose only metadata is `format`, with the value `pt`.
     pub fn new() -> Self {
         Self::default()
@@ -88,79 +99,93 @@ impl Saver {
         Self { durability, ..self }
     }
 
+    /// Calls `progress` after each write, from one saving thread at a time, and once more just
+    /// before the new files take the place of the old. If it breaks, the save fails with
+    /// [`Cancelled`](ErrorKind::Cancelled), and leaves the old files as they were.
+    ///
+    /// It must not write the tensors that are being saved, which would wait for the save.
+    #[must_use]
+    pub fn progress(self, progress: impl FnMut(Progress) -> ControlFlow<()> + Send + 'a) -> Self {
+        Self { progress: Some(Box::new(progress)), ..self }
+    }
+
     /// Writes one file at `path`, whose folder exists.
     ///
     /// `tensors` is a `&Parameters` or any map of tensors. It sees their values after the work that
     /// is queued. Tensors that share storage are each written in full.
     pub fn save<'t>(
-        &self,
+        &mut self,
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'t Tensor)>,
         path: impl AsRef<Path>,
     ) -> Result<()> {
-        self.with_layouts(tensors, path.as_ref(), None, |path, layouts| {
-            let output = commit::stage_file(path, layouts[0].size, self.durability)?;
-            self.write(layouts, std::slice::from_ref(&output))?;
-            commit::replace_file(output, path, self.durability)
-        })
+        self.save_named(tensors, path.as_ref(), Files::One)
     }
 
     /// Like [`save`](Self::save), as `model.safetensors` in `folder`, which is made if need be.
     /// The index and shards of an earlier save are removed, and other files stay.
     pub fn save_folder<'t>(
-        &self,
+        &mut self,
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'t Tensor)>,
         folder: impl AsRef<Path>,
     ) -> Result<()> {
-        self.with_layouts(tensors, folder.as_ref(), None, |folder, layouts| {
-            self.write_folder(folder, layouts, Names::Single)
-        })
+        self.save_named(tensors, folder.as_ref(), Files::OneInFolder)
     }
 
     /// Like [`save_folder`](Self::save_folder), as numbered shards and their index. A shard takes
     /// tensors in the order given, up to `shard_size` of data. A larger tensor has one to itself.
     pub fn save_sharded<'t>(
-        &self,
+        &mut self,
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'t Tensor)>,
         folder: impl AsRef<Path>,
         shard_size: ByteSize,
     ) -> Result<()> {
-        self.with_layouts(tensors, folder.as_ref(), Some(shard_size), |folder, layouts| {
-            self.write_folder(folder, layouts, Names::Numbered)
-        })
+        self.save_named(tensors, folder.as_ref(), Files::Shards(shard_size))
     }
 
-    fn with_layouts<'t>(
-        &self,
+    fn save_named<'t>(
+        &mut self,
         tensors: impl IntoIterator<Item = (impl AsRef<str>, &'t Tensor)>,
         path: &Path,
-        shard_size: Option<ByteSize>,
-        save: impl FnOnce(&Path, &[Layout<'_>]) -> Result<()>,
+        files: Files,
     ) -> Result<()> {
-        let tensors: Vec<_> = tensors.into_iter().collect();
-        let tensors: Vec<Named<'_>> =
-            tensors.iter().map(|(name, it)| (name.as_ref(), *it)).collect();
-        let saved = match layout::of(&tensors, shard_size.unwrap_or(ByteSize::MAX), &self.metadata)
-        {
-            _ if path.as_os_str().is_empty() => {
-                Err(Error::new(ErrorKind::InvalidArgument, "the path is empty"))
-            }
-            layouts => layouts.and_then(|layouts| {
-                let contexts = tensors.iter().filter_map(|(_, tensor)| tensor.context());
-                with_trim(contexts, || save(path, &layouts))
-            }),
-        };
+        let tensors = Vec::from_iter(tensors);
+        let tensors = Vec::from_iter(tensors.iter().map(|(name, it)| (name.as_ref(), *it)));
+        let saved = self.save_files(&tensors, path, files);
         saved.map_err(|error| error.context(format_args!("saving {}", Printable(path.display()))))
     }
 
-    fn write_folder(&self, path: &Path, layouts: &[Layout<'_>], names: Names) -> Result<()> {
-        let folder = Folder::open(path, self.durability)?;
-        let outputs = folder.stage(layouts)?;
-        self.write(layouts, &outputs)?;
-        folder.commit(layouts, outputs, names)?.run()
+    fn save_files(&mut self, tensors: &[Named<'_>], path: &Path, files: Files) -> Result<()> {
+        if path.as_os_str().is_empty() {
+            return Err(Error::new(ErrorKind::InvalidArgument, "the path is empty"));
+        }
+        let (shard_size, names) = match files {
+            Files::One => (ByteSize::MAX, None),
+            Files::OneInFolder => (ByteSize::MAX, Some(Names::Single)),
+            Files::Shards(size) => (size, Some(Names::Numbered)),
+        };
+        let layouts = layout::of(tensors, shard_size, &self.metadata)?;
+        with_trim(tensors.iter().filter_map(|(_, tensor)| tensor.context()), || {
+            let Some(names) = names else {
+                let output = commit::stage_file(path, layouts[0].size, self.durability)?;
+                self.write(&layouts, std::slice::from_ref(&output))?;
+                return commit::replace_file(output, path, self.durability);
+            };
+            let folder = Folder::open(path, self.durability)?;
+            let outputs = folder.stage(&layouts)?;
+            self.write(&layouts, &outputs)?;
+            folder.commit(&layouts, outputs, names)?.run()
+        })
     }
 
     /// Writes each layout to its output.
-    fn write(&self, layouts: &[Layout<'_>], outputs: &[Output]) -> Result<()> {
+    fn write(&mut self, layouts: &[Layout<'_>], outputs: &[Output]) -> Result<()> {
+        let sizes = layouts.iter().flat_map(|it| &it.tensors).map(|((_, it), _)| it.size());
+        let meter = Meter::new(nothing_done(sizes.sum())?, self.progress.as_deref_mut(), None);
+        let report =
+            |len| Error::catch_panic("a save's callback", || meter.add(ByteSize::new(len)));
+        let write = |SourceIndex(index), offset, bytes: &[u8]| {
+            Output::write_at(&outputs[index], offset, bytes).and_then(|()| report(bytes.len()))
+        };
         let (mut on_devices, mut on_host) = (Vec::new(), Vec::new());
         for (index, (layout, output)) in layouts.iter().zip(outputs).enumerate() {
             output.write_at(0, &layout.header)?;
@@ -172,16 +197,13 @@ impl Saver {
                     }
                     _ => {
                         let guard = tensor.read_bytes().map_err(|it| it.context(quoted(name)))?;
-                        on_host.push((output, offset, guard));
+                        on_host.push((SourceIndex(index), offset, guard));
                     }
                 }
             }
         }
         for ctx in distinct(on_devices.iter().filter_map(|it| it.tensor.context())) {
             let here = on_devices.iter().filter(|it| it.tensor.context() == Some(&ctx));
-            let write = |SourceIndex(index), offset, bytes: &[u8]| {
-                Output::write_at(&outputs[index], offset, bytes)
-            };
             self.staging.download(
                 &ctx,
                 &here.copied().collect::<Vec<_>>(),
@@ -189,9 +211,30 @@ impl Saver {
                 Origin::caller(),
             )?;
         }
-        on_host
-            .into_iter()
-            .try_for_each(|(output, offset, bytes)| output.write_at(offset, &bytes))?;
-        outputs.iter().try_for_each(Output::sync)
+        for (file, offset, bytes) in on_host {
+            for (index, part) in bytes.chunks(HOST_WRITE).enumerate() {
+                write(file, offset + (index * HOST_WRITE) as u64, part)?;
+            }
+        }
+        outputs.iter().try_for_each(Output::sync)?;
+        // Waiting for the disk can be most of a save, and the caller may have given up meanwhile.
+        report(0)
+    }
+}
+
+/// What a save writes.
+#[derive(Clone, Copy)]
+enum Files {
+    One,
+    OneInFolder,
+    Shards(ByteSize),
+}
+
+impl fmt::Debug for Saver<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { staging: Staging { budget, threads }, metadata, durability, .. } = self;
+        let mut fields = f.debug_struct("Saver");
+        fields.field("budget", budget).field("threads", threads).field("metadata", metadata);
+        fields.field("durability", durability).finish_non_exhaustive()
     }
 }

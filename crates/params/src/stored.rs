@@ -4,9 +4,10 @@ mod in_memory;
 mod join;
 mod piece;
 mod rank;
+mod reshape;
 mod views;
 
-pub(crate) use piece::{Piece, Pieces, row_major};
+pub(crate) use piece::{Piece, Pieces, first_box, row_major};
 pub use rank::Rank;
 
 use crate::source::Shard;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 /// A tensor that has not been read yet. It outlives its checkpoint, and is cheap to clone.
 ///
-/// Cutting, joining, transposing or converting one reads nothing. It gives another, which says
+/// Cutting, joining, reshaping, transposing or converting one reads nothing. It gives another, which says
 /// what a load is to make of the stored bytes as they pass.
 ///
 /// ```

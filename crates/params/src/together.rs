@@ -22,13 +22,13 @@ use crate::loader::OnProgress;
 use crate::overwrite::{self, Filling, Purpose};
 use crate::plan::{check_room, storages};
 use crate::ranks::Session;
-use crate::transfer::{Meter, Reading, Shards, distinct, with_trim};
+use crate::transfer::{Meter, Reading, Shards, distinct, nothing_done, with_trim};
 use crate::{Checkpoint, Communicator, Loader, NameReport, Parameters};
 use buffers::{Budget, Buffers};
 use files::Files;
 use gangway_core::{ByteSize, Origin, Result};
 use gangway_runtime::internal::{SourceIndex, Staging, Upload};
-use gangway_runtime::{Place, Progress, Tensor};
+use gangway_runtime::{Place, Tensor};
 use request::Request;
 use rounds::Rounds;
 use schedule::Schedule;
@@ -109,7 +109,8 @@ impl Loader<'_> {
             let budget = Budget::new(self.staging.budget, shards.staging(self, true).0, rank)?;
             let files = Files::describe(&shards, reading, &budget, rank)?;
             let (request, targets) = Request::new(files, budget.slot, fillings, &shards)?;
-            let (told, progress) = (request.encode(), nothing_done(&targets)?);
+            let (told, progress) =
+                (request.encode(), nothing_done(targets.iter().map(Tensor::size).sum())?);
             Ok(((request, targets, shards, budget, progress, value), told))
         });
         let ((own, targets, shards, budget, progress, value), told) = session.share(asked)?;
@@ -147,11 +148,4 @@ fn check_writable(fillings: &[Filling]) -> Result<()> {
     let staging = Staging { budget: ByteSize::kib(8 * contexts), threads: Some(NonZeroUsize::MIN) };
     let uploads = on_device.into_iter().map(|it| Upload::new(SourceIndex(0), 0, [it.clone()]));
     staging.start(&Vec::from_iter(uploads), Origin::caller()).map(drop)
-}
-
-/// The progress of a load of `targets` that has not begun. Only the runtime can make such a value.
-fn nothing_done(targets: &[Tensor]) -> Result<Progress> {
-    let mut progress = Staging::DEFAULT.start(&[], Origin::caller())?.progress();
-    progress.total = targets.iter().map(Tensor::size).sum();
-    Ok(progress)
 }

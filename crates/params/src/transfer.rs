@@ -154,6 +154,13 @@ impl Shards {
     }
 }
 
+/// The progress of a transfer that has not begun. Only the runtime can make such a value.
+pub(crate) fn nothing_done(total: ByteSize) -> Result<Progress> {
+    let mut progress = Staging::DEFAULT.start(&[], Origin::caller())?.progress();
+    progress.total = total;
+    Ok(progress)
+}
+
 /// Counts the bytes that are done, and finds out whether to go on.
 pub(crate) struct Meter<'a, 'c> {
     state: Mutex<(Progress, Option<&'a mut OnProgress<'c>>)>,

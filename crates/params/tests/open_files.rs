@@ -57,7 +57,8 @@ fn load_and_check(checkpoint: &Checkpoint) -> Result<()> {
 #[test]
 fn more_shards_than_descriptors_are_saved() {
     let _turn = limit_open_files();
-    let (folder, saver) = (TempDir::new().unwrap(), Saver::new().durability(Durability::PageCache));
+    let (folder, mut saver) =
+        (TempDir::new().unwrap(), Saver::new().durability(Durability::PageCache));
     let tensor = |it: usize| (it.to_string(), Tensor::from_vec([1], vec![it as u16]).unwrap());
     saver
         .save_sharded(&Parameters::from_iter((0..MANY).map(tensor)), &folder, ByteSize::ZERO)

@@ -1,6 +1,7 @@
 //! How each tool names and stores a Llama's weights.
 
 use gangway::Checkpoint;
+use gangway::params::FormatName;
 
 /// The tool that wrote a checkpoint. This is not its file format: transformers writes safetensors
 /// or PyTorch's archives, and PaddleNLP writes safetensors or Paddle's.
@@ -16,7 +17,7 @@ pub(crate) const HEAD: &str = "lm_head";
 
 impl Layout {
     pub(crate) fn of(checkpoint: &Checkpoint) -> Self {
-        if checkpoint.formats().any(|format| format == "gguf") {
+        if checkpoint.formats().any(|format| format == FormatName::GGUF) {
             Self::LlamaCpp
         } else if checkpoint.contains(&Self::PaddleNlp.weight_name(EMBEDDING)) {
             Self::PaddleNlp

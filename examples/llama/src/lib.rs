@@ -16,7 +16,7 @@ mod layout;
 mod model;
 mod weights;
 
-pub use config::{Config, model_file};
+pub use config::Config;
 pub use decoder::{Decoder, Generation, Mode, Token};
 pub use model::Model;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context as _, Error, Result, ensure};
 use clap::{ArgGroup, Parser};
-use gangway::DeviceName;
-use gangway_llama::{Decoder, Mode, Model, Token, model_file};
+use gangway::{Checkpoint, DeviceName};
+use gangway_llama::{Decoder, Mode, Model, Token};
 use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -46,7 +46,7 @@ fn run(arguments: Arguments) -> Result<()> {
     let mode = if eager { Mode::Eager } else { Mode::Graphed };
     let (tokenizer, prompt) = match prompt {
         Some(text) => {
-            let path = model_file(&model, "tokenizer.json");
+            let path = Checkpoint::open(&model)?.folder().unwrap_or(&model).join("tokenizer.json");
             let tokenizer = Tokenizer::from_file(&path).map_err(Error::from_boxed);
             let tokenizer =
                 tokenizer.with_context(|| format!("--prompt needs {}", path.display()))?;

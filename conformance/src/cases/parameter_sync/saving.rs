@@ -12,7 +12,7 @@ use gangway_runtime::{Contents, Place, Stream};
 use std::path::Path;
 
 /// Its slots are shorter than a case's tensors, and it does not wait for the disk.
-fn quick_saver() -> Saver {
+fn quick_saver() -> Saver<'static> {
     Saver::new().budget(ByteSize::kib(12)).durability(Durability::PageCache)
 }
 

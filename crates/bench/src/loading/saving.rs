@@ -17,7 +17,7 @@ pub(super) fn workload<'a>(
     durability: Durability,
 ) -> Result<Workload<'a>> {
     let weights = Checkpoint::open(model.folder())?.load(&setup.ctx)?;
-    let (folder, saver) =
+    let (folder, mut saver) =
         (tempfile::tempdir_in(model.folder())?, Saver::new().durability(durability));
     let round = move |is_checked: &mut bool| {
         let path = folder.path().join("model.safetensors");

@@ -42,15 +42,16 @@ pub(crate) enum Found {
     Files(Vec<PathBuf>),
 }
 
-/// Finds the checkpoint in the first of `formats` that the folder has files of.
-pub(crate) fn find(folder: &Path, formats: &[Extensions<'_>]) -> Result<Found> {
+/// Finds the checkpoint in the first of `formats` that the folder has files of. Also gives the
+/// folder that it is in, which for a hub's cache is a snapshot.
+pub(crate) fn find(folder: &Path, formats: &[Extensions<'_>]) -> Result<(PathBuf, Found)> {
     let mut listing = Listing::read(folder)?;
     if listing.is_hub_cache(formats) {
         listing = Listing::read(&snapshot(folder)?)?;
     }
     for extensions in formats {
         if let Some(found) = find_in_listing(&listing, extensions)? {
-            return Ok(found);
+            return Ok((listing.folder, found));
         }
     }
     Err(listing.why_no_weights(formats))

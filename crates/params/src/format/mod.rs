@@ -9,6 +9,7 @@ mod gguf;
 pub(crate) mod index;
 pub(crate) mod json;
 pub(crate) mod metadata;
+mod name;
 #[cfg(feature = "paddle")]
 pub(crate) mod paddle;
 #[cfg(any(feature = "paddle", feature = "pytorch"))]
@@ -26,6 +27,7 @@ pub(crate) mod split;
 mod value;
 
 pub use entry::Entry;
+pub use name::FormatName;
 pub use reader::{CheckpointFile, Format, Header};
 pub use registry::Formats;
 pub use value::{MetadataArray, MetadataValue};

@@ -4,7 +4,7 @@ use super::entry::Entry;
 use super::value::MetadataValue;
 use crate::error::Refusal;
 use crate::source::Shard;
-use crate::{Defect, Limit};
+use crate::{Defect, FormatName, Limit};
 use async_trait::async_trait;
 use gangway_core::{Error, Result};
 use std::collections::BTreeMap;
@@ -17,15 +17,15 @@ use std::path::Path;
 ///
 /// ```
 /// use gangway_core::{DType, Result};
-/// use gangway_params::{CheckpointFile, Entry, Format, Formats, Header, async_trait};
+/// use gangway_params::{CheckpointFile, Entry, Format, FormatName, Formats, Header, async_trait};
 ///
 /// /// `VEC1`, a count of four bytes, and that many floats.
 /// struct Vector;
 ///
 /// #[async_trait]
 /// impl Format for Vector {
-///     fn name(&self) -> &str {
-///         "vector"
+///     fn name(&self) -> FormatName {
+///         FormatName::new("vector")
 ///     }
 ///
 ///     fn recognizes(&self, prefix: &[u8]) -> bool {
@@ -48,7 +48,7 @@ use std::path::Path;
 #[async_trait]
 pub trait Format: Send + Sync + 'static {
     /// What [`Checkpoint::formats`](crate::Checkpoint::formats) calls it.
-    fn name(&self) -> &str;
+    fn name(&self) -> FormatName;
 
     /// Whether a file is in this format. `prefix` is its first 256 bytes, or all of a shorter one.
     fn recognizes(&self, prefix: &[u8]) -> bool;
@@ -125,6 +125,7 @@ impl fmt::Debug for CheckpointFile<'_> {
 
 /// What one file holds.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Header {
     /// Its tensors. Their bytes may overlap, and their names must differ.
     pub entries: Vec<Entry>,

@@ -4,7 +4,7 @@ use super::signature::{self, PREFIX_BYTES};
 use super::{folder, safetensors};
 use crate::opening::Opening;
 use crate::source::Shard;
-use crate::{Checkpoint, CheckpointFile, Defect, Format, Header, Source};
+use crate::{Checkpoint, CheckpointFile, Defect, Format, FormatName, Header, Source};
 use gangway_core::{Error, ErrorKind, Result};
 use std::fmt;
 use std::path::Path;
@@ -83,14 +83,16 @@ impl Formats {
     }
 
     /// The name of the format that `shard` is in, and its header.
-    pub(crate) async fn read(&self, shard: &Shard) -> Result<(&str, Header)> {
+    pub(crate) async fn read(&self, shard: &Shard) -> Result<(FormatName, Header)> {
         let file = CheckpointFile { shard };
         let prefix = file.read(0..shard.size.min(PREFIX_BYTES)).await?;
         let format = match self.added.iter().find(|format| format.recognizes(&prefix)) {
             Some(added) => &**added,
             // Safetensors has no signature, and its header's length can spell another format's.
             None => match signature::header_range(&prefix, shard.size) {
-                Ok(range) => return Ok(("safetensors", safetensors::read(&file, range).await?)),
+                Ok(range) => {
+                    return Ok((FormatName::SAFETENSORS, safetensors::read(&file, range).await?));
+                }
                 Err(defect @ Defect::OtherFormat(_)) => {
                     let found = self.built_in.iter().find(|format| format.recognizes(&prefix));
                     *found.ok_or_else(|| file.refuse(defect))?
@@ -110,8 +112,12 @@ impl Default for Formats {
 
 impl fmt::Debug for Formats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let added = self.added.iter().map(|format| format.name());
-        let built_in = self.built_in.iter().map(|format| format.name());
-        f.debug_list().entries(added).entry(&"safetensors").entries(built_in).finish()
+        let added = self.added.iter().map(|format| format.name().as_str());
+        let built_in = self.built_in.iter().map(|format| format.name().as_str());
+        f.debug_list()
+            .entries(added)
+            .entry(&FormatName::SAFETENSORS.as_str())
+            .entries(built_in)
+            .finish()
     }
 }

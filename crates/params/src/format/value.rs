@@ -1,6 +1,8 @@
 //! Metadata with its types.
 
+use gangway_core::{Error, ErrorKind, Result};
 use serde::Serialize;
+use std::fmt::Display;
 
 macro_rules! metadata_types {
     ($($variant:ident($rust:ty): $doc:literal;)*) => {
@@ -64,6 +66,19 @@ macro_rules! metadata_types {
                     Self::$variant(values)
                 }
             }
+
+            /// From an array of exactly this type.
+            impl<'a> TryFrom<&'a MetadataValue> for &'a [$rust] {
+                type Error = Error;
+
+                #[inline]
+                fn try_from(value: &'a MetadataValue) -> Result<Self> {
+                    match value {
+                        MetadataValue::Array(MetadataArray::$variant(values)) => Ok(values),
+                        _ => Err(value.is_not(concat!("[", stringify!($variant), "]"))),
+                    }
+                }
+            }
         )*
     };
 }
@@ -85,29 +100,80 @@ metadata_types! {
     Array(MetadataArray): "An array.";
 }
 
+macro_rules! integers {
+    ($($rust:ty),*) => {$(
+        /// From an integer of any width that fits.
+        impl TryFrom<&MetadataValue> for $rust {
+            type Error = Error;
+
+            #[inline]
+            fn try_from(value: &MetadataValue) -> Result<Self> {
+                let number = value.as_integer().ok_or_else(|| value.is_not("an integer"))?;
+                number.try_into().map_err(|_| does_not_fit(&number, stringify!($rust)))
+            }
+        }
+    )*};
+}
+
+integers!(u8, i8, u16, i16, u32, i32, u64, i64, usize);
+
+/// From a float of either width.
+impl TryFrom<&MetadataValue> for f64 {
+    type Error = Error;
+
+    fn try_from(value: &MetadataValue) -> Result<Self> {
+        match *value {
+            MetadataValue::F32(number) => Ok(number.into()),
+            MetadataValue::F64(number) => Ok(number),
+            _ => Err(value.is_not("a float")),
+        }
+    }
+}
+
+/// From a float of either width, rounded to nearest. A finite value must stay finite.
+impl TryFrom<&MetadataValue> for f32 {
+    type Error = Error;
+
+    fn try_from(value: &MetadataValue) -> Result<Self> {
+        let wide = f64::try_from(value)?;
+        match wide as f32 {
+            narrow if narrow.is_finite() == wide.is_finite() => Ok(narrow),
+            _ => Err(does_not_fit(&format_args!("{wide:e}"), "f32")),
+        }
+    }
+}
+
+impl TryFrom<&MetadataValue> for bool {
+    type Error = Error;
+
+    fn try_from(value: &MetadataValue) -> Result<Self> {
+        if let MetadataValue::Bool(truth) = *value { Ok(truth) } else { Err(value.is_not("Bool")) }
+    }
+}
+
+impl<'a> TryFrom<&'a MetadataValue> for &'a str {
+    type Error = Error;
+
+    fn try_from(value: &'a MetadataValue) -> Result<Self> {
+        value.as_str().ok_or_else(|| value.is_not("String"))
+    }
+}
+
+fn does_not_fit(number: &dyn Display, wanted: &str) -> Error {
+    Error::new(ErrorKind::OutOfRange, format!("it is {number}, which does not fit in {wanted}"))
+}
+
 impl MetadataValue {
-    /// The text, if it is text.
-    pub fn as_str(&self) -> Option<&str> {
+    pub(crate) fn as_str(&self) -> Option<&str> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    /// The number, if it is an integer of any width and is not negative.
-    pub fn as_u64(&self) -> Option<u64> {
-        self.as_integer()?.try_into().ok()
-    }
-
-    /// The number, if it is an integer of any width that fits.
-    pub fn as_i64(&self) -> Option<i64> {
-        self.as_integer()?.try_into().ok()
-    }
-
-    /// The number, if it is a float of either width.
-    pub fn as_f64(&self) -> Option<f64> {
-        match *self {
-            Self::F32(value) => Some(value.into()),
-            Self::F64(value) => Some(value),
-            _ => None,
-        }
+    fn is_not(&self, wanted: &str) -> Error {
+        let message = match self {
+            Self::Array(array) => format!("it is [{}], and not {wanted}", array.type_name()),
+            _ => format!("it is {}, and not {wanted}", self.type_name()),
+        };
+        Error::new(ErrorKind::WrongType, message)
     }
 
     fn as_integer(&self) -> Option<i128> {

@@ -1,19 +1,16 @@
 //! A rank's checked collectives, and waiting for them with a timeout.
 
 use super::agreement::{Mailbox, Session};
-use super::{Collective, CollectiveKind, RankGroup, Reduction};
+use super::{Collective, CollectiveKind, RankGroup, Reduction, poll_until};
 use crate::Rank;
 use gangway_core::{Error, ErrorKind, EventStatus, Result};
 use gangway_runtime::{Context, Stream, Tensor};
+use std::fmt;
 use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
-use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::time::Duration;
 
 /// Ranks can be minutes apart when a job starts.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-/// A wait polls without sleeping for this long, since most collectives end sooner than a sleep does.
-const EAGER_POLLING: Duration = Duration::from_micros(500);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
 
 /// One rank of a [`RankGroup`], on one device.
 ///
@@ -120,24 +117,17 @@ impl Communicator {
     /// died: after the timeout it aborts the group, and fails with [`TimedOut`](ErrorKind::TimedOut).
     pub fn wait(&self, stream: &Stream) -> Result<()> {
         self.check_stream(stream)?;
-        let (done, start) = (stream.record_event()?, Instant::now());
-        loop {
+        let done = stream.record_event()?;
+        let attempt = || {
             // An abort ends a collective too, so the group is checked after the event is.
-            let (status, waited) = (done.query()?, start.elapsed());
-            self.check()?;
-            if status == EventStatus::Complete {
-                return Ok(());
-            } else if waited >= self.timeout {
-                let (rank, timeout) = (self.rank, self.timeout);
-                let message =
-                    format!("{rank} waited {timeout:?} for the others; one may have died");
-                return Err(self.fail(Error::new(ErrorKind::TimedOut, message)));
-            } else if waited < EAGER_POLLING {
-                thread::yield_now();
-            } else {
-                thread::sleep((waited / 8).min(LONGEST_NAP));
-            }
-        }
+            let status = done.query()?;
+            self.check().map(|()| (status == EventStatus::Complete).then_some(()))
+        };
+        poll_until(self.timeout, || attempt().transpose()).unwrap_or_else(|| {
+            let (rank, timeout) = (self.rank, self.timeout);
+            let message = format!("{rank} waited {timeout:?} for the others; one may have died");
+            Err(self.fail(Error::new(ErrorKind::TimedOut, message)))
+        })
     }
 
     /// Returns `outcome` if that of every rank is `Ok`. Otherwise every rank gets an error with a

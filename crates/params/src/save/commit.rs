@@ -7,6 +7,7 @@
 use super::Durability;
 use super::layout::{self, Layout};
 use super::output::Output;
+use crate::file::parent;
 use crate::printable::quoted_bytes;
 use gangway_core::{Error, ErrorKind, Result};
 use std::fs::{self, File, Permissions, TryLockError};
@@ -51,10 +52,6 @@ pub(super) fn replace_file(mut output: Output, path: &Path, durability: Durabili
     fs::rename(output.path(), path)?;
     output.keep();
     Ok(sync_folder(parent(path), durability)?)
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn names_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<String>> {
@@ -305,7 +302,7 @@ mod tests {
 
     /// Saves four tensors that hold `value`, `together` in each shard or else unsharded.
     fn save(path: &Path, value: u8, together: Option<usize>, watch: impl Fn(bool)) {
-        let (saver, tensor) = (Saver::new(), Tensor::from_vec([1], vec![value]).unwrap());
+        let (mut saver, tensor) = (Saver::new(), Tensor::from_vec([1], vec![value]).unwrap());
         let size = together.map_or(ByteSize::MAX, ByteSize::new);
         let tensors = ["a", "b", "c", "d"].map(|name| (name, &tensor));
         let layouts = layout::of(&tensors, size, &saver.metadata).unwrap();

@@ -48,6 +48,13 @@ impl Piece {
         Ok(Some(piece))
     }
 
+    /// Moves its start on by so many of the shard's elements.
+    pub(super) fn skip(&mut self, elements: usize) -> Result<()> {
+        let bits = elements as u128 * self.dtype.bits() as u128;
+        self.start += (bits / 8) as u64;
+        if bits.is_multiple_of(8) { Ok(()) } else { Err(self.inside_a_byte()) }
+    }
+
     /// Elements of less than a byte can be gathered only in rows that are whole bytes, both in the
     /// shard and in their tensor of this `shape`.
     pub(super) fn check_whole_bytes(&self, shape: &Shape) -> Result<()> {
@@ -125,4 +132,22 @@ pub(crate) fn row_major(dims: &[usize]) -> Vec<usize> {
         strides[dim - 1] = strides[dim] * dims[dim];
     }
     strides
+}
+
+/// The largest box that `elements` of a row-major tensor start with.
+pub(crate) fn first_box(
+    dims: &[usize],
+    steps: &[usize],
+    elements: &Range<usize>,
+) -> Vec<Range<usize>> {
+    let mut is_inside = false;
+    let range = |(&extent, &step): (&usize, &usize)| {
+        let (index, fitting) = (elements.start / step % extent, elements.len() / step);
+        if is_inside {
+            return 0..extent;
+        }
+        is_inside = elements.start.is_multiple_of(step) && fitting > 0;
+        index..if is_inside { extent.min(index + fitting) } else { index + 1 }
+    };
+    dims.iter().zip(steps).map(range).collect()
 }

@@ -4,7 +4,7 @@ use super::block::{Axis, Block};
 use super::convert::Conversion;
 use super::reader::Reader;
 use crate::StoredTensor;
-use crate::stored::{Piece, row_major};
+use crate::stored::{Piece, first_box, row_major};
 use gangway_core::{DType, Result};
 use std::ops::Range;
 
@@ -112,18 +112,4 @@ fn for_each_block<'t>(
             found(Block::new(shard, start + (skipped * stored_size) as u64, conversion, axes), at);
         }
     }
-}
-
-/// The largest box that `elements` of a row-major tensor start with.
-fn first_box(dims: &[usize], steps: &[usize], elements: &Range<usize>) -> Vec<Range<usize>> {
-    let mut is_inside = false;
-    let range = |(&extent, &step): (&usize, &usize)| {
-        let (index, fitting) = (elements.start / step % extent, elements.len() / step);
-        if is_inside {
-            return 0..extent;
-        }
-        is_inside = elements.start.is_multiple_of(step) && fitting > 0;
-        index..if is_inside { extent.min(index + fitting) } else { index + 1 }
-    };
-    dims.iter().zip(steps).map(range).collect()
 }

@@ -1,7 +1,7 @@
 //! Folders as libraries and download tools leave them.
 
 use crate::{Folder, holding, index, names_at, refusal};
-use gangway_params::Defect;
+use gangway_params::{Checkpoint, Defect};
 use rstest::rstest;
 
 /// Each file holds one tensor that is named after it. An index lists one shard that does the same.
@@ -54,6 +54,20 @@ fn an_ambiguous_folder_lists_its_candidates(#[case] files: &[&str]) {
 }
 
 #[test]
+fn the_models_folder_is_that_of_the_first_path_and_not_of_its_shards() {
+    let folder = Folder::new();
+    let shard = folder.write("shards/a.safetensors", holding(&["a"]));
+    let other = folder.write("other/b.safetensors", holding(&["b"]));
+    let listing =
+        folder.write("model.safetensors.index.json", index(&[("a", "shards/a.safetensors")]));
+    for first in [folder.path(), &listing] {
+        let checkpoint = Checkpoint::open_files([first, &other]).unwrap().select(["b"]).unwrap();
+        assert_eq!(checkpoint.folder(), Some(folder.path()));
+    }
+    assert_eq!(Checkpoint::from_iter(Checkpoint::open(shard).unwrap()).folder(), None);
+}
+
+#[test]
 fn a_pipeline_lists_its_parts() {
     let folder = folder_of(&["unet/model.safetensors", "vae/model.safetensors", "tokenizer/vocab"]);
     let candidates = vec!["unet".into(), "vae".into()];
@@ -102,6 +116,9 @@ fn a_hub_cache_is_followed_through_its_links() {
     assert_eq!(refusal(cache.path()).1.defect, Defect::Ambiguous { candidates });
     cache.write("refs/main", "new");
     assert_eq!(names_at(cache.path()), ["new"]);
+    for path in [cache.path(), &snapshot, &snapshot.join("one.safetensors")] {
+        assert_eq!(Checkpoint::open(path).unwrap().folder(), Some(&*snapshot));
+    }
 
     std::fs::remove_file(blob).unwrap();
     assert_eq!(refusal(cache.path()).1.defect, Defect::MissingShard);

@@ -69,9 +69,33 @@ fn metadata_keeps_its_types() {
     let expected = BTreeMap::from(expected.map(|(key, value)| (key.to_owned(), value)));
     assert_eq!(*checkpoint.typed_metadata(), expected);
     assert_eq!(*checkpoint.metadata(), [("general.architecture".into(), "llama".into())].into());
-    assert_eq!((expected["u64"].as_u64(), expected["u64"].as_i64()), (Some(u64::MAX), None));
-    assert_eq!((expected["i8"].as_u64(), expected["i8"].as_i64()), (None, Some(-128)));
-    assert_eq!((expected["f32"].as_f64(), expected["u8"].as_f64()), (Some(0.5), None));
+}
+
+#[test]
+fn a_value_is_given_as_any_type_that_holds_it() -> gangway_core::Result<()> {
+    let checkpoint = Checkpoint::open(sample("gguf/model.gguf"))?;
+    assert_eq!(checkpoint.metadata_value("u64")?, Some(u64::MAX));
+    assert_eq!(checkpoint.metadata_value("u8")?, Some(255_usize));
+    assert_eq!(checkpoint.metadata_value("i8")?, Some(-128_i64));
+    assert_eq!(checkpoint.metadata_value("f32")?, Some(0.5_f64));
+    assert_eq!(checkpoint.metadata_value("f64")?, Some(0.1_f32));
+    assert_eq!(checkpoint.metadata_value("bool")?, Some(true));
+    assert_eq!(checkpoint.metadata_value("general.architecture")?, Some("llama"));
+    assert_eq!(checkpoint.metadata_value("scores")?, Some(&[0.5_f32, -1.0][..]));
+    assert_eq!(checkpoint.metadata_value::<u32>("absent")?, None);
+
+    let (range, kind) = (gangway_core::ErrorKind::OutOfRange, gangway_core::ErrorKind::WrongType);
+    for (error, kind, text) in [
+        (checkpoint.metadata_value::<u64>("i8").err(), range, "`i8`: it is -128, which does not"),
+        (f32::try_from(&MetadataValue::F64(1e300)).err(), range, "1e300, which does not fit"),
+        (checkpoint.metadata_value::<f64>("u8").err(), kind, "`u8`: it is U8, and not a float"),
+        (checkpoint.metadata_value::<u8>("general.architecture").err(), kind, "it is String"),
+        (checkpoint.metadata_value::<&[f64]>("scores").err(), kind, "it is [F32], and not [F64]"),
+    ] {
+        let error = error.expect(text);
+        assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
+    }
+    Ok(())
 }
 
 /// Version 3 added only big-endian files.

@@ -15,6 +15,7 @@ mod paddle;
 mod plans;
 mod pytorch;
 mod ranks;
+mod reshaping;
 mod samples;
 mod saving;
 mod selecting;

@@ -4,7 +4,8 @@ use crate::samples::loaded;
 use crate::{Folder, holding, names};
 use gangway::{ByteSize, DType, Result};
 use gangway_params::{
-    CheckpointError, CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait,
+    CheckpointError, CheckpointFile, Encoding, Entry, Format, FormatName, Formats, Header,
+    async_trait,
 };
 use rstest::rstest;
 use std::num::NonZeroUsize;
@@ -16,8 +17,8 @@ struct Own(Vec<Entry>);
 
 #[async_trait]
 impl Format for Own {
-    fn name(&self) -> &str {
-        "own"
+    fn name(&self) -> FormatName {
+        FormatName::new("own")
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {
@@ -59,7 +60,7 @@ fn its_files_are_found_and_loaded() {
         ("unaligned", "U16 [1] 0102"),
     ];
     assert_eq!(loaded(&checkpoint), expected.map(|(name, it)| (name.into(), it.into())).into());
-    assert_eq!(Vec::from_iter(checkpoint.formats()), ["own"]);
+    assert_eq!(Vec::from_iter(checkpoint.formats()), [FormatName::new("own")]);
     assert_eq!(checkpoint.typed_metadata()["data"], FILE[4..].to_vec().into());
     assert!(checkpoint.get("plain").unwrap().strides().is_none());
 

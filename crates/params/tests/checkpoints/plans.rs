@@ -4,7 +4,9 @@ use crate::{Folder, names};
 use gangway_core::ErrorKind::{self, *};
 use gangway_core::{ByteSize, DType, Result};
 use gangway_params::{Checkpoint, Durability, Loader, Parameters, Rank, Saver, StoredTensor};
-use gangway_params::{CheckpointFile, Encoding, Entry, Format, Formats, Header, async_trait};
+use gangway_params::{
+    CheckpointFile, Encoding, Entry, Format, FormatName, Formats, Header, async_trait,
+};
 use gangway_runtime::{MemoryKind, Tensor};
 use rstest::rstest;
 use std::hash::{BuildHasher, RandomState};
@@ -14,7 +16,7 @@ use std::num::NonZeroUsize;
 fn model() -> Checkpoint {
     let (folder, q) = (Folder::new(), Tensor::zeros([4, 6], DType::F32).unwrap());
     let (k, ids) = (q.rows(..2).unwrap(), Tensor::zeros([2, 6], DType::I64).unwrap());
-    let saver = Saver::new().durability(Durability::PageCache);
+    let mut saver = Saver::new().durability(Durability::PageCache);
     saver.save_folder([("q", &q), ("k", &k), ("ids", &ids)], folder.path()).unwrap();
     Checkpoint::open(folder.path()).unwrap()
 }
@@ -100,8 +102,8 @@ struct Counting;
 
 #[async_trait]
 impl Format for Counting {
-    fn name(&self) -> &str {
-        "counting"
+    fn name(&self) -> FormatName {
+        FormatName::new("counting")
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {
@@ -136,6 +138,7 @@ fn quantised_tensors_are_cut_between_blocks_and_keep_their_encoding() -> Result<
         (blocks.shard(1, Rank::new(0, 3)?), Misaligned),
         (blocks.transpose(0, 1), WrongType),
         (blocks.to_dtype(DType::F16), WrongType),
+        (blocks.reshape([3, 4]), Misaligned),
         (StoredTensor::stack(2, [blocks]), WrongType),
         (StoredTensor::concat(0, [blocks, checkpoint.get("strided")?]), WrongType),
     ] {

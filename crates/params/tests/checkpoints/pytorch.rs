@@ -42,8 +42,8 @@ fn a_training_checkpoint_gives_its_state_dict_and_its_numbers() {
     let metadata = checkpoint.typed_metadata();
     assert_eq!((&metadata["epoch"], &metadata["seed"]), (&3_i64.into(), &(1_u64 << 63).into()));
     assert_eq!(metadata["losses"], MetadataArray::F64(vec![0.5, 0.25]).into());
-    assert_eq!(metadata["optimizer.param_groups.0.lr"].as_f64(), Some(0.001));
-    assert_eq!(metadata["scheduler.milestones.4"].as_u64(), Some(1));
+    assert_eq!(checkpoint.metadata_value("optimizer.param_groups.0.lr").unwrap(), Some(0.001));
+    assert_eq!(checkpoint.metadata_value("scheduler.milestones.4").unwrap(), Some(1_u32));
     assert_eq!(checkpoint.metadata()["run"], "first");
 
     let error = checkpoint.clone().nested("mode").unwrap_err();

@@ -72,7 +72,7 @@ pub(crate) fn defect_of(contents: impl AsRef<[u8]>) -> Defect {
 #[case("paddle/fortran.pdparams", "pdparams")]
 fn a_sample_loads_to_the_bytes_that_its_tool_has(#[case] name: &str, #[case] format: &str) {
     let checkpoint = Checkpoint::open(sample(name)).unwrap();
-    assert_eq!(Vec::from_iter(checkpoint.formats()), [format]);
+    assert_eq!(Vec::from_iter(checkpoint.formats().map(|it| it.as_str())), [format]);
     assert_eq!(loaded(&checkpoint), expected(name));
 }
 

@@ -3,11 +3,12 @@
 use crate::{Folder, names_at};
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
 use gangway_params::{Checkpoint, Durability, Loader, Saver};
-use gangway_params::{CheckpointFile, Format, Formats, Header, async_trait};
+use gangway_params::{CheckpointFile, Format, FormatName, Formats, Header, async_trait};
 use gangway_runtime::Tensor;
 use rstest::rstest;
 use serde_json::{Value, json};
 use std::fs;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Once;
 
@@ -91,7 +92,7 @@ fn a_save_keeps_permissions_and_leaves_a_links_target() -> Result<()> {
 
 /// Saves two tensors that hold `value`, as two shards or as one file.
 fn save_pair(folder: &Path, value: u8, is_sharded: bool) -> Result<()> {
-    let (saver, tensor) =
+    let (mut saver, tensor) =
         (Saver::new().durability(Durability::PageCache), Tensor::from_vec([1], vec![value])?);
     match [("a", &tensor), ("b", &tensor)] {
         pair if is_sharded => saver.save_sharded(pair, folder, ByteSize::new(1)),
@@ -104,8 +105,8 @@ struct Interrupting<F>(F);
 
 #[async_trait]
 impl<F: Fn() + Send + Sync + 'static> Format for Interrupting<F> {
-    fn name(&self) -> &str {
-        "interrupting"
+    fn name(&self) -> FormatName {
+        FormatName::new("interrupting")
     }
 
     fn recognizes(&self, _: &[u8]) -> bool {
@@ -171,8 +172,45 @@ fn a_private_folder_of_weights_stays_private(
 #[test]
 fn saves_to_one_file_at_once_all_succeed() {
     let (folder, tensor) = (Folder::new(), Tensor::zeros([1], DType::U8).unwrap());
-    let (saver, path) = (Saver::new().durability(Durability::PageCache), folder.path().join("w"));
-    let save = || (0..150).for_each(|_| saver.save([("w", &tensor)], &path).unwrap());
+    let (saver, path) =
+        (|| Saver::new().durability(Durability::PageCache), folder.path().join("w"));
+    let save = || (0..150).for_each(|_| saver().save([("w", &tensor)], &path).unwrap());
     std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(save)));
     assert_eq!(files(&folder), ["w"]);
+}
+
+/// A save is cancelled at each of its calls in turn, until one has no more calls.
+#[rstest]
+fn a_cancelled_save_leaves_the_old_files(#[values(0, 1, 2)] call: usize) -> Result<()> {
+    let (ctx, folder) = (gangway::open("sim")?, Folder::new());
+    let on_device = ctx.stream()?.zeros([20_000], DType::U8)?;
+    let on_host = Tensor::zeros([9 << 20], DType::U8)?;
+    let save = |saver: Saver<'_>, names: [&str; 2]| {
+        let mut saver = saver.durability(Durability::PageCache).budget(ByteSize::kib(16));
+        let tensors = names.into_iter().zip([&on_device, &on_host]);
+        match call {
+            0 => saver.save(tensors, folder.path().join("model.safetensors")),
+            1 => saver.save_folder(tensors, folder.path()),
+            _ => saver.save_sharded(tensors, folder.path(), ByteSize::ZERO),
+        }
+    };
+    save(Saver::new(), ["old.0", "old.1"])?;
+    let (old_files, total) = (files(&folder), on_device.size() + on_host.size());
+    for allowed in 0.. {
+        let mut seen = Vec::new();
+        let saver = Saver::new().progress(|so_far| {
+            assert_eq!(so_far.total, total);
+            seen.push(so_far.done);
+            if seen.len() > allowed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        let Err(error) = save(saver, ["new.0", "new.1"]) else {
+            assert!(seen.is_sorted() && seen.ends_with(&[total - ByteSize::mib(1), total, total]));
+            break;
+        };
+        assert_eq!((error.kind(), files(&folder)), (ErrorKind::Cancelled, old_files.clone()));
+        assert_eq!(names_at(folder.path()), ["old.0", "old.1"]);
+        assert_eq!(ctx.stats().pinned.reserved, ByteSize::ZERO);
+    }
+    assert_eq!(names_at(folder.path()), ["new.0", "new.1"]);
+    Ok(())
 }

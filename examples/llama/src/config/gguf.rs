@@ -1,15 +1,14 @@
 //! The metadata that llama.cpp's converter writes in place of `config.json`.
 
-use super::{Config, heads, positive, require_values, size, tokens, unscaled_frequencies, width};
+use super::{Config, heads, positive, require_values, size, unscaled_frequencies, width};
 use crate::layout::{EMBEDDING, HEAD, Layout};
-use crate::require;
+use crate::{Token, require};
 use gangway::{Checkpoint, Result};
 use serde_json::{Value, json};
 
 pub(super) fn read(checkpoint: &Checkpoint) -> Result<Config> {
-    // The tokenizer's lists are long, and only its special tokens are needed.
-    let is_needed = |key: &str| !key.starts_with("tokenizer.") || key.ends_with("_token_id");
-    let needed = checkpoint.typed_metadata().iter().filter(|(key, _)| is_needed(key));
+    // As JSON, the sizes get the checks that `config.json` gets. The tokenizer's lists are long.
+    let needed = checkpoint.typed_metadata().iter().filter(|it| !it.0.starts_with("tokenizer."));
     let json: &Value = &needed.map(|(key, value)| (key.as_str(), json!(value))).collect();
 
     let implemented = [
@@ -32,8 +31,11 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Config> {
 
     let layout = Layout::LlamaCpp;
     let embedding = checkpoint.get(&layout.weight_name(EMBEDDING))?;
-    let ends =
-        ["eos", "eot", "eom"].map(|it| tokens(json, &format!("tokenizer.ggml.{it}_token_id")));
+    let mut end_tokens = Vec::new();
+    for end in ["eos", "eot", "eom"] {
+        let id = checkpoint.metadata_value(&format!("tokenizer.ggml.{end}_token_id"))?;
+        end_tokens.extend(id.map(Token));
+    }
     Ok(Config {
         layout,
         vocabulary: size(json, "llama.vocab_size", embedding.shape().dims().first().copied())?,
@@ -47,7 +49,7 @@ pub(super) fn read(checkpoint: &Checkpoint) -> Result<Config> {
         norm_epsilon: positive(json, "llama.attention.layer_norm_rms_epsilon", None)?,
         tied: !checkpoint.contains(&layout.weight_name(HEAD)),
         rope_frequencies: rope_frequencies(checkpoint, json, head_dim)?,
-        end_tokens: ends.into_iter().collect::<Result<Vec<_>>>()?.concat(),
+        end_tokens,
     })
 }
 

@@ -1,6 +1,6 @@
 //! The `config.json` of transformers and PaddleNLP.
 
-use super::{Config, field, heads, invalid, model_file, positive, require_values, size};
+use super::{Config, field, heads, invalid, positive, require_values, size};
 use super::{tokens, unscaled_frequencies, width};
 use crate::layout::Layout;
 use crate::require;
@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use std::f32::consts::TAU;
 use std::path::Path;
 
-pub(super) fn read(model: &Path, layout: Layout) -> Result<Config> {
-    let mut config = read_file(&model_file(model, "config.json"), |json| parse(json, layout))?;
-    let generation = model_file(model, "generation_config.json");
+pub(super) fn read(folder: &Path, layout: Layout) -> Result<Config> {
+    let mut config = read_file(&folder.join("config.json"), |json| parse(json, layout))?;
+    let generation = folder.join("generation_config.json");
     if generation.exists() {
         config.end_tokens.extend(read_file(&generation, |json| tokens(json, "eos_token_id"))?);
     }

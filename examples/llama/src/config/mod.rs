@@ -10,7 +10,7 @@ use gangway::{Checkpoint, Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The sizes and constants of a model that this example can run.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ impl Config {
     pub(crate) fn read(path: &Path, checkpoint: &Checkpoint) -> Result<Self> {
         match Layout::of(checkpoint) {
             Layout::LlamaCpp => gguf::read(checkpoint).map_err(|it| it.context(path.display())),
-            layout => json::read(path, layout),
+            layout => json::read(checkpoint.folder().unwrap_or(path), layout),
         }
     }
 
@@ -44,11 +44,6 @@ impl Config {
     pub fn ends_text(&self, token: Token) -> bool {
         self.end_tokens.contains(&token)
     }
-}
-
-/// The file called `name` in a model's folder, or beside its file.
-pub fn model_file(model: &Path, name: &str) -> PathBuf {
-    if model.is_dir() { model.join(name) } else { model.with_file_name(name) }
 }
 
 /// Refuses each key that is present with another value than the one that is implemented.

@@ -7,7 +7,7 @@ use super::cursor::Cursor;
 use super::reader::Part;
 use super::{bad_tensor, unsupported};
 use crate::printable::{quoted, quoted_bytes};
-use crate::{CheckpointFile, Defect, Entry, Format, Header, Limit, MetadataValue};
+use crate::{CheckpointFile, Defect, Entry, Format, FormatName, Header, Limit, MetadataValue};
 use async_trait::async_trait;
 use gangway_core::Result;
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ pub(super) struct Gguf;
 
 #[async_trait]
 impl Format for Gguf {
-    fn name(&self) -> &str {
-        "gguf"
+    fn name(&self) -> FormatName {
+        FormatName::GGUF
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {
@@ -123,9 +123,10 @@ fn locate(
 
 /// The file's place in a split set. Its number leaves the metadata, which is the whole set's.
 fn take_part(metadata: &mut Metadata) -> Result<Option<Part>, Defect> {
-    let number = metadata.remove("split.no").and_then(|value| value.as_u64());
-    let tensors = metadata.get("split.tensors.count").and_then(MetadataValue::as_u64);
-    match (number, metadata.get("split.count").map(MetadataValue::as_u64)) {
+    let as_u64 = |value: &MetadataValue| u64::try_from(value).ok();
+    let number = metadata.remove("split.no").as_ref().and_then(as_u64);
+    let tensors = metadata.get("split.tensors.count").and_then(as_u64);
+    match (number, metadata.get("split.count").map(as_u64)) {
         // Merging a set leaves a count of 0.
         (_, None | Some(Some(0 | 1))) => Ok(None),
         (Some(number), Some(Some(count))) if number < count => {

@@ -5,7 +5,7 @@ use crate::catalog::Catalog;
 use crate::format::folder::{self, Found};
 use crate::format::signature::{self, PREFIX_BYTES};
 use crate::source::Shard;
-use crate::{CheckpointFile, Defect, OtherFormat, Program, Scope, Source};
+use crate::{CheckpointFile, Defect, FormatName, OtherFormat, Program, Scope, Source};
 use gangway_core::Result;
 use std::path::Path;
 
@@ -43,7 +43,7 @@ impl PaddleModel {
             return Self::open_pair(path, path.with_extension("pdiparams"));
         }
         let parameters = if path.is_dir() {
-            match folder::find(path, &[&["pdiparams"]])? {
+            match folder::find(path, &[&["pdiparams"]])?.1 {
                 Found::Files(mut files) if files.len() == 1 => files.swap_remove(0),
                 _ => return Err(Defect::NoWeights.at(path)),
             }
@@ -97,7 +97,7 @@ impl PaddleModel {
         }
         let header = pdiparams::read(&file, &outline, &program.path).await?;
         let mut catalog = Catalog::default();
-        catalog.add(parameters, pdiparams::NAME, header)?;
+        catalog.add(parameters, FormatName::PDIPARAMS, header)?;
         Ok(Self { program: outline.into_program(), scope: catalog.tensors.into_iter().collect() })
     }
 }

@@ -5,7 +5,7 @@ use super::{Outline, TensorDesc, find_program};
 use crate::format::cursor::Cursor;
 use crate::format::{signature, unsupported};
 use crate::printable::{quoted, quoted_name};
-use crate::{CheckpointFile, Defect, Entry, Format, Header, Limit};
+use crate::{CheckpointFile, Defect, Entry, Format, FormatName, Header, Limit};
 use async_trait::async_trait;
 use gangway_core::{DType, Result};
 use prost::Message;
@@ -13,12 +13,10 @@ use std::path::Path;
 
 pub(in crate::format) struct PdiParams;
 
-pub(super) const NAME: &str = "pdiparams";
-
 #[async_trait]
 impl Format for PdiParams {
-    fn name(&self) -> &str {
-        NAME
+    fn name(&self) -> FormatName {
+        FormatName::PDIPARAMS
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {

@@ -4,7 +4,7 @@ use crate::error::Refusal;
 use crate::format::pickle::{self, Dialect, Leaf, Object, Pickle, Value};
 use crate::format::{bad_tensor, signature, unsupported};
 use crate::printable::{clipped, quoted};
-use crate::{CheckpointFile, Defect, Entry, Format, Header, MetadataValue};
+use crate::{CheckpointFile, Defect, Entry, Format, FormatName, Header, MetadataValue};
 use async_trait::async_trait;
 use gangway_core::{DType, Result};
 
@@ -14,8 +14,8 @@ pub(in crate::format) struct PdParams;
 
 #[async_trait]
 impl Format for PdParams {
-    fn name(&self) -> &str {
-        "pdparams"
+    fn name(&self) -> FormatName {
+        FormatName::PDPARAMS
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {

@@ -4,7 +4,7 @@ mod archive;
 mod tensors;
 
 use super::{pickle, signature, unsupported};
-use crate::{CheckpointFile, Defect, Format, Header};
+use crate::{CheckpointFile, Defect, Format, FormatName, Header};
 use archive::{Archive, Record};
 use async_trait::async_trait;
 use gangway_core::Result;
@@ -17,8 +17,8 @@ pub(super) struct PyTorch;
 
 #[async_trait]
 impl Format for PyTorch {
-    fn name(&self) -> &str {
-        "pytorch"
+    fn name(&self) -> FormatName {
+        FormatName::PYTORCH
     }
 
     fn recognizes(&self, prefix: &[u8]) -> bool {

@@ -7,8 +7,8 @@ use super::{
 use crate::Folder;
 use gangway_core::{ByteSize, DType, ErrorKind, Result};
 use gangway_params::{
-    Checkpoint, CheckpointFile, Entry, Format, Formats, Header, Loader, Rank, StoredTensor,
-    async_trait,
+    Checkpoint, CheckpointFile, Entry, Format, FormatName, Formats, Header, Loader, Rank,
+    StoredTensor, async_trait,
 };
 use gangway_runtime::MemoryKind;
 use rstest::rstest;
@@ -185,8 +185,8 @@ struct Expanded;
 
 #[async_trait]
 impl Format for Expanded {
-    fn name(&self) -> &str {
-        "expanded"
+    fn name(&self) -> FormatName {
+        FormatName::new("expanded")
     }
 
     fn recognizes(&self, _: &[u8]) -> bool {

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use gangway_core::DType::{self, BF16, F4, F6E2M3, F8E4M3, F32, F64, I64, U8};
 use gangway_core::{ByteSize, Result};
 use gangway_params::{
-    Checkpoint, CheckpointFile, Encoding, Entry, Format, Formats, Header, Loader, Parameters,
-    StoredTensor, async_trait,
+    Checkpoint, CheckpointFile, Encoding, Entry, Format, FormatName, Formats, Header, Loader,
+    Parameters, StoredTensor, async_trait,
 };
 use gangway_runtime::{Context, Tensor};
 use std::num::NonZeroUsize;
@@ -20,8 +20,8 @@ struct Jumble;
 
 #[async_trait]
 impl Format for Jumble {
-    fn name(&self) -> &str {
-        "jumble"
+    fn name(&self) -> FormatName {
+        FormatName::new("jumble")
     }
 
     fn recognizes(&self, _: &[u8]) -> bool {
@@ -58,11 +58,12 @@ fn edit(tensor: &StoredTensor, rng: &mut Rng) -> Result<StoredTensor> {
     let len = dims.get(dim).copied().unwrap_or(0);
     let start = rng.usize(..=len / 2);
     let cut = tensor.narrow(dim, start..rng.usize(start..=len));
-    match rng.u8(..5) {
+    match rng.u8(..6) {
         0 => cut,
         1 => tensor.transpose(dim, other),
         2 => tensor.to_dtype(rng.choice(TYPES).unwrap()),
         3 => StoredTensor::concat(dim, [&cut?, tensor]),
+        4 => tensor.reshape(Vec::from_iter(dims.iter().rev().copied())),
         _ => StoredTensor::stack(rng.usize(..=dims.len()), [tensor, tensor]),
     }
 }
