@@ -1,7 +1,7 @@
 //! What a load allocates, for callers that have an allocator of their own.
 
 use crate::extents::Extents;
-use crate::{Checkpoint, StoredTensor};
+use crate::{Checkpoint, StoredTensor, sort};
 use gangway_core::{ByteSize, DType, Result};
 use gangway_runtime::{Shape, Tensor};
 
@@ -56,6 +56,8 @@ pub(crate) fn with_contents(checkpoint: &Checkpoint) -> Vec<(Allocation, StoredT
         let (name, shape, dtype) = (name.clone(), tensor.shape().clone(), tensor.dtype());
         all[index].0.tensors.push(Placement { name, offset, shape, dtype });
     }
-    all.iter_mut().for_each(|(allocation, _)| allocation.tensors.sort_by_key(|it| it.offset));
+    for (allocation, _) in &mut all {
+        sort::by_key(&mut allocation.tensors, |it| [it.offset.get() as u64]);
+    }
     all
 }

@@ -67,6 +67,7 @@ impl Catalog {
         metadata::check_count(self.metadata.len())
     }
 
+    #[inline]
     pub(crate) fn text_metadata(&self) -> &BTreeMap<String, String> {
         self.text_metadata.get_or_init(|| {
             let entries = self.metadata.iter();

@@ -126,6 +126,7 @@ impl Checkpoint {
 
     /// The entries of its [metadata](Self::typed_metadata) that are text, as all of a safetensors
     /// file's are.
+    #[inline]
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         self.catalog.text_metadata()
     }
@@ -151,6 +152,7 @@ impl Checkpoint {
 
     /// Keeps the tensors whose names start with `key` and a dot, and takes that off their names.
     /// This gives the state dict that a training checkpoint holds under a key such as `model`.
+    #[inline]
     pub fn nested(mut self, key: &str) -> Result<Self> {
         let inner = |name: &str| Some(name.strip_prefix(key)?.strip_prefix('.')?.to_owned());
         if !self.iter().any(|(name, _)| inner(name).is_some()) {

@@ -1,6 +1,7 @@
 //! Grouping stored tensors by the storage that they get.
 
 use crate::StoredTensor;
+use crate::sort;
 use crate::stored::Contents;
 use gangway_core::{ByteSize, Result};
 use gangway_runtime::Tensor;
@@ -23,9 +24,12 @@ struct Extent<'a> {
 
 impl<'a> Extents<'a> {
     pub(crate) fn of(tensors: impl Iterator<Item = &'a StoredTensor>) -> Self {
-        let mut members: Vec<_> = tensors.map(|tensor| (tensor, 0)).collect();
+        Self::group(tensors.map(|tensor| (tensor, 0)).collect())
+    }
+
+    fn group(mut members: Vec<(&'a StoredTensor, usize)>) -> Self {
         let mut in_file_order: Vec<_> = members.iter_mut().collect();
-        in_file_order.sort_by_cached_key(|(tensor, _)| (tensor.position(), tensor.size()));
+        sort::by_key(&mut in_file_order, |(tensor, _)| tensor.file_order(tensor.size().get()));
         let (mut extents, mut gathered) = (Vec::<Extent<'a>>::new(), HashMap::new());
         let mut last_plain = None;
         for &mut (tensor, ref mut index) in in_file_order {

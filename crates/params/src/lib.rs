@@ -23,6 +23,8 @@
 //! - **All or nothing.** New tensors take the place of old ones only when all have arrived.
 //! - **Files are read, not mapped.** A mapped file that shrinks kills the process.
 //! - **A pickle is data.** Nothing in it is run.
+//! - **A program compiles what it calls.** A function that is the only user of much generic code,
+//!   such as a map's removal, is `#[inline]`, which leaves that code to the programs that call it.
 //! - **A file's text is not trusted.** Messages escape its control characters.
 
 mod allocations;
@@ -48,6 +50,7 @@ mod printable;
 mod ranks;
 mod save;
 mod sharing;
+mod sort;
 mod source;
 mod stored;
 mod sync;

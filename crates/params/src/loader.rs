@@ -136,7 +136,7 @@ impl<'a> Loader<'a> {
             checkpoint.iter().map(|(_, tensor)| Parameter::Stored(tensor)).collect();
         let placed = with_trim(devices.iter().copied(), || plan::place(self, &stored, devices))?;
         let copies = placed.into_iter().map(|copy| copy.tensors.into_iter().flatten());
-        Ok(copies.map(|tensors| Parameters::of(checkpoint, tensors)).collect())
+        Ok(copies.map(|tensors| Parameters::of(checkpoint, tensors.collect())).collect())
     }
 
     /// Loads every tensor into pinned host memory of `ctx`.

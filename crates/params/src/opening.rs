@@ -5,6 +5,7 @@ use crate::error::Refusal;
 use crate::file::parent;
 use crate::format::folder::{self, Found};
 use crate::format::index::{self, Index, ListedShard};
+#[cfg(feature = "gguf")]
 use crate::format::split::{Splits, Wanted};
 use crate::printable::quoted_name;
 use crate::source::Shard;
@@ -20,12 +21,18 @@ const ATTEMPTS: usize = 8;
 pub(crate) struct Opening<'a> {
     formats: &'a Formats,
     catalog: Catalog,
+    #[cfg(feature = "gguf")]
     splits: Splits,
 }
 
 impl<'a> Opening<'a> {
     pub(crate) fn new(formats: &'a Formats) -> Self {
-        Self { formats, catalog: Catalog::default(), splits: Splits::default() }
+        Self {
+            formats,
+            catalog: Catalog::default(),
+            #[cfg(feature = "gguf")]
+            splits: Splits::default(),
+        }
     }
 
     /// Reads files, indexes and folders, and starts again if a save replaces one meanwhile.
@@ -71,7 +78,13 @@ impl<'a> Opening<'a> {
         }
     }
 
+    #[cfg(not(feature = "gguf"))]
+    pub(crate) async fn finish(self) -> Result<Catalog> {
+        Ok(self.catalog)
+    }
+
     /// Reads the rest of each split set that a file has turned out to be a part of.
+    #[cfg(feature = "gguf")]
     pub(crate) async fn finish(mut self) -> Result<Catalog> {
         // Each is opened before the next is named, since the count comes from a file.
         let open = |Wanted { path, count, note }| {
@@ -158,7 +171,9 @@ impl<'a> Opening<'a> {
             keep_listed(&mut header.entries, listed).map_err(|defect| {
                 defect.noting(format!("the index is {}", quoted_name(index))).at(&shard.path)
             })?;
-        } else if let Some(part) = header.part {
+        }
+        #[cfg(feature = "gguf")]
+        if let (None, Some(part)) = (listed, header.part) {
             self.splits.add(&shard, part, header.entries.len())?;
         }
         self.catalog.add(shard, format, header)

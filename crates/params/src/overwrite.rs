@@ -2,7 +2,7 @@
 
 use crate::printable::quoted;
 use crate::stored::Contents;
-use crate::{Checkpoint, NameReport, StoredTensor};
+use crate::{Checkpoint, NameReport, StoredTensor, sort};
 use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Place, Tensor};
@@ -68,11 +68,11 @@ pub(crate) fn plan(
     let written = Coverage::of(writes.iter().map(|write| &write.region));
     let stale = unnamed.iter().filter(|region| !written.covers(region));
     report.missing = stale.map(|region| region.name.to_owned()).collect();
-    report.missing.sort_unstable();
+    sort::by(&mut report.missing, String::cmp);
     report.missing.dedup();
     require(&report)?;
 
-    writes.sort_by_key(|write| (write.stored.position(), write.region.bytes.len()));
+    sort::by_key(&mut writes, |write| write.stored.file_order(write.region.bytes.len()));
     let mut fillings = Vec::new();
     for same_read in writes.chunk_by(Write::reads_the_same) {
         let view = |Write { region: Region { span, bytes, .. }, .. }: &Write<'_, '_>| {
@@ -121,7 +121,7 @@ impl Write<'_, '_> {
 /// Sorts the writes by region, and joins those that overlap. These must agree on every byte, which
 /// they do if they overlap in the same way in the checkpoint.
 fn merge_overlaps<'a, 'c>(mut writes: Vec<Write<'a, 'c>>) -> Result<Vec<Write<'a, 'c>>> {
-    writes.sort_by_key(|write| (write.region.span, write.region.bytes.start));
+    sort::by_key(&mut writes, |it| [it.region.span as u64, it.region.bytes.start as u64]);
     let mut merged = Vec::<Write<'a, 'c>>::with_capacity(writes.len());
     for write in writes {
         let Region { name, span, ref bytes } = write.region;

@@ -4,7 +4,7 @@ use crate::printable::quoted;
 use crate::{Checkpoint, Encoding};
 use gangway_core::{Error, ErrorKind, Result};
 use gangway_runtime::{Shape, Tensor};
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, HashMap, btree_map};
 use std::sync::Arc;
 
 /// Tensors by name. Each one outlives this map, the checkpoint and its files.
@@ -12,12 +12,12 @@ use std::sync::Arc;
 pub struct Parameters {
     pub(crate) tensors: BTreeMap<String, Tensor>,
     /// Of the tensors that are quantised.
-    pub(crate) encodings: BTreeMap<String, Arc<Encoding>>,
+    pub(crate) encodings: HashMap<String, Arc<Encoding>>,
 }
 
 impl Parameters {
     /// `tensors` are those of `checkpoint`, in the order of their names.
-    pub(crate) fn of(checkpoint: &Checkpoint, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+    pub(crate) fn of(checkpoint: &Checkpoint, tensors: Vec<Tensor>) -> Self {
         let encoded = checkpoint.iter().filter_map(|(name, it)| Some((it.encoding.clone()?, name)));
         Self {
             tensors: checkpoint.iter().map(|(name, _)| name.clone()).zip(tensors).collect(),
@@ -44,6 +44,7 @@ impl Parameters {
     }
 
     /// Takes out the tensor called `name`.
+    #[inline]
     pub fn remove(&mut self, name: &str) -> Result<Tensor> {
         self.encodings.remove(name);
         self.tensors.remove(name).ok_or_else(|| missing(name))
@@ -80,7 +81,7 @@ fn missing(name: &str) -> Error {
 impl<N: Into<String>> FromIterator<(N, Tensor)> for Parameters {
     fn from_iter<I: IntoIterator<Item = (N, Tensor)>>(tensors: I) -> Self {
         let tensors = tensors.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
-        Self { tensors, encodings: BTreeMap::new() }
+        Self { tensors, encodings: HashMap::new() }
     }
 }
 

@@ -56,6 +56,7 @@ pub struct Saver<'a> {
 }
 
 impl Default for Saver<'_> {
+    #[inline]
     fn default() -> Self {
         // transformers refuses a file that does not name the framework whose layout it has.
         let metadata = BTreeMap::from([("format".into(), "pt".into())]);
@@ -70,6 +71,7 @@ impl Default for Saver<'_> {
 
 impl<'a> Saver<'a> {
     /// A saver with a staging budget of 128 MiB, whose only metadata is `format`, with the value `pt`.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
@@ -154,6 +156,7 @@ impl<'a> Saver<'a> {
         saved.map_err(|error| error.context(format_args!("saving {}", Printable(path.display()))))
     }
 
+    #[inline]
     fn save_files(&mut self, tensors: &[Named<'_>], path: &Path, files: Files) -> Result<()> {
         if path.as_os_str().is_empty() {
             return Err(Error::new(ErrorKind::InvalidArgument, "the path is empty"));
@@ -178,6 +181,7 @@ impl<'a> Saver<'a> {
     }
 
     /// Writes each layout to its output.
+    #[inline]
     fn write(&mut self, layouts: &[Layout<'_>], outputs: &[Output]) -> Result<()> {
         let sizes = layouts.iter().flat_map(|it| &it.tensors).map(|((_, it), _)| it.size());
         let meter = Meter::new(nothing_done(sizes.sum())?, self.progress.as_deref_mut(), None);

@@ -12,6 +12,7 @@ impl Parameters {
     ///
     /// They must lie in one shareable allocation, as those of a [shareable](crate::Loader::shareable)
     /// load do. Otherwise the error is [`WrongPlace`](gangway_core::ErrorKind::WrongPlace).
+    #[inline]
     pub fn export_shared(&self) -> Result<SharedHandle> {
         let parts = |it: &Encoding| (it.name().into(), it.block_len(), it.block_size().get());
         export_named(&Vec::from_iter(self.iter().map(|(name, tensor)| NamedTensor {
@@ -28,6 +29,7 @@ impl Parameters {
     ///
     /// That of [`Context::import_shared`].
     #[track_caller]
+    #[inline]
     pub unsafe fn import_shared(
         ctx: &Context,
         handle: &SharedHandle,

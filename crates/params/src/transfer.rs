@@ -194,19 +194,30 @@ pub(crate) fn with_trim<'c, T>(
     contexts: impl IntoIterator<Item = &'c Context>,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let held = |ctx: &Context| ctx.stats().device.reserved + ctx.stats().pinned.reserved;
-    let before: Vec<_> = distinct(contexts).into_iter().map(|ctx| (held(&ctx), ctx)).collect();
+    let before = held_by(distinct(contexts));
     let result = work();
-    // Memory that cannot be trimmed now is only cached, which does not change the result.
+    trim(before, result.as_ref().err());
+    result
+}
+
+fn held(ctx: &Context) -> ByteSize {
+    ctx.stats().device.reserved + ctx.stats().pinned.reserved
+}
+
+fn held_by(contexts: Vec<Context>) -> Vec<(ByteSize, Context)> {
+    contexts.into_iter().map(|ctx| (held(&ctx), ctx)).collect()
+}
+
+/// Memory that cannot be trimmed now is only cached, which does not change the result.
+fn trim(before: Vec<(ByteSize, Context)>, failure: Option<&Error>) {
     for (held_before, ctx) in before {
-        if result.is_ok() {
+        if failure.is_none() {
             _ = ctx.trim_pinned();
         } else if ctx.trim().is_err() || held(&ctx) > held_before {
             // A wait that failed has left copies in flight.
             _ = ctx.synchronize().and_then(|()| ctx.trim());
         }
     }
-    result
 }
 
 pub(crate) fn distinct<'c>(contexts: impl IntoIterator<Item = &'c Context>) -> Vec<Context> {

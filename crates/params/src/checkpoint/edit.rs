@@ -113,6 +113,7 @@ impl Checkpoint {
     }
 
     /// Takes out the tensor called `name`. If there is none, the error says so.
+    #[inline]
     pub fn remove(&mut self, name: &str) -> Result<StoredTensor> {
         let tensor = self.get(name)?.clone();
         self.catalog.tensors.remove(name);

@@ -5,8 +5,8 @@ use super::signature::{self, PREFIX_BYTES};
 use crate::Defect;
 use crate::error::io_error;
 use crate::printable::{escaped, quoted_bytes};
+use crate::sort;
 use gangway_core::{Error, Result};
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
@@ -173,8 +173,8 @@ impl Listing {
                 if entry.path().is_dir() { &mut folders } else { &mut files }.push(name);
             }
         }
-        files.sort();
-        folders.sort();
+        sort::by(&mut files, OsString::cmp);
+        sort::by(&mut folders, OsString::cmp);
         Ok(Self { folder: folder.to_owned(), files, folders })
     }
 
@@ -185,15 +185,17 @@ impl Listing {
 
     /// The files of weights, by stem. The shards of one set are one candidate.
     fn weights(&self, extensions: Extensions<'_>) -> Vec<Candidate<'_>> {
-        let mut sets = BTreeMap::new();
+        let mut sets = Vec::new();
         for extension in extensions {
             let named = self.files.iter().filter_map(|file| Candidate::weights(file, extension));
             for candidate in named.filter(|it| it.may_be_model(&self.folder, extension)) {
                 let set = candidate.shard.map(|shard| shard.set());
-                sets.entry((candidate.stem.clone(), set, extension)).or_insert(candidate);
+                sets.push(((candidate.stem.clone(), set, extension), candidate));
             }
         }
-        sets.into_values().collect()
+        sort::by(&mut sets, |a, b| a.0.cmp(&b.0));
+        sets.dedup_by(|a, b| a.0 == b.0);
+        sets.into_iter().map(|(_, candidate)| candidate).collect()
     }
 
     fn files_of(&self, weights: &Candidate<'_>) -> Result<Found> {
@@ -203,19 +205,22 @@ impl Listing {
 
     /// Every shard of the set that `member` is in. A missing or doubled number is an error.
     fn whole_set(&self, member: &ShardName<'_>) -> Result<Vec<PathBuf>> {
-        let mut present = BTreeMap::new();
+        let mut present = Vec::new();
         for file in &self.files {
-            if let Some(shard) = ShardName::parse(file).filter(|it| it.set() == member.set())
-                && let Some(other) = present.insert(shard.number, file)
-            {
-                let other = escaped(other.as_encoded_bytes());
-                return Err(Defect::RepeatedShard { other }.at(&self.folder.join(file)));
+            if let Some(shard) = ShardName::parse(file).filter(|it| it.set() == member.set()) {
+                present.push((shard.number, file));
             }
         }
+        sort::by_key(&mut present, |&(number, _)| [number]);
+        if let Some([(_, other), (_, file)]) = present.array_windows().find(|[a, b]| a.0 == b.0) {
+            let other = escaped(other.as_encoded_bytes());
+            return Err(Defect::RepeatedShard { other }.at(&self.folder.join(file)));
+        }
+        let has = |number: u64| present.binary_search_by_key(&number, |it| it.0).is_ok();
         // Some sets count from 0.
-        let first = u64::from(!present.contains_key(&0));
+        let first = u64::from(!has(0));
         let mut expected = (0..member.count).map(|position| first + position);
-        if let Some(missing) = expected.find(|number| !present.contains_key(number)) {
+        if let Some(missing) = expected.find(|number| !has(*number)) {
             let found = quoted_bytes(member.with_number(member.number).as_encoded_bytes());
             let note = format!(
                 "{found} is one of {} shards, going by its name; if it is whole, open it by its own path",
@@ -224,7 +229,7 @@ impl Listing {
             let path = self.folder.join(member.with_number(missing));
             return Err(Defect::MissingShard.noting(note).at(&path));
         }
-        Ok(present.into_values().map(|file| self.folder.join(file)).collect())
+        Ok(present.iter().map(|(_, file)| self.folder.join(file)).collect())
     }
 
     fn has_weights(&self, formats: &[Extensions<'_>]) -> bool {

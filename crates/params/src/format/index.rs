@@ -3,7 +3,7 @@
 use super::json::{self, Text};
 use super::{check_tensor_count, signature};
 use crate::error::Refusal;
-use crate::{Defect, Limit, OtherFormat};
+use crate::{Defect, Limit, OtherFormat, sort};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -53,10 +53,10 @@ impl<'a> Index<'a> {
         remove_repeats(&mut pairs)?;
 
         // Comparing paths is slow, so it is done for each spelling and not for each tensor.
-        pairs.sort_by_key(|pair| pair.shard.as_written());
+        sort::by(&mut pairs, |a, b| a.shard.as_written().cmp(b.shard.as_written()));
         let mut spellings: Vec<_> = pairs.chunk_by(|a, b| a.shard == b.shard).collect();
         spellings.iter().try_for_each(|pairs| check_path(pairs[0]))?;
-        spellings.sort_by(|a, b| compare_paths(a[0].shard, b[0].shard));
+        sort::by(&mut spellings, |a, b| compare_paths(a[0].shard, b[0].shard));
         Ok(Self { pairs: spellings.concat() })
     }
 

@@ -18,9 +18,11 @@ pub(super) fn parse(metadata: &RawValue) -> Result<BTreeMap<String, MetadataValu
         return Ok(BTreeMap::new());
     }
     let bad = |error| Defect::BadHeader(format!("in `{KEY}`: {}", json::reason(&error)));
-    check_count(serde_json::Deserializer::from_str(text).deserialize_map(Counter).map_err(bad)?)?;
-    let texts: BTreeMap<String, String> = serde_json::from_str(text).map_err(bad)?;
-    Ok(texts.into_iter().map(|(key, text)| (key, text.into())).collect())
+    let read = |into| serde_json::Deserializer::from_str(text).deserialize_map(Entries(into));
+    let mut entries = BTreeMap::new();
+    check_count(read(None).map_err(bad)?)?;
+    read(Some(&mut entries)).map_err(bad)?;
+    Ok(entries)
 }
 
 /// Refuses a checkpoint of too many entries.
@@ -29,20 +31,24 @@ pub(crate) fn check_count(count: usize) -> Result<(), Refusal> {
     checked.map_err(|defect| defect.noting(json::at([KEY.as_bytes()])))
 }
 
-struct Counter;
+/// Counts the entries, and puts them in the map if there is one.
+struct Entries<'a>(Option<&'a mut BTreeMap<String, MetadataValue>>);
 
-impl<'de> Visitor<'de> for Counter {
+impl<'de> Visitor<'de> for Entries<'_> {
     type Value = usize;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map of strings")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<usize, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<usize, A::Error> {
         let mut count = 0;
         while let Some((key, value)) = map.next_entry::<Text<'_>, _>()? {
-            Text::new(value)
+            let value = Text::new(value)
                 .map_err(|problem| A::Error::custom(format!("{}: {problem}", key.quoted())))?;
+            if let Some(entries) = &mut self.0 {
+                entries.insert(key.decode().into(), String::from(value.decode()).into());
+            }
             count += 1;
         }
         Ok(count)

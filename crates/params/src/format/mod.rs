@@ -23,6 +23,7 @@ mod registry;
 mod safetensors;
 mod shard_name;
 pub(crate) mod signature;
+#[cfg(feature = "gguf")]
 pub(crate) mod split;
 mod value;
 

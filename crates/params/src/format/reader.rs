@@ -131,6 +131,7 @@ pub struct Header {
     pub entries: Vec<Entry>,
     /// Whatever else it says.
     pub metadata: BTreeMap<String, MetadataValue>,
+    #[cfg(feature = "gguf")]
     pub(crate) part: Option<Part>,
 }
 
@@ -142,6 +143,7 @@ impl Header {
 }
 
 /// What a file says of itself when it is one of a split set.
+#[cfg(feature = "gguf")]
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Part {
     /// From 0, and less than `count`.

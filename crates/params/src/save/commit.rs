@@ -204,6 +204,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Writes the indexes for `shards`, which are complete. Nothing after that needs more space.
+    #[inline]
     pub(super) fn commit(
         &self,
         layouts: &[Layout<'_>],

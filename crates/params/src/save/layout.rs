@@ -1,11 +1,10 @@
 //! Which file each tensor goes in and where, and the headers and index that say so.
 
-use crate::Limit;
 use crate::printable::quoted;
+use crate::{Limit, sort};
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
 use gangway_runtime::Tensor;
 use serde::Serialize;
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 
@@ -40,6 +39,7 @@ struct Entry<'a> {
 }
 
 /// At least one file. It refuses what a load would refuse.
+#[inline]
 pub(super) fn of<'a>(
     tensors: &[Named<'a>],
     shard_size: ByteSize,
@@ -83,9 +83,10 @@ fn json(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
 }
 
 impl<'a> Layout<'a> {
+    #[inline]
     fn new(mut tensors: Vec<Named<'a>>, metadata: &BTreeMap<String, String>) -> Result<Self> {
         // With the widest elements first, a reader that maps the file finds every tensor aligned.
-        tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().alignment()));
+        sort::by_key(&mut tensors, |(_, it)| [u64::MAX - it.dtype().alignment().get() as u64]);
         let (mut entries, mut starts, mut end) = (BTreeMap::new(), Vec::new(), 0);
         for &(name, tensor) in &tensors {
             let (dtype, shape) = (tensor.dtype().name(), tensor.shape().dims());
@@ -105,6 +106,7 @@ impl<'a> Layout<'a> {
 }
 
 /// The index of `layouts`, which are in files of these names.
+#[inline]
 pub(super) fn index(layouts: &[Layout<'_>], files: &[String]) -> Result<Vec<u8>> {
     let total: u64 = layouts.iter().map(|it| it.size - it.header.len() as u64).sum();
     let homes = layouts

@@ -6,6 +6,7 @@
 
 use super::{Piece, StoredTensor, first_box, row_major};
 use crate::Printable;
+use crate::sort;
 use gangway_core::{Error, ErrorKind, Result};
 use gangway_runtime::Shape;
 use std::ops::Range;
@@ -56,7 +57,8 @@ impl StoredTensor {
             pieces.append(&mut made);
         }
         // This lets a load search for the pieces of a slot.
-        pieces.sort_by_key(|piece| piece.ranges.first().map(|it| (it.start, it.end)));
+        let rows = |piece: &Piece| piece.ranges.first().map(|it| (it.start, it.end));
+        sort::by(&mut pieces, |a, b| rows(a).cmp(&rows(b)));
         self.made_of(to.to_vec(), pieces)
     }
 }

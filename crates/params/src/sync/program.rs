@@ -1,6 +1,7 @@
 //! The outline of a model's program: its parameters, and the operations that read them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
 /// Blocks of operations. The first is the main block; the rest are branches and loop bodies.
 ///
@@ -65,8 +66,13 @@ impl Program {
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = HashSet::new();
-    names.filter(|name| seen.insert(*name)).collect()
+    let (mut seen, mut distinct) = (HashSet::new(), Vec::new());
+    for name in names {
+        if seen.insert(name) {
+            distinct.push(name);
+        }
+    }
+    distinct
 }
 
 impl Block {
@@ -97,16 +103,24 @@ impl Block {
         for &consumer in consumers.iter().flatten() {
             awaited[consumer] += 1;
         }
-        let (mut ready, mut blocked): (BTreeSet<_>, BTreeSet<_>) =
-            (0..awaited.len()).partition(|&position| awaited[position] == 0);
-        let mut order = Vec::with_capacity(awaited.len());
-        while let Some(position) = ready.pop_first().or_else(|| blocked.pop_first()) {
+        let (mut ready, mut order) = (BinaryHeap::new(), Vec::with_capacity(awaited.len()));
+        for position in (0..awaited.len()).filter(|&position| awaited[position] == 0) {
+            ready.push(Reverse(position));
+        }
+        // Nothing before the start of this is still blocked.
+        let mut unseen = 0..awaited.len();
+        while let Some(position) = ready
+            .pop()
+            .map(|Reverse(position)| position)
+            .or_else(|| unseen.find(|&position| awaited[position] > 0))
+        {
+            awaited[position] = 0;
             order.push(&self.operations[position]);
             for &consumer in &consumers[position] {
-                awaited[consumer] -= 1;
-                if awaited[consumer] == 0 && blocked.remove(&consumer) {
-                    ready.insert(consumer);
+                if awaited[consumer] == 1 {
+                    ready.push(Reverse(consumer));
                 }
+                awaited[consumer] = awaited[consumer].saturating_sub(1);
             }
         }
         order

@@ -135,6 +135,7 @@ impl Scope {
     }
 
     /// Takes out a local variable.
+    #[inline]
     pub fn remove(&mut self, name: &str) -> Option<Variable> {
         self.variables.remove(name)
     }

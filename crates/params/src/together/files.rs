@@ -5,9 +5,9 @@ use crate::printable::quoted_name;
 use crate::ranks::blame;
 use crate::source::{Digests, Shard};
 use crate::transfer::{Reader, Reading, Shards, in_parallel};
-use crate::{DiskReads, Printable, Rank};
+use crate::{DiskReads, Printable, Rank, sort};
 use gangway_core::{Error, ErrorKind, Result};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use xxhash_rust::xxh3::xxh3_64;
@@ -80,10 +80,10 @@ impl Files {
 /// What names each shard's checkpoint among the ranks: its digest, plus the number of checkpoints
 /// with that digest which were opened before it. A model and its fine-tune differ only in that.
 fn checkpoint_names(shards: &Shards) -> impl Iterator<Item = u64> {
-    let (mut names, mut next) = (BTreeMap::new(), BTreeMap::new());
+    let (mut names, mut next) = (HashMap::<u64, u64>::new(), HashMap::<u64, u64>::new());
     shards.iter().map(move |shard| {
         let Some(Digests { checkpoint, .. }) = shard.digests.get() else { return 0 };
-        *names.entry(Arc::as_ptr(checkpoint)).or_insert_with(|| {
+        *names.entry(Arc::as_ptr(checkpoint).addr() as u64).or_insert_with(|| {
             let digest = checkpoint.load(Ordering::Relaxed);
             let earlier = next.entry(digest).and_modify(|count| *count += 1).or_insert(0);
             digest.wrapping_add(*earlier)
@@ -98,13 +98,22 @@ pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
         let message = format!("{}; give every rank the same checkpoint", Printable(problem));
         Err(blame(Rank::new(odd, ranks.len())?, Error::new(ErrorKind::BadCheckpoint, message)))
     };
-    let checkpoints =
-        |rank: usize| BTreeSet::from_iter(ranks[rank].0.iter().map(|it| it.checkpoint));
+    let checkpoints = |rank: usize| {
+        let mut names = Vec::from_iter(ranks[rank].0.iter().map(|it| it.checkpoint));
+        sort::by_key(&mut names, |&name| [name]);
+        names.dedup();
+        names
+    };
     let wanting = (0..ranks.len()).filter(|&rank| !ranks[rank].0.is_empty());
-    if let Some((odd, usual)) = odd_one_out(wanting.map(|rank| (rank, checkpoints(rank)))) {
+    if let Some((odd, usual)) = odd_one_out(wanting.map(|rank| (rank, checkpoints(rank))).collect())
+    {
         let stranger = |of: usize, to: usize| {
             let known = checkpoints(to);
-            ranks[of].0.iter().find(|file| !known.contains(&file.checkpoint)).map(|it| &it.name)
+            ranks[of]
+                .0
+                .iter()
+                .find(|file| known.binary_search(&file.checkpoint).is_err())
+                .map(|it| &it.name)
         };
         let problem = match (stranger(odd, usual), stranger(usual, odd)) {
             (Some(name), _) => format!("its {name} is of another checkpoint than rank {usual} has"),
@@ -116,27 +125,27 @@ pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
         return refuse(odd, problem);
     }
 
-    let mut holders = BTreeMap::<Key, BTreeMap<usize, &File>>::new();
+    let mut holders = Vec::new();
     for (rank, files) in ranks.iter().enumerate() {
-        for (key, file) in files.keys().zip(&files.0) {
-            holders.entry(key).or_default().insert(rank, file);
-        }
+        holders.extend(files.0.iter().map(|file| (rank, file)));
     }
-    for copies in holders.values() {
-        let contents = copies.iter().map(|(&rank, file)| (rank, (file.size, file.samples)));
-        if let Some((odd, usual)) = odd_one_out(contents) {
-            let name = &copies[&odd].name;
+    let key = |(_, file): &(usize, &File)| [file.checkpoint, file.header];
+    sort::by_key(&mut holders, key);
+    for copies in holders.chunk_by(|a, b| key(a) == key(b)) {
+        let contents = copies.iter().map(|(_, file)| vec![file.size, file.samples]);
+        if let Some((odd, usual)) = odd_one_out(contents.enumerate().collect()) {
+            let ((odd, File { name, .. }), (usual, _)) = (copies[odd], copies[usual]);
             return refuse(odd, format!("its {name} has other data than that of rank {usual}"));
         }
     }
     Ok(())
 }
 
-/// The first rank whose value is not the commonest, and the first whose value is. Of values that are
-/// equally common, that of the earliest rank counts.
-fn odd_one_out<T: Ord>(values: impl Iterator<Item = (usize, T)>) -> Option<(usize, usize)> {
-    let mut camps = BTreeMap::<T, Vec<usize>>::new();
-    values.for_each(|(rank, value)| camps.entry(value).or_default().push(rank));
-    let usual = camps.values().min_by_key(|ranks| (std::cmp::Reverse(ranks.len()), ranks[0]))?[0];
-    Some((camps.values().map(|ranks| ranks[0]).filter(|&first| first != usual).min()?, usual))
+/// Of numbered `values`, in order: the first that is not the commonest, and the first that is. Of
+/// values that are equally common, the earliest counts.
+fn odd_one_out(mut values: Vec<(usize, Vec<u64>)>) -> Option<(usize, usize)> {
+    sort::by(&mut values, |a, b| a.1.cmp(&b.1));
+    let camps = || values.chunk_by(|a, b| a.1 == b.1);
+    let usual = camps().min_by_key(|camp| (std::cmp::Reverse(camp.len()), camp[0].0))?[0].0;
+    Some((camps().map(|camp| camp[0].0).filter(|&first| first != usual).min()?, usual))
 }

@@ -96,7 +96,8 @@ impl Patch {
         shard: &Arc<Shard>,
         out: &mut [u8],
     ) -> Result<()> {
-        Block::new(shard, self.start, self.conversion, self.packed_axes()).copy(reader, out)
+        Block::new(shard, self.start, self.conversion, self.packed_axes().collect())
+            .copy(reader, out)
     }
 
     /// Queues the copies from its `packed` form to its place in `target`, a tensor of bytes.

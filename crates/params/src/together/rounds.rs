@@ -10,8 +10,7 @@ use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_runtime::Tensor;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
-use std::thread;
+use std::thread::{self, Scope};
 
 pub(super) struct Rounds<'a> {
     pub(super) schedule: &'a Schedule,
@@ -32,20 +31,7 @@ impl Rounds<'_> {
     ) -> Result<()> {
         let Buffers { uploads, placing, .. } = self.buffers;
         let outcome = thread::scope(|scope| {
-            // The channel holds nothing. So a round is handed over only when the one before it is
-            // done with, whose buffers the next then takes.
-            let (sender, filled) = mpsc::sync_channel(0);
-            let fill_all = move || {
-                for (index, round) in self.schedule.rounds.iter().enumerate() {
-                    let outcome = self.fill(index % 2, round);
-                    if outcome.is_err() | sender.send(outcome).is_err() {
-                        return;
-                    }
-                }
-            };
-            let filler = thread::Builder::new().name("gangway-staging".into());
-            let started = filler.spawn_scoped(scope, fill_all).map(drop).map_err(Error::from);
-            let placed = self.exchange_all(session, meter, started, &filled)?;
+            let placed = self.exchange_all(scope, session, meter)?;
             session.agree(placed.and_then(|()| placing.synchronize()).and_then(|()| last_check()))
         });
         if outcome.is_err() {
@@ -55,18 +41,26 @@ impl Rounds<'_> {
         outcome
     }
 
-    /// The outer error is one that every rank has. The inner one has yet to be told to them, as has
-    /// an error in `so_far`.
-    fn exchange_all(
-        &self,
+    /// The outer error is one that every rank has. The inner one has yet to be told to them.
+    fn exchange_all<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
         session: &Session<'_>,
         meter: &Meter<'_, '_>,
-        mut so_far: Result<()>,
-        filled: &Receiver<Result<()>>,
     ) -> Result<Result<()>> {
+        let start_filling = |index: usize| {
+            let filler = thread::Builder::new().name("gangway-staging".into());
+            let round = self.schedule.rounds.get(index);
+            round.map(|it| filler.spawn_scoped(scope, move || self.fill(index % 2, it))).transpose()
+        };
         let ended = |_| Error::new(ErrorKind::Callback, "the reading thread ended early");
+        let (mut filling, mut so_far) = (start_filling(0), Ok(()));
         for (index, round) in self.schedule.rounds.iter().enumerate() {
-            session.agree(so_far.and_then(|()| filled.recv().map_err(ended)?))?;
+            let filled =
+                so_far.and_then(|()| filling?.map_or(Ok(()), |it| it.join().map_err(ended)?));
+            // The next round takes the buffers of the one before this, which is done with.
+            filling = if filled.is_ok() { start_filling(index + 1) } else { Ok(None) };
+            session.agree(filled)?;
             let (outbox, rank) = (&self.buffers.outboxes[index % 2], session.rank());
             if round.width > 0 {
                 let all = view(&self.buffers.inbox, 0..round.width * rank.count())?;

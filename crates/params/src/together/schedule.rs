@@ -10,8 +10,10 @@ use super::files::Key;
 use super::patch::Patch;
 use super::request::Request;
 use crate::Rank;
+use crate::sort;
 use crate::transfer::{LONGEST_READ, NEIGHBOURLY_GAP};
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
 use std::ops::Range;
 
 /// An element that starts in a cell can end this far past it.
@@ -67,7 +69,7 @@ impl Schedule {
             small @ ..SMALLEST_SLOT => small,
             large => large / SMALLEST_SLOT * SMALLEST_SLOT,
         };
-        let mut by_file = BTreeMap::<Key, Vec<Patch>>::new();
+        let mut by_file = HashMap::<Key, Vec<Patch>>::new();
         let mut order = Vec::new();
         for request in requests {
             let keys = Vec::from_iter(request.files.keys());
@@ -138,16 +140,37 @@ impl Cluster {
     }
 }
 
+/// Patches by the cell that they start in.
+#[derive(Default)]
+struct Cells {
+    patches: HashMap<u64, Vec<Patch>>,
+    order: BinaryHeap<Reverse<u64>>,
+}
+
+impl Cells {
+    fn push(&mut self, cell: u64, patch: Patch) {
+        let patches = self.patches.entry(cell).or_default();
+        if patches.is_empty() {
+            self.order.push(Reverse(cell));
+        }
+        patches.push(patch);
+    }
+
+    fn pop_first(&mut self) -> Option<(u64, Vec<Patch>)> {
+        self.patches.remove_entry(&self.order.pop()?.0)
+    }
+}
+
 impl Dealer {
     /// Deals out patches of one file, a cell at a time.
     fn divide(&mut self, patches: Vec<Patch>, cell: u64) {
-        let mut waiting = BTreeMap::<u64, Vec<Patch>>::new();
-        patches.into_iter().for_each(|it| waiting.entry(it.start / cell).or_default().push(it));
+        let mut waiting = Cells::default();
+        patches.into_iter().for_each(|it| waiting.push(it.start / cell, it));
         while let Some((index, mut uncut)) = waiting.pop_first() {
             let mut within = Vec::new();
             while let Some(mut patch) = uncut.pop() {
                 patch.keep_before((index + 1) * cell, |rest| match rest.start / cell {
-                    later if later > index => waiting.entry(later).or_default().push(rest),
+                    later if later > index => waiting.push(later, rest),
                     _ => uncut.push(rest),
                 });
                 within.push(patch);
@@ -220,7 +243,7 @@ impl Dealer {
 
 /// Groups the patches of one cell into reads that share no bytes.
 fn clusters(mut patches: Vec<Patch>, cell: u64) -> Vec<Cluster> {
-    patches.sort_by(Patch::compare);
+    sort::by(&mut patches, Patch::compare);
     let mut clusters = Vec::from_iter(patches.into_iter().map(Cluster::of));
     clusters.dedup_by(|later, earlier| {
         (later.bytes.start < earlier.bytes.end).then(|| earlier.absorb(later)).is_some()

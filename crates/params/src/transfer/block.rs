@@ -2,6 +2,7 @@
 
 use super::convert::Conversion;
 use super::reader::Reader;
+use crate::sort;
 use crate::source::Shard;
 use gangway_core::Result;
 use std::cmp::Reverse;
@@ -32,10 +33,9 @@ impl<'a> Block<'a> {
         shard: &'a Arc<Shard>,
         start: u64,
         conversion: Conversion,
-        axes: impl IntoIterator<Item = Axis>,
+        mut axes: Vec<Axis>,
     ) -> Self {
-        let mut axes = Vec::from_iter(axes);
-        axes.sort_by_key(|axis| Reverse(axis.from));
+        sort::few(&mut axes, |axis| Reverse(axis.from));
         axes.dedup_by(|inner, outer| {
             let continues =
                 (outer.from, outer.to) == (inner.from * inner.len, inner.to * inner.len);
@@ -95,7 +95,7 @@ impl<'a> Block<'a> {
         if is_held || (is_dense && span <= capacity) {
             let mut axes = self.axes[depth..].to_vec();
             // Writing in order is quicker than reading in order.
-            axes.sort_by_key(|axis| Reverse(axis.to));
+            sort::few(&mut axes, |axis| Reverse(axis.to));
             scatter(self.conversion, &axes, reader.window(shard, start, span)?, out);
             return Ok(());
         }

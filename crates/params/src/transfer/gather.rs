@@ -4,6 +4,7 @@ use super::block::{Axis, Block};
 use super::convert::Conversion;
 use super::reader::Reader;
 use crate::StoredTensor;
+use crate::sort;
 use crate::stored::{Piece, first_box, row_major};
 use gangway_core::{DType, Result};
 use std::ops::Range;
@@ -28,7 +29,7 @@ pub(super) fn fill(reader: &mut Reader<'_>, parts: &mut [Part<'_, '_>]) -> Resul
         let (tensor, bytes) = (*tensor, *start..*start + out.len());
         if let Some((shard, run)) = tensor.run() {
             let conversion = Conversion { from: DType::U8, to: DType::U8 };
-            let axes = [Axis { len: bytes.len(), from: 1, to: 1 }];
+            let axes = vec![Axis { len: bytes.len(), from: 1, to: 1 }];
             blocks.push((Block::new(shard, run.start + *start as u64, conversion, axes), index, 0));
             continue;
         }
@@ -47,7 +48,7 @@ pub(super) fn fill(reader: &mut Reader<'_>, parts: &mut [Part<'_, '_>]) -> Resul
         for_each_block(tensor, whole, |block, at| blocks.push((block, index, at - bytes.start)));
     }
 
-    blocks.sort_unstable_by_key(|(block, ..)| (block.shard.id, block.start));
+    sort::by_key(&mut blocks, |(block, ..)| [block.shard.id, block.start]);
     let mut rest = &mut blocks[..];
     while !rest.is_empty() {
         let count = read_neighbours(reader, rest)?;
@@ -109,7 +110,8 @@ fn for_each_block<'t>(
                 to: steps[dim] * size,
             });
             let conversion = Conversion { from: *dtype, to: tensor.dtype() };
-            found(Block::new(shard, start + (skipped * stored_size) as u64, conversion, axes), at);
+            let start = start + (skipped * stored_size) as u64;
+            found(Block::new(shard, start, conversion, axes.collect()), at);
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::gather::{self, Part};
 use super::job::Job;
 use super::reader::{LONGEST_READ, Reader};
+use crate::sort;
 use gangway_core::{ByteSize, Error, Result};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Tensor, WriteGuard};
@@ -33,10 +34,10 @@ impl HostTargets {
         guards: &'o mut [WriteGuard<'_, u8>],
     ) -> Vec<Unit<'t, 'o>> {
         let mut places: Vec<_> = self.0.iter().zip(spans.indices()).enumerate().collect();
-        places.sort_by_key(|(_, ((_, target), _))| std::cmp::Reverse(target.offset()));
+        sort::by_key(&mut places, |(_, ((_, target), _))| [target.offset().get() as u64]);
         let mut rests: Vec<_> = guards.iter_mut().map(|guard| &mut guard[..]).collect();
         let mut outs: Vec<&mut [u8]> = self.0.iter().map(|_| Default::default()).collect();
-        for (index, ((job, target), span)) in places {
+        for (index, ((job, target), span)) in places.into_iter().rev() {
             let (start, out) =
                 ((target.offset() - spans.spans()[span].offset()).get(), &mut outs[index]);
             let (before, rest) = std::mem::take(&mut rests[span]).split_at_mut(start);
@@ -83,18 +84,25 @@ pub(crate) fn in_parallel<'r, U: Send>(
     reader: impl Fn() -> Reader<'r> + Sync,
     each: impl Fn(&mut Reader<'r>, U) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (threads, failure) = (threads.min(units.len()), OnceLock::new());
-    let units = Mutex::new(units.into_iter());
+    let (threads, units) = (threads.min(units.len()), Mutex::new(units.into_iter()));
     let next = || units.lock().unwrap_or_else(PoisonError::into_inner).next();
-    let work = || {
+    on_threads(threads, &|failure| {
         let mut reader = reader();
         while let Some(unit) = next().filter(|_| failure.get().is_none()) {
             each(&mut reader, unit)?;
         }
         Ok(())
-    };
+    })
+}
+
+/// Runs `work` on this thread and on others, and shows it the first error that any has had.
+fn on_threads(
+    threads: usize,
+    work: &(dyn Fn(&OnceLock<Error>) -> Result<()> + Sync),
+) -> Result<()> {
+    let failure = OnceLock::new();
     let run = || {
-        if let Err(error) = Error::catch_panic("a transfer's callback", work) {
+        if let Err(error) = Error::catch_panic("a transfer's callback", || work(&failure)) {
             _ = failure.set(error);
         }
     };
