@@ -1,4 +1,4 @@
-//! Loads that release the GIL, report their progress, and stop at Ctrl-C.
+//! Loads and saves that release the GIL, report their progress, and stop at Ctrl-C.
 //!
 //! Python handles signals only on its main thread, so the calling thread never loads. It waits for
 //! other threads in short steps, and between those runs the signal handlers and the progress callback.
@@ -9,7 +9,7 @@ use crate::plan::{Plan, block};
 use crate::ranks::Communicator;
 use crate::tensor::{Tensor, unwrap_named};
 use gangway::params::{Allocation, DiskReads};
-use gangway::{ByteSize, Error, ErrorKind, Loader, Result, TensorIter};
+use gangway::{ByteSize, Error, ErrorKind, Loader, Progress, Result, TensorIter};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use std::num::NonZeroUsize;
@@ -24,13 +24,13 @@ use std::{panic, process, thread};
 /// How often a waiting thread looks for signals and reports progress.
 const TICK: Duration = Duration::from_millis(25);
 
-/// The options of a [`Loader`].
+/// The options of a [`Loader`], or of a saver.
 #[pyclass(frozen, module = "gangway._native")]
 pub(crate) struct Settings {
-    host_budget: ByteSize,
-    threads: Option<NonZeroUsize>,
+    pub(crate) host_budget: ByteSize,
+    pub(crate) threads: Option<NonZeroUsize>,
     disk_reads: DiskReads,
-    /// It is called with the bytes that were read since its last call.
+    /// It is called with the bytes that were moved since its last call.
     progress: Option<Py<PyAny>>,
 }
 
@@ -55,11 +55,11 @@ struct Signals {
     unreported: AtomicUsize,
 }
 
-/// The loading that one call of the package does.
+/// The loading or saving that one call of the package does.
 #[pyclass(frozen, weakref, module = "gangway._native")]
 pub(crate) struct Job {
     signals: Arc<Signals>,
-    /// The stream, if one was started. A call holds this, without the GIL, for as long as it runs.
+    /// The iterator, if one was started. A call holds this, without the GIL, for as long as it runs.
     running: Mutex<Option<TensorIter>>,
     /// What a signal handler or the progress callback raised, until it is raised again.
     interruption: Mutex<Option<Error>>,
@@ -113,7 +113,7 @@ impl Job {
         self.supervise(py, None, || communicator.vote(outcome))
     }
 
-    /// Starts a stream, whose memory `allocate` gives on the thread that calls `start` or `next`.
+    /// Starts an iterator, whose memory `allocate` gives on the thread that calls `start` or `next`.
     fn start(
         &self,
         py: Python<'_>,
@@ -139,22 +139,22 @@ impl Job {
         }
         let budget = budget.map_or(ByteSize::MAX, ByteSize::new);
         py.detach(|| {
-            let stream = loader.iterate_with(&plan.0, &device.ctx, budget, allocate)?;
-            self.running.lock().insert(stream).wait(Duration::ZERO);
+            let tensors = loader.iterate_with(&plan.0, &device.ctx, budget, allocate)?;
+            self.running.lock().insert(tensors).wait(Duration::ZERO);
             Ok(())
         })
     }
 
-    /// The name of the stream's next tensor, once that has arrived. `None` at the end.
+    /// The name of the iterator's next tensor, once that has arrived. `None` at the end.
     fn next(&self, py: Python<'_>, settings: &Settings) -> Raises<Option<String>> {
         self.check_process()?;
         let item = py.detach(|| {
             let mut running = self.running.lock();
-            let stream = running.as_mut().ok_or_else(closed)?;
-            while !stream.wait(TICK) {
+            let tensors = running.as_mut().ok_or_else(closed)?;
+            while !tensors.wait(TICK) {
                 self.tick(Some(settings))?;
             }
-            Ok(stream.next().transpose()?.map(|(name, _)| name))
+            Ok(tensors.next().transpose()?.map(|(name, _)| name))
         });
         let name = item.map_err(Exception::Gangway)?;
         self.tick(Some(settings))?;
@@ -180,16 +180,21 @@ impl Job {
     }
 
     fn loader(&self, settings: &Settings) -> Loader<'static> {
-        let (signals, mut reported) = (self.signals.clone(), 0);
         let loader = Loader::new().budget(settings.host_budget).disk_reads(settings.disk_reads);
-        settings.threads.into_iter().fold(loader, Loader::threads).progress(move |so_far| {
+        settings.threads.into_iter().fold(loader, Loader::threads).progress(self.watch())
+    }
+
+    /// A progress callback that passes on the news, and breaks once the job is stopping.
+    pub(crate) fn watch(&self) -> impl FnMut(Progress) -> ControlFlow<()> + Send + use<> {
+        let (signals, mut reported) = (self.signals.clone(), 0);
+        move |so_far| {
             let done = so_far.done.get();
             signals.unreported.fetch_add(done - std::mem::replace(&mut reported, done), Relaxed);
             match signals.stop.load(Relaxed) {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }
-        })
+        }
     }
 
     /// Runs Python's signal handlers, and the progress callback if there is news.
@@ -208,7 +213,7 @@ impl Job {
 
     /// Runs `work` on another thread. An interruption tells it to stop, and takes the place of its
     /// error. If it succeeds anyway, the other ranks go on, so [`check`](Self::check) is left to raise that.
-    fn supervise<T: Send>(
+    pub(crate) fn supervise<T: Send>(
         &self,
         py: Python<'_>,
         settings: Option<&Settings>,

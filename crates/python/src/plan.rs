@@ -44,6 +44,10 @@ impl Plan {
         self.0.iter().map(|(name, it)| (&**name, (it.shape().dims(), it.dtype().name()))).collect()
     }
 
+    fn folder(&self) -> Option<PathBuf> {
+        self.0.folder().map(PathBuf::from)
+    }
+
     /// The file of its first tensor.
     fn first_file(&self) -> Option<PathBuf> {
         self.0.iter().next().map(|(_, tensor)| tensor.path().into())

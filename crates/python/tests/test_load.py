@@ -16,7 +16,7 @@ MIB = 1 << 20
 
 
 def by_iterating(*arguments, **keywords):
-    return dict(gangway.iterate(*arguments, budget=256, **keywords))
+    return dict(gangway.iterate(*arguments, device_budget=256, **keywords))
 
 
 @pytest.fixture(params=[gangway.load, by_iterating])
@@ -97,7 +97,7 @@ def test_shard(load, checkpoint, weights, device, shard):
 @pytest.mark.parametrize("place", ["cpu", "sim"])
 def test_progress_rises_to_the_total(load, large, place):
     reports = []
-    load(large, place, "dlpack", progress=lambda *report: reports.append(report))
+    load(large, place, framework="dlpack", progress=lambda *report: reports.append(report))
     assert reports == sorted(set(reports)) and reports[-1] == (64 * MIB, 64 * MIB)
 
 
@@ -108,7 +108,7 @@ def test_the_bar_goes_to_standard_error(checkpoint, capsys):
 
 
 def test_numpy(load, checkpoint, weights):
-    arrays = load(checkpoint, "cpu", "numpy", dtype="float32")
+    arrays = load(checkpoint, "cpu", framework="numpy", dtype="float32")
     assert all(it.flags.writeable and it.flags.aligned for it in arrays.values())
     expected = {name: it.float() if it.is_floating_point() else it for name, it in weights.items()}
     assert_same({name: torch.from_numpy(it) for name, it in arrays.items()}, expected)
@@ -116,7 +116,7 @@ def test_numpy(load, checkpoint, weights):
 
 @pytest.mark.parametrize("place", ["cpu", "sim"])
 def test_dlpack_tensors_describe_themselves(load, checkpoint, weights, place):
-    loaded = load(checkpoint, place, "dlpack")
+    loaded = load(checkpoint, place, framework="dlpack")
     assert {name: it.tobytes() for name, it in loaded.items()} == {
         name: as_bytes(it).numpy().tobytes() for name, it in weights.items()
     }
@@ -126,7 +126,7 @@ def test_dlpack_tensors_describe_themselves(load, checkpoint, weights, place):
 
 
 def test_dlpack_consumers_share_memory_and_keep_it(load, checkpoint, weights, device):
-    loaded = load(checkpoint, str(device), "dlpack")
+    loaded = load(checkpoint, str(device), framework="dlpack")
     first, second = ({name: torch.from_dlpack(it) for name, it in loaded.items()} for _ in "ab")
     loaded["steps"].__dlpack__()  # A capsule that no one takes.
     del loaded
@@ -137,7 +137,7 @@ def test_dlpack_consumers_share_memory_and_keep_it(load, checkpoint, weights, de
 
 
 def test_a_dlpack_tensor_is_not_moved_or_copied(checkpoint):
-    steps = gangway.load(checkpoint, "cpu", "dlpack")["steps"]
+    steps = gangway.load(checkpoint, "cpu", framework="dlpack")["steps"]
     assert np.from_dlpack(steps) == 7
     for request in [{"copy": True}, {"dl_device": (2, 0)}]:
         with pytest.raises(BufferError):
@@ -156,8 +156,8 @@ def test_a_dlpack_tensor_is_not_moved_or_copied(checkpoint):
 def test_a_type_that_the_framework_lacks_is_named(load, tmp_path, framework, dtype, shape, size):
     path = handmade(tmp_path / "model.safetensors", dtype, shape, bytes(size))
     with pytest.raises(TypeError, match=f"'x' is {dtype}.*lacks"):
-        load(path, "cpu", framework)
-    assert load(path, "cpu", "dlpack")["x"].dtype == dtype
+        load(path, "cpu", framework=framework)
+    assert load(path, "cpu", framework="dlpack")["x"].dtype == dtype
 
 
 @pytest.mark.parametrize(
@@ -201,17 +201,17 @@ def test_a_misspelt_keyword_is_refused(checkpoint):
 
 def test_an_empty_selection_loads_nothing(load, checkpoint):
     for place in ["cpu", "sim"]:
-        assert load(checkpoint, place, "dlpack", select=lambda _: False, progress=True) == {}
+        assert load(checkpoint, place, framework="dlpack", select=lambda _: False, progress=True) == {}
 
 
 def test_yielded_tensors_own_their_memory(large, device):
-    kept = list(gangway.iterate(large, device, budget=4 * MIB))
+    kept = list(gangway.iterate(large, device, device_budget=4 * MIB))
     assert [(int(name), it.unique().item()) for name, it in kept] == [(n, n) for n in range(32)]
 
 
 def test_an_iterator_lets_go_of_what_it_yielded(large, device):
     earlier = []
-    for _, tensor in gangway.iterate(large, device, budget=8 * MIB):
+    for _, tensor in gangway.iterate(large, device, device_budget=8 * MIB):
         assert [it() for it in earlier] == [None] * len(earlier)
         earlier.append(weakref.ref(tensor.untyped_storage()))
 
@@ -272,7 +272,7 @@ def test_a_shard_pattern_can_name_tensors_that_were_not_selected(load, checkpoin
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"budget": 2e9}, {"host_budget": "1GB"}, {"threads": 2.0}, {"shard": 0}]
+    "wrong", [{"device_budget": 2e9}, {"host_budget": "1GB"}, {"threads": 2.0}, {"shard": 0}]
 )
 def test_a_keyword_of_the_wrong_type_is_named(checkpoint, wrong):
     options = {"shard": {"embed.*": 0}, "rank": 0, "world_size": 2} | wrong

@@ -11,7 +11,7 @@ paddle = pytest.importorskip("paddle")
 def test_a_state_dict_loads_as_paddle_loads_it(tmp_path):
     trained, fresh = paddle.nn.Linear(4, 3), paddle.nn.Linear(4, 3)
     paddle.save(trained.state_dict(), str(tmp_path / "model.pdparams"))
-    assert fresh.set_state_dict(gangway.load(tmp_path, "cpu", "paddle")) == ([], [])
+    assert fresh.set_state_dict(gangway.load(tmp_path, "cpu", framework="paddle")) == ([], [])
     x = paddle.rand([2, 4])
     assert fresh(x).tolist() == trained(x).tolist()
 
@@ -20,7 +20,7 @@ def test_every_type_loads_and_saves_or_is_refused(samples, tmp_path):
     path, refused = samples / "pytorch/types.bin", set()
     for name, stored in torch.load(path).items():
         try:
-            [(_, tensor)] = gangway.iterate(path, "cpu", "paddle", select=name)
+            [(_, tensor)] = gangway.iterate(path, "cpu", framework="paddle", select=name)
         except gangway.DTypeError:
             refused.add(str(stored.dtype).removeprefix("torch."))
             continue
@@ -31,18 +31,18 @@ def test_every_type_loads_and_saves_or_is_refused(samples, tmp_path):
 
 
 def test_scalars_empty_tensors_and_ties(checkpoint, tmp_path):
-    loaded = gangway.load(checkpoint, "cpu", "paddle")
+    loaded = gangway.load(checkpoint, "cpu", framework="paddle")
     assert (loaded["steps"].item(), list(loaded["nothing"].shape)) == (7, [0, 3])
     table = torch.ones(3)
     torch.save({"embed": table, "head": table}, tmp_path / "tied.pt")
-    tied = gangway.load(tmp_path / "tied.pt", "cpu", "paddle")
+    tied = gangway.load(tmp_path / "tied.pt", "cpu", framework="paddle")
     assert tied["embed"].data_ptr() == tied["head"].data_ptr()
 
 
 def test_parameters_and_transposed_views_save(tmp_path):
     weight = paddle.nn.Linear(2, 3).weight
     gangway.save({"weight": weight, "transposed": weight.T}, tmp_path)
-    saved = gangway.load(tmp_path, "cpu", "numpy")
+    saved = gangway.load(tmp_path, "cpu", framework="numpy")
     assert saved["weight"].tolist() == weight.tolist() == saved["transposed"].T.tolist()
 
 

@@ -36,10 +36,27 @@ def loading_threads():
 def test_importing_and_loading_need_no_framework(python, checkpoint):
     program = """
         import sys, gangway
-        gangway.save(gangway.load(sys.argv[1], "sim", "dlpack"), sys.argv[1])
+        gangway.save(gangway.load(sys.argv[1], "sim", framework="dlpack"), sys.argv[1])
         print(sorted({"numpy", "paddle", "torch", "transformers", "vllm"} & sys.modules.keys()))
     """
     assert python(program, checkpoint) == "[]\n"
+
+
+def test_ctrl_c_stops_a_save_and_leaves_the_old_files(tmp_path):
+    gangway.save({"old": torch.ones(2)}, tmp_path)
+    reports = []
+
+    def press_ctrl_c(done, total):
+        reports.append((done, total))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    new = dict.fromkeys(map(str, range(64)), torch.zeros(16 << 20, dtype=torch.uint8))
+    with pytest.raises(KeyboardInterrupt):
+        gangway.save(new, tmp_path, progress=press_ctrl_c)
+    assert 0 < reports[0][0] < reports[0][1] == 1 << 30
+    assert os.listdir(tmp_path) == ["model.safetensors"]
+    assert list(gangway.load(tmp_path, "cpu")) == ["old"]
+    assert not loading_threads()
 
 
 @pytest.mark.parametrize(("place", "framework"), PLACES)
@@ -64,7 +81,7 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing_held(monkeypatch, huge, call, pl
     sys.setswitchinterval(60)
     try:
         with pytest.raises(KeyboardInterrupt) as traceback_is_alive:
-            call(huge, place, framework, progress=lambda *it: reports.append(it), **SLOWLY)
+            call(huge, place, framework=framework, progress=lambda *it: reports.append(it), **SLOWLY)
     finally:
         sys.setswitchinterval(interval)
     done, total = reports[-1]
@@ -77,11 +94,11 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing_held(monkeypatch, huge, call, pl
 @pytest.mark.parametrize(("place", "framework"), PLACES)
 def test_what_the_progress_callback_raises_is_raised(checkpoint, place, framework):
     with pytest.raises(ZeroDivisionError):
-        gangway.load(checkpoint, place, framework, progress=lambda *_: 1 / 0)
+        gangway.load(checkpoint, place, framework=framework, progress=lambda *_: 1 / 0)
 
 
 def test_a_dropped_iterator_stops(large):
-    tensors = gangway.iterate(large, "sim", "dlpack", budget=4 << 20)
+    tensors = gangway.iterate(large, "sim", framework="dlpack", device_budget=4 << 20)
     next(tensors)
     assert loading_threads()
     del tensors
@@ -90,7 +107,7 @@ def test_a_dropped_iterator_stops(large):
 
 def test_a_file_that_changes_under_an_iterator_is_an_error(tmp_path):
     gangway.save({name: torch.ones(1024) for name in "abcdefgh"}, tmp_path)
-    tensors = gangway.iterate(tmp_path, "sim", "dlpack", budget=1)
+    tensors = gangway.iterate(tmp_path, "sim", framework="dlpack", device_budget=1)
     next(tensors)
     os.truncate(tmp_path / "model.safetensors", 5000)
     with pytest.raises(gangway.CheckpointError):
@@ -100,13 +117,13 @@ def test_a_file_that_changes_under_an_iterator_is_an_error(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(("place", "framework"), PLACES[1:])
 def test_a_forked_data_loader_worker_does_no_harm(large, place, framework):
-    inherited = [gangway.iterate(large, place, framework, budget=4 << 20) for _ in range(2)]
+    inherited = [gangway.iterate(large, place, framework=framework, device_budget=4 << 20) for _ in range(2)]
 
     def in_the_worker(indices):
         with pytest.raises(gangway.StateError, match="forked"):
             next(inherited[0])
         inherited.clear()
-        tensor = gangway.load(large, "cpu", "dlpack", select=f"{indices[0]:02}").popitem()[1]
+        tensor = gangway.load(large, "cpu", framework="dlpack", select=f"{indices[0]:02}").popitem()[1]
         return torch.from_dlpack(tensor)[0].item()
 
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
@@ -124,7 +141,7 @@ def test_python_exits_in_the_midst_of_loads(python, huge, large, place, framewor
             with contextlib.suppress(gangway.CancelledError):
                 gangway.load(huge, *where, progress=lambda *_: has_begun.set(), **{SLOWLY})
 
-        unfinished, has_begun = gangway.iterate(large, *where, budget=4 << 20), threading.Event()
+        unfinished, has_begun = gangway.iterate(large, *where, device_budget=4 << 20), threading.Event()
         kept = next(unfinished)[1].__dlpack__()
         threading.Thread(target=load, daemon=True).start()
         print(has_begun.wait(60))

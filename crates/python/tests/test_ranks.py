@@ -90,7 +90,7 @@ def load_shards(rank, device, path):
     expected["embed.weight"] = expected["embed.weight"].chunk(2, 1)[rank]
     expected["layers.0.up.weight"] = expected["layers.0.up.weight"].chunk(2)[rank]
     assert_same(gangway.load(path, device, **options), expected)
-    assert_same(dict(gangway.iterate(path, device, budget=[64, MIB][rank], **options)), expected)
+    assert_same(dict(gangway.iterate(path, device, device_budget=[64, MIB][rank], **options)), expected)
 
 
 def test_shards_follow_the_group_and_budgets_can_differ(ranks, checkpoint):
@@ -99,7 +99,7 @@ def test_shards_follow_the_group_and_budgets_can_differ(ranks, checkpoint):
 
 def mix_calls(rank, device, path):
     if rank == 0:
-        loaded = gangway.iterate(path, "sim", "dlpack", budget=1, select="0?", **together())
+        loaded = gangway.iterate(path, "sim", framework="dlpack", device_budget=1, select="0?", **together())
         return [it.tobytes()[-4] for _, it in loaded]
     model = torch.nn.Module()
     model.register_buffer("05", torch.empty(1 << 19, dtype=torch.int32, device="meta"))
@@ -175,7 +175,7 @@ def test_another_checkpoint_on_one_rank_is_refused(ranks, large, checkpoint):
 
 
 def leave_early(rank, device, path):
-    for _ in gangway.iterate(path, device, budget=2 * MIB, **together()):
+    for _ in gangway.iterate(path, device, device_budget=2 * MIB, **together()):
         if rank == 0:
             return "left"
 

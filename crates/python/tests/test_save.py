@@ -64,7 +64,7 @@ def test_any_tensor_with_dlpack(path, checkpoint, weights, device):
 
     gangway.save({name: Foreign(it.to(device)) for name, it in weights.items()}, path)
     assert_same(load_file(path), weights)
-    gangway.save(gangway.load(checkpoint, "sim", "dlpack"), path)
+    gangway.save(gangway.load(checkpoint, "sim", framework="dlpack"), path)
     assert_same(load_file(path), weights)
 
 

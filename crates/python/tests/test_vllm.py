@@ -54,7 +54,7 @@ def load_both_ways(rank, count, folder, settings):
 
 
 @pytest.mark.parametrize(
-    ("count", "settings"), [(1, '{"budget": 40000}'), (2, '{"share": true, "timeout": 60}')]
+    ("count", "settings"), [(1, '{"device_budget": 40000}'), (2, '{"share": true, "timeout": 60}')]
 )
 def test_vllms_model_gets_the_weights_that_its_own_loader_gives(tmp_path, count, settings):
     from transformers import LlamaConfig, LlamaForCausalLM

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from . import _native
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
     """A device that Gangway can open."""
 

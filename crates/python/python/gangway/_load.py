@@ -107,6 +107,20 @@ class Load:
         self._serve_others(settings)
         return missing
 
+    def save(
+        self,
+        tensors: Targets,
+        path: str,
+        is_folder: bool,
+        shard_size: int | None,
+        metadata: dict[str, str],
+        durable: bool,
+    ) -> None:
+        """A save has a load's progress and budget, and stops as a load does."""
+        settings = self._begin([(tensor.nbytes, []) for _, tensor in tensors])
+        _native.save(self._job, tensors, path, is_folder, shard_size, metadata, durable, settings)
+        self._job.check()
+
     def stream(
         self, plan: _native.Plan, framework: Framework, budget: int | None
     ) -> Generator[tuple[str, Any], None, None]:

@@ -17,6 +17,7 @@ DEFAULT_BUDGET = 1 << 30
 def load(
     path: Paths,
     device: object = "cuda:0",
+    *,
     framework: FrameworkName = "torch",
     **options: "Unpack[Options]",
 ) -> dict[str, Any]:
@@ -47,9 +48,9 @@ def load(
 def iterate(
     path: Paths,
     device: object = "cuda:0",
-    framework: FrameworkName = "torch",
     *,
-    budget: int = DEFAULT_BUDGET,
+    framework: FrameworkName = "torch",
+    device_budget: int = DEFAULT_BUDGET,
     **options: "Unpack[Options]",
 ) -> Generator[tuple[str, Any], None, None]:
     """Yields a checkpoint's `(name, tensor)` pairs in file order, and loads ahead meanwhile.
@@ -58,14 +59,14 @@ def iterate(
     The arguments are those of `load`, and:
 
     Args:
-        budget: The most bytes of the device's memory that the next tensor and those after it take.
-            One that is larger comes alone. Tensors that you still hold come on top.
+        device_budget: The most bytes of the device's memory that the next tensor and those after it
+            take. One that is larger comes alone. Tensors that you still hold come on top.
     """
 
     def run() -> Generator[Any, None, None]:
         with Load(options) as loading:
             target = _frameworks.find(framework, device)
-            size = positive("budget", budget, DEFAULT_BUDGET)
+            size = positive("device_budget", device_budget, DEFAULT_BUDGET)
             tensors = loading.stream(loading.open(path), target, size)
             yield None
             yield from tensors

@@ -1,4 +1,4 @@
-"""Telling the caller how far a load has got."""
+"""Telling the caller how far a load or a save has got."""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +7,7 @@ _BAR_WIDTH = 30
 
 
 class Progress:
-    """Adds up the bytes that were read, for a callback or for a bar on standard error."""
+    """Adds up the bytes that were moved, for a callback or for a bar on standard error."""
 
     def __init__(self, report: bool | Callable[[int, int], object]) -> None:
         self._report = report if callable(report) else self._draw
@@ -28,5 +28,5 @@ class Progress:
         if percent != self._drawn_percent:
             self._drawn_percent = percent
             bar = "#" * (_BAR_WIDTH * done // total)
-            line = f"Loading {percent:3}% [{bar:<{_BAR_WIDTH}}] of {total / 1e6:,.1f} MB"
+            line = f"{percent:3}% [{bar:<{_BAR_WIDTH}}] of {total / 1e6:,.1f} MB"
             print("\r" + line, end="", file=sys.stderr, flush=True)

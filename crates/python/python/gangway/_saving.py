@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _dtypes, _native
 from ._devices import shared_device
 from ._errors import DTypeError, Error, UnsupportedError
+from ._load import Load
 from ._options import Path, positive
 
 # DLPack's types of device. Pinned memory is the host's.
@@ -22,11 +23,12 @@ def save(
     metadata: Mapping[str, str] | None = None,
     shard_size: int | None = None,
     durable: bool = True,
+    progress: bool | Callable[[int, int], object] | None = None,
 ) -> None:
     """Writes tensors as safetensors. The old checkpoint stays whole until the new one is.
 
     Tensors that share memory are each written in full. PyTorch's are saved as the work on its
-    current stream leaves them.
+    current stream leaves them. Ctrl-C stops the save, and leaves the old files as they were.
 
     Args:
         tensors: PyTorch's, Paddle's, NumPy's or any with `__dlpack__`, by name, on any devices.
@@ -34,6 +36,7 @@ def save(
         metadata: Free text for each file's header. `format` is `pt` unless this says otherwise.
         shard_size: Makes `path` a folder of shards, each with up to so many bytes, and their index.
         durable: Whether to wait until the data is on the disk.
+        progress: `True` for a bar on standard error, or a function of the bytes done and the total.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(f"save takes a dict of tensors by name, and not a {type(tensors).__name__}")
@@ -42,7 +45,8 @@ def save(
     shard_size = positive("shard_size", shard_size, 0) or None
     borrowed = _borrow_all(tensors)
     named = [(name, borrowed[name]) for name in tensors]
-    _native.save(named, path, is_folder, shard_size, dict(metadata or {}), durable)
+    with Load({"progress": progress}) as job:
+        job.save(named, path, is_folder, shard_size, dict(metadata or {}), durable)
 
 
 def _borrow_all(tensors: Mapping[str, Any]) -> dict[str, _native.Tensor]:

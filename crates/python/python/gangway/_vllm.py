@@ -20,7 +20,7 @@ from ._errors import UnsupportedError
 from ._loading import iterate
 
 # The keys of `--model-loader-extra-config` that are Gangway's. The others are vLLM's to check.
-_SETTINGS = ("budget", "device", "direct", "host_budget", "share", "threads", "timeout")
+_SETTINGS = ("device", "device_budget", "direct", "host_budget", "share", "threads", "timeout")
 
 
 def register() -> None:

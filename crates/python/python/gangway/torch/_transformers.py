@@ -55,7 +55,7 @@ def from_pretrained(
         subfolder = keywords.pop("subfolder", "")
         given = pathlib.Path(path, subfolder) if subfolder else path
         plan = loading.open(given)
-        folder, choice = _model_folder(given, plan), dict(keywords)
+        folder, choice = plan.folder() or pathlib.Path(given), dict(keywords)
         # A model's own class lets keywords override the generation config too. An `Auto` one does not.
         overrides = dict(keywords) if issubclass(cls, torch.nn.Module) else {}
         cls, config, keywords = _configure(cls, folder, keywords)
@@ -86,13 +86,6 @@ def _first_file(path: Path, plan: _native.Plan) -> pathlib.Path:
     if (file := plan.first_file()) is None:
         raise CheckpointError(f"{os.fspath(path)} holds no tensors")
     return file
-
-
-def _model_folder(path: Path, plan: _native.Plan) -> pathlib.Path:
-    """Where the config is. Shards can lie in a subfolder of that, and a cache's snapshot does."""
-    beside_weights, given = _first_file(path, plan).parent, pathlib.Path(path)
-    top = given if given.is_dir() else given.parent
-    return top if (top / "config.json").exists() else beside_weights
 
 
 def _files_named_by(config: Any, folder: pathlib.Path) -> list[pathlib.Path]:
