@@ -36,20 +36,11 @@ pub type ShardedVarBuilder<'a> = VarBuilderArgs<'a, ShardedWeights>;
 /// The data is in place when it returns, for every thread and stream. After an error no memory is
 /// held, and the error's `source` is a [`gangway::Error`].
 pub fn load(path: impl AsRef<Path>, dtype: DType, device: &Device) -> Result<VarBuilder<'static>> {
-    load_checkpoint(Checkpoint::open(path).map_err(to_candle)?, dtype, device)
+    load_with(&mut Loader::new(), Checkpoint::open(path).map_err(to_candle)?, dtype, device)
 }
 
-/// Like [`load`], for a checkpoint that may have been selected, renamed, sharded or fused.
-pub fn load_checkpoint(
-    checkpoint: Checkpoint,
-    dtype: DType,
-    device: &Device,
-) -> Result<VarBuilder<'static>> {
-    load_with(&mut Loader::new(), checkpoint, dtype, device)
-}
-
-/// Like [`load_checkpoint`], with the budget, threads and progress callback of `loader`. Tensors
-/// that the builder reads later get the default options.
+/// Like [`load`], for a checkpoint that may have been selected, renamed, sharded or fused, and with
+/// the options of `loader`. Tensors that the builder reads later get the default options.
 pub fn load_with(
     loader: &mut Loader<'_>,
     checkpoint: Checkpoint,
@@ -63,7 +54,7 @@ pub fn load_with(
 /// A builder for a model that says how to cut each tensor as it asks for it, with a
 /// [`Shard`](candle_nn::var_builder::Shard) hint. Each request reads just that share.
 ///
-/// Where the cuts are known beforehand, [`load_checkpoint`] loads all the shares in one pass.
+/// Where the cuts are known beforehand, [`load_with`] loads all the shares in one pass.
 pub fn sharded(
     checkpoint: Checkpoint,
     dtype: DType,

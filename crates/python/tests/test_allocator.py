@@ -63,7 +63,9 @@ def test_a_load_follows_the_work_on_memory_that_it_reuses(gpu, large):
 def test_a_yielded_tensor_can_be_dropped_while_its_copy_is_queued(gpu, large, framework):
     targets = {f"{n:02}": torch.empty(1 << 19, dtype=torch.int32, device=gpu) for n in range(32)}
     with torch.cuda.stream(torch.cuda.Stream()):
-        for name, tensor in gangway.iterate(large, "cuda:0", framework=framework, device_budget=4 * MIB):
+        for name, tensor in gangway.iterate(
+            large, "cuda:0", framework=framework, device_budget=4 * MIB
+        ):
             torch.cuda._sleep(LONG_KERNEL // 20)
             targets[name].copy_(torch.from_dlpack(tensor))
         assert numbers(targets) == list(range(32))

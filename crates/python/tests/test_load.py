@@ -201,7 +201,9 @@ def test_a_misspelt_keyword_is_refused(checkpoint):
 
 def test_an_empty_selection_loads_nothing(load, checkpoint):
     for place in ["cpu", "sim"]:
-        assert load(checkpoint, place, framework="dlpack", select=lambda _: False, progress=True) == {}
+        assert (
+            load(checkpoint, place, framework="dlpack", select=lambda _: False, progress=True) == {}
+        )
 
 
 def test_yielded_tensors_own_their_memory(large, device):

@@ -81,7 +81,9 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing_held(monkeypatch, huge, call, pl
     sys.setswitchinterval(60)
     try:
         with pytest.raises(KeyboardInterrupt) as traceback_is_alive:
-            call(huge, place, framework=framework, progress=lambda *it: reports.append(it), **SLOWLY)
+            call(
+                huge, place, framework=framework, progress=lambda *it: reports.append(it), **SLOWLY
+            )
     finally:
         sys.setswitchinterval(interval)
     done, total = reports[-1]
@@ -117,13 +119,17 @@ def test_a_file_that_changes_under_an_iterator_is_an_error(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(("place", "framework"), PLACES[1:])
 def test_a_forked_data_loader_worker_does_no_harm(large, place, framework):
-    inherited = [gangway.iterate(large, place, framework=framework, device_budget=4 << 20) for _ in range(2)]
+    inherited = [
+        gangway.iterate(large, place, framework=framework, device_budget=4 << 20) for _ in range(2)
+    ]
 
     def in_the_worker(indices):
         with pytest.raises(gangway.StateError, match="forked"):
             next(inherited[0])
         inherited.clear()
-        tensor = gangway.load(large, "cpu", framework="dlpack", select=f"{indices[0]:02}").popitem()[1]
+        tensor = gangway.load(
+            large, "cpu", framework="dlpack", select=f"{indices[0]:02}"
+        ).popitem()[1]
         return torch.from_dlpack(tensor)[0].item()
 
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
@@ -135,13 +141,15 @@ def test_a_forked_data_loader_worker_does_no_harm(large, place, framework):
 def test_python_exits_in_the_midst_of_loads(python, huge, large, place, framework):
     program = f"""
         import contextlib, sys, threading, gangway
-        huge, large, *where = sys.argv[1:]
+        huge, large, place, framework = sys.argv[1:]
 
         def load():
             with contextlib.suppress(gangway.CancelledError):
-                gangway.load(huge, *where, progress=lambda *_: has_begun.set(), **{SLOWLY})
+                report = lambda *_: has_begun.set()
+                gangway.load(huge, place, framework=framework, progress=report, **{SLOWLY})
 
-        unfinished, has_begun = gangway.iterate(large, *where, device_budget=4 << 20), threading.Event()
+        unfinished = gangway.iterate(large, place, framework=framework, device_budget=4 << 20)
+        has_begun = threading.Event()
         kept = next(unfinished)[1].__dlpack__()
         threading.Thread(target=load, daemon=True).start()
         print(has_begun.wait(60))

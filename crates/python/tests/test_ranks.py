@@ -90,7 +90,9 @@ def load_shards(rank, device, path):
     expected["embed.weight"] = expected["embed.weight"].chunk(2, 1)[rank]
     expected["layers.0.up.weight"] = expected["layers.0.up.weight"].chunk(2)[rank]
     assert_same(gangway.load(path, device, **options), expected)
-    assert_same(dict(gangway.iterate(path, device, device_budget=[64, MIB][rank], **options)), expected)
+    assert_same(
+        dict(gangway.iterate(path, device, device_budget=[64, MIB][rank], **options)), expected
+    )
 
 
 def test_shards_follow_the_group_and_budgets_can_differ(ranks, checkpoint):
@@ -99,7 +101,9 @@ def test_shards_follow_the_group_and_budgets_can_differ(ranks, checkpoint):
 
 def mix_calls(rank, device, path):
     if rank == 0:
-        loaded = gangway.iterate(path, "sim", framework="dlpack", device_budget=1, select="0?", **together())
+        loaded = gangway.iterate(
+            path, "sim", framework="dlpack", device_budget=1, select="0?", **together()
+        )
         return [it.tobytes()[-4] for _, it in loaded]
     model = torch.nn.Module()
     model.register_buffer("05", torch.empty(1 << 19, dtype=torch.int32, device="meta"))

@@ -4,7 +4,7 @@ use crate::support::{Result, assert_same, device, folder, peer, refusal, thirds}
 use candle_core::{DType, Tensor};
 use candle_nn::var_builder::Shard;
 use gangway::{Checkpoint, ErrorKind, Loader, Rank};
-use gangway_candle::{load_checkpoint, load_with, sharded};
+use gangway_candle::{load_with, sharded};
 use rstest::rstest;
 use std::ops::ControlFlow;
 
@@ -17,7 +17,7 @@ fn a_plan_is_sharded_fused_and_converted_on_the_way() -> Result {
         .map(|_, it| it.shard(1, Rank::new(2, 3)?))?
         .concat("qk", 0, ["q", "k"])?;
     let (ours, theirs) =
-        (load_checkpoint(plan, DType::BF16, &device())?, peer(&folder, DType::BF16));
+        (load_with(&mut Loader::new(), plan, DType::BF16, &device())?, peer(&folder, DType::BF16));
     let whole = Tensor::cat(&[theirs.get_unchecked("q")?, theirs.get_unchecked("k")?], 0)?;
     assert_same(&ours.get((6, 2), "qk")?, &whole.narrow(1, 4, 2)?);
     assert!(!ours.contains_tensor("q") && !ours.contains_tensor("other"));

@@ -19,6 +19,9 @@ use std::path::Path;
 /// let PaddleModel { program, mut scope, .. } = PaddleModel::open(path)?;
 /// let report = ParameterSync::new(Selection::MainBlock(&program)).run(&mut scope, &ctx)?;
 /// assert_eq!(report.moved.len(), 4);
+///
+/// let same = PaddleModel::open_pair("tests/samples/paddle/model.json", path)?;
+/// assert_eq!(same.program, program);
 /// # Ok::<(), gangway::Error>(())
 /// ```
 #[derive(Clone, Debug)]
