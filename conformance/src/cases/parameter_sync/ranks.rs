@@ -130,11 +130,8 @@ pub(super) fn ranks_export_their_loads(fx: &Fixture) -> Outcome {
         |rank: &_| Loader::new().shareable().load_together(&checkpoint, rank)?.export_shared();
     for handle in all_succeed(&group_on(&[&first, &second])?, load)? {
         // SAFETY: nothing writes the weights any more.
-        expect_loaded(
-            &user,
-            &unsafe { Parameters::import_shared(&user, &handle, Access::Read) }?,
-            &weights,
-        )?;
+        let imported = unsafe { Parameters::import_shared(&user, &handle, Access::Read) }?;
+        expect_loaded(&user, &imported, &weights)?;
     }
     Ok(())
 }
