@@ -1,5 +1,6 @@
 //! What an AMD code object tells about its kernels' parameters. HIP has no call that tells.
 
+use crate::image::Entry;
 use gangway_core::ByteSize;
 use gangway_core::kernel::{CompiledParam, ParamClass};
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -9,8 +10,8 @@ use std::collections::HashMap;
 /// The type of the note that holds the metadata, as MessagePack.
 const METADATA: u32 = 32;
 
-/// The parameters of each kernel, by its symbol. Any other image has none.
-pub(crate) fn params(elf: &[u8]) -> HashMap<String, Vec<CompiledParam>> {
+/// The kernels of a code object by their symbols. Any other image has none.
+pub(crate) fn entries(elf: &[u8]) -> HashMap<String, Entry> {
     let metadata = metadata(elf).unwrap_or(Value::Nil);
     let kernels = metadata["amdhsa.kernels"].as_array().into_iter().flatten();
     kernels.filter_map(kernel).collect()
@@ -24,7 +25,12 @@ fn metadata(elf: &[u8]) -> Option<Value> {
     rmpv::decode::read_value(&mut note.desc()).ok()
 }
 
-fn kernel(kernel: &Value) -> Option<(String, Vec<CompiledParam>)> {
+fn kernel(kernel: &Value) -> Option<(String, Entry)> {
+    let symbol = kernel[".symbol"].as_str()?.strip_suffix(".kd")?;
+    Some((symbol.into(), Entry { params: params(kernel), ..Entry::default() }))
+}
+
+fn params(kernel: &Value) -> Option<Vec<CompiledParam>> {
     let mut params = Vec::new();
     for arg in kernel[".args"].as_array().into_iter().flatten() {
         let class = match arg[".value_kind"].as_str()? {
@@ -35,5 +41,5 @@ fn kernel(kernel: &Value) -> Option<(String, Vec<CompiledParam>)> {
         };
         params.push(CompiledParam::new(ByteSize::new(arg[".size"].as_u64()? as usize), class));
     }
-    Some((kernel[".symbol"].as_str()?.strip_suffix(".kd")?.into(), params))
+    Some(params)
 }

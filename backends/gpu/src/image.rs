@@ -18,14 +18,23 @@ pub(crate) struct Image {
     bytes: Vec<u8>,
 }
 
+/// What an image tells about one kernel.
+#[derive(Default)]
+pub(crate) struct Entry {
+    /// `None` if one has a type of unknown size.
+    pub(crate) params: Option<Vec<CompiledParam>>,
+    /// Whether it has the instruction that waits for the kernels before it.
+    pub(crate) waits: bool,
+    /// Whether it loads memory as read-only, which lets a load happen before that wait.
+    pub(crate) has_read_only_loads: bool,
+}
+
 /// An image, with what is known of its kernels.
 pub(crate) struct Loaded {
     pub(crate) image: Image,
     pub(crate) is_from_source: bool,
-    /// Empty unless its PTX is at hand.
-    pub(crate) entries: HashMap<String, ptx::Entry>,
-    /// Empty unless it is an AMD code object.
-    pub(crate) params: HashMap<String, Vec<CompiledParam>>,
+    /// The kernels by their symbols. It is empty unless there is PTX or an AMD code object to read.
+    pub(crate) entries: HashMap<String, Entry>,
     /// The name and the symbol of each template instance.
     instances: Vec<(String, String)>,
 }
@@ -74,12 +83,13 @@ impl Loaded {
                 reclassify(error, ErrorKind::KernelBuild).context(format_args!("loading {title}"))
             })?;
             let ptx = if is_text(image) { image } else { ptx };
+            let mut entries = ptx::entries(&String::from_utf8_lossy(ptx));
+            entries.extend(code_object::entries(unbundled(image)));
             let asked = source.iter().flat_map(|source| source.options.instances.iter().cloned());
             Ok(Self {
                 image: Image { module: RawHandle::new(module), bytes },
                 is_from_source: source.is_some(),
-                entries: ptx::entries(&String::from_utf8_lossy(ptx)),
-                params: code_object::params(unbundled(image)),
+                entries,
                 instances: asked.zip(instances.into_iter().map(String::from)).collect(),
             })
         };

@@ -85,7 +85,7 @@ impl Kernel {
         agreement: Agreement,
     ) -> Result<Self> {
         let (entry, signature) = (loaded.entries.get(symbol), spec.signature().clone());
-        let told = entry.and_then(|entry| entry.params.as_ref()).or(loaded.params.get(symbol));
+        let told = entry.and_then(|entry| entry.params.as_ref());
         let find = || {
             let (module, symbol) = (loaded.image.module(), format!("{symbol}\0"));
             // SAFETY: the module is loaded, and the name ends with a NUL.

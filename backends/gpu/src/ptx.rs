@@ -1,19 +1,12 @@
 //! What PTX text tells about its kernels.
+//!
+//! It scans the text and does not parse it, because it must take all that a driver does. The parser
+//! in `gangway-ptx` would also bring the whole interpreter into every GPU build.
 
+use crate::image::Entry;
 use gangway_core::ByteSize;
 use gangway_core::kernel::{CompiledParam, ParamClass};
 use std::collections::HashMap;
-
-/// One kernel.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Entry {
-    /// `None` if one has a type of unknown size.
-    pub(crate) params: Option<Vec<CompiledParam>>,
-    /// Whether it has the instruction that waits for the kernels before it.
-    pub(crate) waits: bool,
-    /// Whether it loads memory as read-only, which lets a load happen before that wait.
-    pub(crate) has_read_only_loads: bool,
-}
 
 /// The kernels of a PTX file by their symbols. Any function that a kernel might call counts as part
 /// of it. Other text has none.
