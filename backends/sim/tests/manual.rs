@@ -1,7 +1,10 @@
 //! The programs of `docs/testing-without-a-gpu.md`. The first needs clang, and is in `cuda_source.rs`.
 
-use gangway::sim::{Options, Profile, Simulator, for_each_seed};
-use gangway::{Context, EventStatus, Result};
+use gangway::kernel::ImageFormat;
+use gangway::sim::{
+    Bodies, InstructionBudget, Options, Profile, Simulator, Tolerance, for_each_seed,
+};
+use gangway::{Context, DType, EventStatus, KernelSpec, LaunchConfig, Param, Result, args};
 
 fn manual() -> String {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/testing-without-a-gpu.md");
@@ -13,9 +16,32 @@ fn every_quoted_program_is_a_test() {
     let manual = manual();
     let blocks = manual.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
     let blocks: Vec<_> = blocks.collect();
-    assert_eq!(blocks.len(), 4);
+    assert_eq!(blocks.len(), 5);
     let tests = concat!(include_str!("manual.rs"), include_str!("cuda_source.rs"));
     blocks.iter().for_each(|code| assert!(tests.contains(code), "{code}"));
+}
+
+#[test]
+fn both_bodies_agree() -> Result<()> {
+    // A PTX image needs no compiler. Source and portable bodies are compared in the same way.
+    const PTX: &str = ".version 7.0 .target sm_80 .address_size 64
+    .entry one(.param .u64 out) { .reg .b64 %p; ld.param.u64 %p, [out]; st.global.f32 [%p], 1.0; }";
+    let options = Options::new().bodies(Bodies::Compare).tolerance(Tolerance::EXACT).pedantic();
+    let sim = Simulator::new(options.instruction_budget(InstructionBudget(1000)))?;
+    let ctx = Context::new(sim.backend())?;
+    let spec = KernelSpec::new("one", [Param::write("out", DType::F32)]).host(|call| {
+        call.buffer::<f32>("out")?.set(0, 1.0);
+        Ok(())
+    });
+    let out = ctx.empty([1], DType::F32)?;
+    // SAFETY: the image is well formed, and each body writes one element.
+    unsafe {
+        let one = ctx.load_kernel(&spec.image(ImageFormat::Ptx, PTX.as_bytes()))?;
+        ctx.stream()?.launch(&one, LaunchConfig::linear(1, 1), args![&out])?;
+    }
+    assert_eq!(out.to_vec::<f32>()?, [1.0]);
+    assert_eq!(sim.kernel_stats().real_launches, 1);
+    Ok(())
 }
 
 #[test]
