@@ -49,6 +49,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("reads_are_large_and_overlap", "Many small tensors are read in a few large pieces, which overlap each other and the uploads.", staging::reads_are_large_and_overlap),
     Case::new("host_memory_stays_in_budget", "A checkpoint ten times the staging budget loads within that budget.", staging::host_memory_stays_in_budget),
     Case::new("small_pinned_quota_suffices", "A load completes under a pinned quota far below its size, and with no pinned memory the error says so.", staging::small_pinned_quota_suffices),
+    Case::new("many_threads_load_large_tensors", "Large tensors that several threads read together arrive exact: on two contexts at once, and one tensor at a time.", staging::many_threads_load_large_tensors),
     Case::new("work_is_linear_in_tensors", "Four times the tensors take at most four times the backend calls, and one allocation.", staging::work_is_linear_in_tensors),
     Case::new("every_backend_failure_changes_nothing", "A failure at any backend call of a sync leaves the scope as it was, and holds no memory.", failures::every_backend_failure_changes_nothing),
     Case::new("unusable_checkpoint_is_refused_first", "A missing, truncated or foreign shard, or a lying index, is refused by name before any upload.", failures::unusable_checkpoint_is_refused_first),

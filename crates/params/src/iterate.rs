@@ -105,8 +105,10 @@ impl Loader<'static> {
         }
         let bundles = bundle::of(checkpoint, ctx, device_budget);
         let total = bundles.iter().map(|bundle| bundle.size).sum();
-        let (staging, spare) = shards.staging(&self, true);
-        let ring = staging.start_for_batches(ctx, total, origin)?;
+        let (mut staging, spare) = shards.staging(&self, true);
+        // Any other tensor may come in strips, which threads cannot share.
+        staging.may_share_slots &= checkpoint.iter().all(|(_, tensor)| tensor.run().is_some());
+        let ring = staging.start_for_batches(ctx, checkpoint.len(), total, origin)?;
         let (queue, supplier) = match allocate {
             None => (Queue::new(bundles, ctx.clone(), device_budget), None),
             Some(allocate) => (

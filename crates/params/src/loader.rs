@@ -232,7 +232,8 @@ impl Loader<'static> {
 
 impl fmt::Debug for Loader<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Staging { budget, threads }, mut fields) = (&self.staging, f.debug_struct("Loader"));
+        let (Staging { budget, threads, .. }, mut fields) =
+            (&self.staging, f.debug_struct("Loader"));
         fields.field("budget", budget).field("threads", threads).finish_non_exhaustive()
     }
 }

@@ -60,12 +60,9 @@ impl Default for Saver<'_> {
     fn default() -> Self {
         // transformers refuses a file that does not name the framework whose layout it has.
         let metadata = BTreeMap::from([("format".into(), "pt".into())]);
-        Self {
-            staging: Staging::DEFAULT,
-            metadata,
-            durability: Durability::default(),
-            progress: None,
-        }
+        // A file is slower than the link, and threads that write beside each other contend for it.
+        let staging = Staging { may_share_slots: false, ..Staging::DEFAULT };
+        Self { staging, metadata, durability: Durability::default(), progress: None }
     }
 }
 
@@ -236,7 +233,7 @@ enum Files {
 
 impl fmt::Debug for Saver<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { staging: Staging { budget, threads }, metadata, durability, .. } = self;
+        let Self { staging: Staging { budget, threads, .. }, metadata, durability, .. } = self;
         let mut fields = f.debug_struct("Saver");
         fields.field("budget", budget).field("threads", threads).field("metadata", metadata);
         fields.field("durability", durability).finish_non_exhaustive()

@@ -145,7 +145,11 @@ fn check_writable(fillings: &[Filling]) -> Result<()> {
     on_host.iter().try_for_each(|target| target.write_bytes().map(drop))?;
     // An upload makes every check as it starts. This one never runs, so it needs the least of rings.
     let contexts = distinct(on_device.iter().filter_map(|target| target.context())).len();
-    let staging = Staging { budget: ByteSize::kib(8 * contexts), threads: Some(NonZeroUsize::MIN) };
+    let staging = Staging {
+        budget: ByteSize::kib(8 * contexts),
+        threads: Some(NonZeroUsize::MIN),
+        ..Staging::DEFAULT
+    };
     let uploads = on_device.into_iter().map(|it| Upload::new(SourceIndex(0), 0, [it.clone()]));
     staging.start(&Vec::from_iter(uploads), Origin::caller()).map(drop)
 }

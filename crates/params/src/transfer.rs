@@ -147,10 +147,14 @@ impl Shards {
         let has_sources = self.has_sources();
         let buffers = usize::from(is_buffered || loader.disk_reads == DiskReads::Direct)
             + usize::from(has_sources && loader.relay.is_some());
-        let Staging { budget, threads } = loader.staging;
+        let Staging { budget, threads, .. } = loader.staging;
         let ring = ByteSize::new(budget.get() / if buffers > 0 { 2 } else { 1 });
         let threads = threads.or(has_sources.then_some(THREADS_FOR_SOURCES));
-        (Staging { budget: ring, threads }, ring.get() / buffers.max(1))
+        // One slow request to a source must not hold up the reads beside it.
+        (
+            Staging { budget: ring, threads, may_share_slots: !has_sources },
+            ring.get() / buffers.max(1),
+        )
     }
 }
 

@@ -4,6 +4,8 @@ use crate::{RandomCheckpoint, timed};
 use gangway::{ByteSize, Context, DType, DeviceClass, Result};
 use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
 const FULL_TRANSFER: usize = ByteSize::gib(1).get();
 const LEAST_TRANSFER: usize = ByteSize::mib(1).get();
@@ -11,6 +13,8 @@ const LEAST_TRANSFER: usize = ByteSize::mib(1).get();
 const HOSTED_TRANSFER: usize = ByteSize::mib(64).get();
 const FULL_CHECKPOINT: u64 = 7_000_000_000;
 const LONGEST_TRANSFER_SECONDS: f64 = 0.25;
+/// In bytes a second. An H200 wipes nearly three times as fast.
+const SLOWEST_WIPE: f64 = 250e9;
 
 /// What the rows of one run work with.
 #[derive(Debug)]
@@ -73,8 +77,12 @@ impl Setup {
     /// Gives back all cached memory, so that what comes next starts cold.
     pub fn trim(&self) -> Result<()> {
         self.ctx.synchronize()?;
-        self.ctx.trim()?;
-        self.ctx.trim_pinned().map(drop)
+        let freed = self.ctx.trim()?;
+        self.ctx.trim_pinned()?;
+        // NVIDIA's driver goes on wiping freed memory on a copy engine, which holds up other copies.
+        // That cost belongs to the round that is over.
+        thread::sleep(Duration::from_secs_f64(freed.get() as f64 / SLOWEST_WIPE));
+        Ok(())
     }
 }
 

@@ -1,12 +1,12 @@
 //! What a load costs in reads, calls and host memory.
 
-use super::model::{Store, Watched, checkpoint_of, expect_loaded, layers, refusal};
+use super::model::{Store, Watched, checkpoint_of, expect_loaded, file_of, layers, refusal};
 use crate::case::{Outcome, Stop};
 use crate::fixture::Fixture;
 use gangway_core::fault::Calls;
 use gangway_core::layer::Call;
 use gangway_core::{ByteSize, Error, ErrorKind, Result};
-use gangway_params::Loader;
+use gangway_params::{Checkpoint, Loader};
 use gangway_runtime::{MemoryKind, OutOfMemory};
 use std::num::NonZeroUsize;
 use std::thread;
@@ -81,4 +81,25 @@ pub(super) fn work_is_linear_in_tensors(fx: &Fixture) -> Outcome {
     let (few, many) = (calls_to_load(100)?, calls_to_load(400)?);
     assert!(many <= 4 * few, "100 tensors took {few} calls, and 400 took {many}");
     Ok(())
+}
+
+pub(super) fn many_threads_load_large_tensors(fx: &Fixture) -> Outcome {
+    let info = fx.info();
+    if info.total_memory < ByteSize::mib(128) || info.limits.max_allocation < ByteSize::mib(16) {
+        return Err(Stop::Limit("it needs 128 MiB of memory, in allocations of 16 MiB".into()));
+    }
+    let (weights, folder) = (layers(2, (7 << 20) + 3), tempfile::tempdir()?);
+    let file = folder.path().join("model.safetensors");
+    std::fs::write(&file, file_of(&weights))?;
+    let (checkpoint, (first, _), (second, _)) = (Checkpoint::open(&file)?, fx.open()?, fx.open()?);
+    // The ring of four threads is smaller than the file, so slots are used again.
+    let loader = || Loader::new().threads(NonZeroUsize::new(4).expect("it is not zero"));
+
+    let loaded = loader().load_on_each(&checkpoint, &[&first, &second])?;
+    expect_loaded(&first, &loaded[0], &weights)?;
+    expect_loaded(&second, &loaded[1], &weights)?;
+    let iterated = loader().iterate(&checkpoint, &first, ByteSize::mib(16))?;
+    let iterated = iterated.collect::<Result<Vec<_>>>()?;
+    assert_eq!(iterated.len(), weights.len());
+    weights.iter().zip(&iterated).try_for_each(|(weight, (_, it))| weight.expect_on(&first, it))
 }

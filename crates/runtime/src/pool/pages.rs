@@ -1,5 +1,6 @@
 //! Host memory straight from the operating system, made quick to page-lock.
 
+use crate::sync::{Mutex, on_threads, rank};
 use gangway_core::HostAddress;
 use memmap2::MmapMut;
 use std::thread;
@@ -36,12 +37,11 @@ fn touch(pages: &mut [u8]) {
     if threads < 2 {
         return;
     }
-    let share = pages.len().div_ceil(threads).next_multiple_of(HUGE_PAGE);
-    thread::scope(|scope| {
-        for part in pages.chunks_mut(share) {
-            let touch_part = || part.chunks_mut(SMALL_PAGE).for_each(|page| page[0] = 0);
-            // If a thread cannot start, the driver faults its pages in.
-            let _ = thread::Builder::new().spawn_scoped(scope, touch_part);
+    let untouched = Mutex::<rank::Leaf, _>::new(pages.chunks_mut(HUGE_PAGE));
+    let next = || untouched.lock().next();
+    on_threads("gangway-pinning", threads, &|_| {
+        while let Some(part) = next() {
+            part.chunks_mut(SMALL_PAGE).for_each(|page| page[0] = 0);
         }
     });
 }

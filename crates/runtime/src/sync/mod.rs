@@ -3,6 +3,7 @@
 //! In unit tests the primitives are loom's, so every test of a module that locks runs inside
 //! [`model`].
 
+mod fan_out;
 mod lock;
 #[cfg(test)]
 mod model;
@@ -13,6 +14,7 @@ mod spin;
 mod thread_key;
 mod weak_map;
 
+pub(crate) use fan_out::on_threads;
 pub(crate) use lock::{Condvar, Mutex, MutexGuard, RwLock, SpinGuard, SpinLock};
 pub(crate) use per_thread::{PerThread, ThreadSlot};
 pub(crate) use thread_key::ThreadKey;

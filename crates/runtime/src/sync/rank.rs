@@ -46,6 +46,8 @@ ranks! {
     Recorder,
     /// A memory group's members. It is held while they sleep or wake, which others then wait for.
     Group: spans_calls,
+    /// The parts of a transfer that wait for a thread. It is held while the next slot is queued.
+    Staging: spans_calls,
     /// The memory of one growable or grouped storage. It is held while its pages come or go.
     Residence: spans_calls,
     /// The right to name memory to the backend with no work admitted, as building a graph does. It

@@ -1,11 +1,10 @@
 //! Uploads whose targets come into being while the ring runs, as a stream of tensors needs.
 
-use super::chunks::Chunks;
 use super::upload::sorted_targets;
+use super::uploader::Unfilled;
 use super::{Slot, Staging, Upload, Uploader, Uploading};
 use crate::context::{Context, Effect};
 use crate::refuse;
-use crate::sync::{Mutex, rank};
 use gangway_core::{Access, ByteSize, Origin, Result};
 
 /// Some uploads for a ring that is running. They take no lease: each slot is ordered by its bytes,
@@ -13,21 +12,24 @@ use gangway_core::{Access, ByteSize, Origin, Result};
 #[expect(missing_debug_implementations, reason = "it is internal")]
 pub struct Batch {
     uploads: Vec<Upload>,
-    chunks: Mutex<rank::Leaf, Chunks>,
+    unfilled: Unfilled,
     context: Context,
 }
 
 impl Staging {
-    /// A ring with no uploads of its own, for [batches](Batch) of about `total` bytes in all.
+    /// A ring with no uploads of its own, for [batches](Batch) of about `count` uploads and `total`
+    /// bytes in all.
     pub fn start_for_batches(
         &self,
         context: &Context,
+        count: usize,
         total: ByteSize,
         origin: Origin,
     ) -> Result<Uploading<'static>> {
         context.check("upload", Effect::RunsEagerly)?;
         let span = tracing::debug_span!("upload", bytes = total.get());
-        let ring = span.in_scope(|| self.ring(&[context], total.get().max(1), origin))?;
+        let staging = self.for_runs(count, total.get());
+        let ring = span.in_scope(|| staging.ring(&[context], total.get().max(1), origin))?;
         Ok(Uploading::new(&[], Vec::new(), ring, origin, span))
     }
 }
@@ -35,20 +37,20 @@ impl Staging {
 impl Uploader<'_, '_> {
     /// Checks `uploads`, whose targets are on the ring's one context.
     pub fn batch(&self, uploads: Vec<Upload>) -> Result<Batch> {
-        let context = self.worker[0].stream.context().clone();
-        if self.worker.len() > 1 || sorted_targets(&uploads)?.iter().any(|it| *it.0 != context) {
+        let context = self.worker.ports[0].stream.context().clone();
+        if self.worker.ports.len() > 1
+            || sorted_targets(&uploads)?.iter().any(|it| *it.0 != context)
+        {
             refuse!(WrongPlace, "a batch goes to the one context of its ring");
         }
-        let chunks = Chunks::new(uploads.iter().map(Upload::run), self.uploading.ring.slot_len);
-        Ok(Batch { chunks: Mutex::new(chunks), uploads, context })
+        Ok(Batch { unfilled: Unfilled::new(&uploads, self.uploading.ring.cut), uploads, context })
     }
 }
 
 impl<'u> Uploader<'_, 'u> {
     /// Like [`next_slot`](Self::next_slot), for a batch that this ring made.
     pub fn next_slot_of<'s>(&'s mut self, batch: &'s Batch) -> Result<Option<Slot<'s, 'u>>> {
-        let chunk = batch.chunks.lock().next();
-        self.slot_for(chunk, &batch.uploads, &[])
+        self.slot_for(&batch.unfilled, &batch.uploads, &[])
     }
 }
 

@@ -18,20 +18,27 @@ pub(super) struct Run {
     pub(super) strips: Option<Strips>,
 }
 
+/// The most that a chunk holds, and the most of that which one thread copies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Cut {
+    pub(super) slot_len: usize,
+    pub(super) part_len: usize,
+}
+
 /// What one slot holds: neighbouring bytes of a source.
 pub(super) struct Chunk {
     pub(super) source: SourceIndex,
     pub(super) offset: u64,
     pub(super) len: usize,
     /// The positions of the runs that it serves, in order, with the bytes of each. A run that has
-    /// strips is alone.
-    parts: Vec<(usize, Range<usize>)>,
+    /// strips is alone, and fills one part at most.
+    runs: Vec<(usize, Range<usize>)>,
 }
 
 impl Chunk {
     /// For each run: its position in the list, its bytes, and where those are in the slot.
-    pub(super) fn parts(&self) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
-        self.parts.iter().scan(0, |end, (run, bytes)| {
+    pub(super) fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
+        self.runs.iter().scan(0, |end, (run, bytes)| {
             *end += bytes.len();
             Some((*run, bytes.clone(), *end - bytes.len()..*end))
         })
@@ -42,11 +49,11 @@ impl Chunk {
 pub(super) struct Chunks {
     runs: Vec<Run>,
     stripes: VecDeque<Stripe>,
-    slot_len: usize,
+    cut: Cut,
 }
 
 impl Chunks {
-    pub(super) fn new(runs: impl Iterator<Item = Run>, slot_len: usize) -> Self {
+    pub(super) fn new(runs: impl Iterator<Item = Run>, cut: Cut) -> Self {
         let runs: Vec<_> = runs.collect();
         let total: usize = runs.iter().map(|run| run.len).sum();
         let (share, mut filled) = (total.div_ceil(STRIPES).max(SHORTEST_STRIPE), 0);
@@ -60,7 +67,7 @@ impl Chunks {
             *end += runs.len();
             Some(Stripe { rest: *end - runs.len()..*end, consumed: 0 })
         });
-        Self { stripes: stripes.collect(), runs, slot_len }
+        Self { stripes: stripes.collect(), runs, cut }
     }
 }
 
@@ -70,7 +77,7 @@ impl Iterator for Chunks {
     fn next(&mut self) -> Option<Chunk> {
         loop {
             let mut stripe = self.stripes.pop_front()?;
-            if let Some(chunk) = stripe.next(&self.runs, self.slot_len) {
+            if let Some(chunk) = stripe.next(&self.runs, self.cut) {
                 self.stripes.push_back(stripe);
                 return Some(chunk);
             }
@@ -85,7 +92,7 @@ struct Stripe {
 }
 
 impl Stripe {
-    fn next(&mut self, runs: &[Run], slot_len: usize) -> Option<Chunk> {
+    fn next(&mut self, runs: &[Run], cut: Cut) -> Option<Chunk> {
         let mut chunk: Option<Chunk> = None;
         while let Some(run) = runs[self.rest.clone()].first() {
             if self.consumed == run.len {
@@ -93,17 +100,17 @@ impl Stripe {
                 continue;
             }
             let (source, offset) = (run.source, run.offset + self.consumed as u64);
-            let chunk = chunk.get_or_insert(Chunk { source, offset, len: 0, parts: Vec::new() });
+            let chunk = chunk.get_or_insert(Chunk { source, offset, len: 0, runs: Vec::new() });
             let follows = (chunk.source, chunk.offset + chunk.len as u64) == (source, offset);
             let len = match run.strips {
-                None => (run.len - self.consumed).min(slot_len - chunk.len),
+                None => (run.len - self.consumed).min(cut.slot_len - chunk.len),
                 Some(_) if chunk.len > 0 => 0,
-                Some(strips) => strips.locate(run.len, self.consumed).fitting(slot_len),
+                Some(strips) => strips.locate(run.len, self.consumed).fitting(cut.part_len),
             };
             if !follows || len == 0 {
                 break;
             }
-            chunk.parts.push((self.rest.start, self.consumed..self.consumed + len));
+            chunk.runs.push((self.rest.start, self.consumed..self.consumed + len));
             chunk.len += len;
             self.consumed += len;
             if run.strips.is_some() {

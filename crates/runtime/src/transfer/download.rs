@@ -1,14 +1,18 @@
 //! Copying device tensors to the host, through the staging ring.
 
-use super::chunks::{Chunk, Chunks, Run};
+use super::chunks::{Chunks, Run};
+use super::ring::{Port, Ring, Worker};
+use super::slots::Part;
 use super::{SourceIndex, Staging};
 use crate::context::{Context, Effect};
 use crate::refuse;
 use crate::sync::{Mutex, rank};
 use crate::tensor::Tensor;
 use crate::work::{Op, Pair};
-use gangway_core::{Access, Origin, Result};
+use gangway_core::{Access, Error, Origin, Result};
 use std::collections::VecDeque;
+
+type Write<'a> = dyn Fn(SourceIndex, u64, &[u8]) -> Result<()> + Sync + 'a;
 
 /// A device tensor, and where its bytes belong among the caller's files.
 #[derive(Clone, Copy, Debug)]
@@ -43,40 +47,8 @@ impl Staging {
         filled().try_for_each(Tensor::check_committed)?;
         let total = filled().fold(0, |sum, it| it.byte_len.saturating_add(sum));
         let _span = tracing::debug_span!("download", bytes = total).entered();
-        let ring = self.ring(&[context], total, origin)?;
-        let uses: Vec<_> = filled().map(|it| it.used(Access::Read)).collect();
-        let lease = context.tracker().lease(&uses)?;
-        let runs = extracts.iter().map(|&Extract { tensor, to: (source, offset) }| Run {
-            source,
-            offset,
-            len: tensor.byte_len,
-            strips: None,
-        });
-        let chunks = Mutex::<rank::Leaf, _>::new(Chunks::new(runs, ring.slot_len));
-        let land = |(slot, chunk): (&Tensor, Chunk)| {
-            write(chunk.source, chunk.offset, &slot.borrow(origin)?[..chunk.len])
-        };
-        ring.run(|worker| {
-            let (port, mut in_flight) = (&worker[0], VecDeque::new());
-            for slot in port.slots.iter().cycle().take_while(|_| !ring.has_failed()) {
-                if in_flight.len() == port.slots.len() {
-                    in_flight.pop_front().map_or(Ok(()), land)?;
-                }
-                let Some(chunk) = chunks.lock().next() else { break };
-                let view = |(index, bytes, in_slot)| {
-                    let Extract { tensor, .. }: Extract<'_> = extracts[index];
-                    (slot.byte_view(in_slot), tensor.byte_view(bytes))
-                };
-                let views: Vec<_> = chunk.parts().map(view).collect();
-                let pairs = views.iter().map(|(to, from)| Pair { to, from }).collect();
-                let copy = Op::CopyMany { pairs, is_alone: false };
-                // SAFETY: the ends of each pair are equally long and not empty. The parts of the
-                // slot are apart, and the leased tensors are only read.
-                unsafe { port.stream.0.submit(&copy, Some(&lease), origin) }?;
-                in_flight.push_back((slot, chunk));
-            }
-            in_flight.into_iter().try_for_each(land)
-        })
+        let ring = self.for_runs(extracts.len(), total).ring(&[context], total, origin)?;
+        drain(&ring, context, extracts, &write, origin)
     }
 }
 
@@ -86,28 +58,63 @@ impl Tensor {
         let _span = tracing::debug_span!("download", bytes = out.len()).entered();
         self.check_committed()?;
         let ring = Staging::DEFAULT.ring(&[context], out.len(), origin)?;
-        let lease = context.tracker().lease(&[self.used(Access::Read)])?;
-        let chunks = (0..).step_by(ring.slot_len).zip(out.chunks_mut(ring.slot_len));
-        let chunks = Mutex::<rank::Leaf, _>::new(chunks);
-        let land = |(slot, chunk): (&Tensor, &mut [u8])| {
-            chunk.copy_from_slice(&slot.borrow(origin)?[..chunk.len()]);
+        let part_len = ring.cut.part_len;
+        let parts: Vec<_> = out.chunks_mut(part_len).map(Mutex::<rank::Leaf, _>::new).collect();
+        let write = |_, offset: u64, bytes: &[u8]| {
+            parts[offset as usize / part_len].lock().copy_from_slice(bytes);
             Ok(())
         };
-        ring.run(|worker| {
-            let (port, mut in_flight) = (&worker[0], VecDeque::new());
-            for slot in port.slots.iter().cycle().take_while(|_| !ring.has_failed()) {
-                if in_flight.len() == port.slots.len() {
-                    in_flight.pop_front().map_or(Ok(()), land)?;
-                }
-                let Some((start, chunk)) = chunks.lock().next() else { break };
-                let to = slot.byte_view(0..chunk.len());
-                let from = self.byte_view(start..start + chunk.len());
-                let copy = Op::Copy(Pair { to: &to, from: &from });
-                // SAFETY: the ends are equally long and not empty, and the leased one is only read.
-                unsafe { port.stream.0.submit(&copy, Some(&lease), origin) }?;
-                in_flight.push_back((slot, chunk));
-            }
-            in_flight.into_iter().try_for_each(land)
-        })
+        drain(&ring, context, &[Extract { tensor: self, to: (SourceIndex(0), 0) }], &write, origin)
     }
+}
+
+/// Keeps every spare slot on its way from the device, and has the threads write those that arrive.
+fn drain(
+    ring: &Ring,
+    context: &Context,
+    extracts: &[Extract<'_>],
+    write: &Write<'_>,
+    origin: Origin,
+) -> Result<()> {
+    let filled = extracts.iter().map(|it| it.tensor).filter(|it| !it.is_empty());
+    let lease = context.tracker().lease(&Vec::from_iter(filled.map(|it| it.used(Access::Read))))?;
+    let runs = extracts.iter().map(|&Extract { tensor, to: (source, offset) }| Run {
+        source,
+        offset,
+        len: tensor.byte_len,
+        strips: None,
+    });
+    let chunks = Mutex::<rank::Leaf, _>::new(Chunks::new(runs, ring.cut));
+    let fetch = |port: &Port, part: &Part| {
+        let view = |(index, bytes, in_slot)| {
+            let Extract { tensor, .. }: Extract<'_> = extracts[index];
+            (port.slots[part.slot()].byte_view(in_slot), tensor.byte_view(bytes))
+        };
+        let views: Vec<_> = part.chunk().runs().map(view).collect();
+        let pairs = views.iter().map(|(to, from)| Pair { to, from }).collect();
+        // SAFETY: the ends of each pair are equally long and not empty. The runs in the slot are
+        // apart, and the leased tensors are only read.
+        unsafe {
+            port.stream.0.submit(&Op::CopyMany { pairs, is_alone: false }, Some(&lease), origin)
+        }
+    };
+    let fetched: Vec<Mutex<rank::Staging, VecDeque<Part>>> =
+        ring.workers.iter().map(|_| Mutex::default()).collect();
+    let next_part = |Worker { index, ports, spare }: &Worker| {
+        let mut fetched = fetched[*index].lock();
+        while let Some(slot) = if fetched.is_empty() { spare.take() } else { spare.try_take() } {
+            let Some(chunk) = chunks.lock().next() else { break };
+            let mut parts = Part::all(slot, chunk, ring.cut.part_len).peekable();
+            parts.peek().map_or(Ok(()), |part| fetch(&ports[0], part))?;
+            fetched.extend(parts);
+        }
+        Ok::<_, Error>(fetched.pop_front().filter(|_| !ring.has_failed()))
+    };
+    ring.run(&|worker| {
+        while let Some(part) = next_part(worker)? {
+            let bytes = part.access(|| worker.ports[0].memory_of(&part).borrow(origin))?;
+            write(part.chunk().source, part.offset(), &bytes[..part.bytes.len()])?;
+        }
+        Ok(())
+    })
 }

@@ -10,13 +10,16 @@ mod relay;
 mod ring;
 mod rows;
 mod slices;
+mod slots;
 mod staged_rows;
 mod strips;
 mod upload;
+mod uploader;
 
 pub use batch::Batch;
 pub use download::Extract;
 pub use ring::Staging;
 pub use slices::Download;
 pub use strips::Strips;
-pub use upload::{Progress, Slot, SourceIndex, Upload, Uploader, Uploading};
+pub use upload::{Progress, SourceIndex, Upload, Uploading};
+pub use uploader::{Slot, Uploader};

@@ -26,7 +26,8 @@ impl Staging {
         contexts.to.check("copy", Effect::RunsEagerly)?;
         // A tensor from a capture may have no memory yet, and running out must write nothing.
         to.storage().check_writable(Access::Write).and_then(|()| to.region())?;
-        let ring = self.ring(&[contexts.to, contexts.from], to.byte_len, origin)?;
+        let staging = Self { may_share_slots: false, ..*self };
+        let ring = staging.ring(&[contexts.to, contexts.from], to.byte_len, origin)?;
         let [target, source] = Claim::both([
             Wanted { tracker: contexts.to.tracker(), used: to.used(Access::Write), stream: None },
             Wanted {
@@ -38,14 +39,15 @@ impl Staging {
         contexts.to.tracker().wait_all(&target.conflicts)?;
         contexts.from.tracker().wait_all(&source.conflicts)?;
 
-        let starts = Mutex::<rank::Leaf, _>::new((0..to.byte_len).step_by(ring.slot_len));
+        let starts = Mutex::<rank::Leaf, _>::new((0..to.byte_len).step_by(ring.cut.slot_len));
         let copy = |port: &Port, claim: &Claim<'_>, to: Tensor, from: Tensor| {
             let copy = Op::Copy(Pair { to: &to, from: &from });
             // SAFETY: the ends are equally long and not empty, and each byte is in one chunk.
             unsafe { port.stream.0.submit(&copy, Some(&claim.lease), origin) }
         };
-        ring.run(|worker| {
-            let (upload, download, mut in_flight) = (&worker[0], &worker[1], VecDeque::new());
+        ring.run(&|worker| {
+            let (upload, download, mut in_flight) =
+                (&worker.ports[0], &worker.ports[1], VecDeque::new());
             let forward = |(slot, bytes): (usize, Range<usize>)| {
                 let (filled, twin, len) = (&download.slots[slot], &upload.slots[slot], bytes.len());
                 twin.borrow_mut::<u8>(Access::Write, origin)?[..len]
@@ -57,7 +59,7 @@ impl Staging {
                     in_flight.pop_front().map_or(Ok(()), forward)?;
                 }
                 let Some(start) = starts.lock().next() else { break };
-                let bytes = start..to.byte_len.min(start + ring.slot_len);
+                let bytes = start..to.byte_len.min(start + ring.cut.slot_len);
                 let room = download.slots[slot].byte_view(0..bytes.len());
                 copy(download, &source, room, from.byte_view(bytes.clone()))?;
                 in_flight.push_back((slot, bytes));

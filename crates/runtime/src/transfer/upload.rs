@@ -1,16 +1,15 @@
 //! Filling device tensors from any source of bytes.
 
-use super::chunks::{Chunk, Chunks, Run};
-use super::ring::{Port, Ring, Worker};
+use super::chunks::Run;
+use super::ring::Ring;
+use super::uploader::{Unfilled, Uploader};
 use super::{Staging, Strips};
 use crate::context::{Context, Effect};
 use crate::order::{Lease, Use, WaitCheck};
 use crate::refuse;
 use crate::storage::Place;
-use crate::sync::{Mutex, rank};
-use crate::tensor::{Tensor, WriteGuard};
-use crate::work::{Op, Pair, RowCopy};
-use gangway_core::{Access, ByteSize, Capability, Origin, Result};
+use crate::tensor::Tensor;
+use gangway_core::{Access, ByteSize, Origin, Result};
 
 /// Which of the caller's sources some bytes come from: one file of several, say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,7 +21,7 @@ pub struct Upload {
     source: SourceIndex,
     offset: u64,
     pub(super) targets: Vec<Tensor>,
-    strips: Option<Strips>,
+    pub(super) strips: Option<Strips>,
 }
 
 impl Upload {
@@ -46,7 +45,7 @@ impl Upload {
         Run { source: self.source, offset: self.offset, len: self.len(), strips: self.strips }
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.targets.first().map_or(0, |target| target.byte_len)
     }
 }
@@ -55,7 +54,7 @@ impl Upload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Bytes that have been read and queued.
+    /// Bytes that have been read.
     pub done: ByteSize,
     /// Bytes to read in all.
     pub total: ByteSize,
@@ -65,34 +64,13 @@ pub struct Progress {
 #[expect(missing_debug_implementations, reason = "it is internal")]
 pub struct Uploading<'a> {
     /// One for each context, in the order of a worker's ports.
-    leases: Vec<Lease<'a>>,
+    pub(super) leases: Vec<Lease<'a>>,
     pub(super) ring: Ring,
-    uploads: &'a [Upload],
-    chunks: Mutex<rank::Leaf, Chunks>,
+    pub(super) uploads: &'a [Upload],
+    pub(super) unfilled: Unfilled,
     total: ByteSize,
-    origin: Origin,
+    pub(super) origin: Origin,
     _span: tracing::Span,
-}
-
-/// One thread's part in an upload.
-#[expect(missing_debug_implementations, reason = "it is internal")]
-pub struct Uploader<'a, 'u> {
-    pub(super) uploading: &'a Uploading<'u>,
-    pub(super) worker: &'a Worker,
-    slots_taken: usize,
-}
-
-/// Pinned memory that is waiting for a run of a source's bytes.
-#[expect(missing_debug_implementations, reason = "it is internal")]
-pub struct Slot<'a, 'u> {
-    /// The source that it wants bytes of, and where they start there.
-    pub wants: (SourceIndex, u64),
-    uploader: &'a Uploader<'a, 'u>,
-    uploads: &'a [Upload],
-    leases: &'a [Lease<'u>],
-    index: usize,
-    chunk: Chunk,
-    guard: WriteGuard<'a, u8>,
 }
 
 impl Staging {
@@ -128,7 +106,9 @@ impl Staging {
         contexts.iter().try_for_each(|context| context.check("upload", Effect::RunsEagerly))?;
         let total = total(uploads);
         let span = tracing::debug_span!("upload", bytes = total.get());
-        let ring = span.in_scope(|| self.ring(&contexts, total.get(), origin))?;
+        let mut staging = self.for_runs(uploads.len(), total.get());
+        staging.may_share_slots &= uploads.iter().all(|upload| upload.strips.is_none());
+        let ring = span.in_scope(|| staging.ring(&contexts, total.get(), origin))?;
         // Every transfer takes its contexts in the same order, so two cannot deadlock.
         let lease = |targets: &[(&'a Context, &'a Tensor)]| {
             let uses = targets.iter().map(|(_, target)| leased(target));
@@ -149,13 +129,13 @@ impl<'a> Uploading<'a> {
         origin: Origin,
         span: tracing::Span,
     ) -> Self {
-        let chunks = Mutex::new(Chunks::new(uploads.iter().map(Upload::run), ring.slot_len));
-        Self { leases, ring, uploads, chunks, total: total(uploads), origin, _span: span }
+        let unfilled = Unfilled::new(uploads, ring.cut);
+        Self { leases, ring, uploads, unfilled, total: total(uploads), origin, _span: span }
     }
 
     /// How many threads it runs.
     pub fn threads(&self) -> usize {
-        self.ring.workers.len()
+        self.ring.threads
     }
 
     /// The progress before any slot is sent.
@@ -167,93 +147,7 @@ impl<'a> Uploading<'a> {
     /// devices. An error stops the other threads, and leaves the targets partly written.
     pub fn run(self, feed: impl Fn(&mut Uploader<'_, '_>) -> Result<()> + Sync) -> Result<()> {
         let _span = self._span.enter();
-        self.ring.run(|worker| feed(&mut Uploader { uploading: &self, worker, slots_taken: 0 }))
-    }
-
-    /// Whether the context of a worker's port `index` has no work but this upload's.
-    fn is_alone(&self, index: usize, context: &Context) -> Result<bool> {
-        let is_other =
-            |stream| self.ring.workers.iter().all(|it| it[index].stream.0.index != stream);
-        Ok(context.supports(Capability::BatchedCopies) && context.tracker().is_idle(is_other)?)
-    }
-}
-
-impl<'u> Uploader<'_, 'u> {
-    /// The next slot to fill, once the device has finished with it. `None` when there are no more.
-    pub fn next_slot(&mut self) -> Result<Option<Slot<'_, 'u>>> {
-        let Uploading { chunks, uploads, leases, .. } = self.uploading;
-        let chunk = chunks.lock().next();
-        self.slot_for(chunk, uploads, leases)
-    }
-
-    pub(super) fn slot_for<'s>(
-        &'s mut self,
-        chunk: Option<Chunk>,
-        uploads: &'s [Upload],
-        leases: &'s [Lease<'u>],
-    ) -> Result<Option<Slot<'s, 'u>>> {
-        let Uploading { ring, origin, .. } = self.uploading;
-        let Some(chunk) = chunk.filter(|_| !ring.has_failed()) else {
-            return Ok(None);
-        };
-        if chunk.len > ring.slot_len {
-            refuse!(InvalidArgument, "the batch was cut for a ring with larger slots");
-        }
-        let slots = &self.worker[0].slots;
-        let index = self.slots_taken % slots.len();
-        self.slots_taken += 1;
-        let guard = slots[index].borrow_mut(Access::Write, *origin)?;
-        let wants = (chunk.source, chunk.offset);
-        Ok(Some(Slot { wants, uploader: self, uploads, leases, index, chunk, guard }))
-    }
-}
-
-impl Slot<'_, '_> {
-    /// Room for exactly those bytes.
-    pub fn bytes(&mut self) -> &mut [u8] {
-        &mut self.guard[..self.chunk.len]
-    }
-
-    /// Queues the copies to every target, and returns how many bytes the slot held.
-    pub fn send(self) -> Result<ByteSize> {
-        let Self { uploader, uploads, leases, index, chunk, guard, .. } = self;
-        let Uploader { uploading, worker, .. } = uploader;
-        for port in &worker[1..] {
-            let mut twin = port.slots[index].borrow_mut::<u8>(Access::Write, uploading.origin)?;
-            twin[..chunk.len].copy_from_slice(&guard[..chunk.len]);
-        }
-        drop(guard);
-        for (port_index, Port { stream, slots }) in worker.iter().enumerate() {
-            let (lease, origin) = (leases.get(port_index), uploading.origin);
-            let mut views = Vec::new();
-            for (upload, bytes, in_slot) in chunk.parts() {
-                let upload = &uploads[upload];
-                let at = upload.strips.map(|strips| strips.locate(upload.len(), bytes.start));
-                let start = at.as_ref().map_or(bytes.start, |at| at.offset);
-                for to in upload.targets.iter().filter(|it| it.context() == Some(stream.context()))
-                {
-                    let from = slots[index].byte_view(in_slot.clone());
-                    match at.as_ref().and_then(|at| at.rows(bytes.len())) {
-                        Some(rows) => {
-                            let ends = Pair { to, from: &from };
-                            let op = Op::CopyRows(Box::new(RowCopy { ends, rows, table: None }));
-                            // SAFETY: the rows of a strip are apart and lie within the target, and
-                            // no other chunk has their bytes. The slot holds them end to end.
-                            unsafe { stream.0.submit(&op, lease, origin) }?;
-                        }
-                        None => views.push((to.byte_view(start..start + bytes.len()), from)),
-                    }
-                }
-            }
-            let pairs: Vec<_> = views.iter().map(|(to, from)| Pair { to, from }).collect();
-            if !pairs.is_empty() {
-                let is_alone = uploading.is_alone(port_index, stream.context())?;
-                // SAFETY: the ends of each pair are equally long and not empty. The targets are
-                // apart, and each of their bytes is in one chunk.
-                unsafe { stream.0.submit(&Op::CopyMany { pairs, is_alone }, lease, origin) }?;
-            }
-        }
-        Ok(ByteSize::new(chunk.len))
+        self.ring.run(&|worker| feed(&mut Uploader { uploading: &self, worker }))
     }
 }
 

@@ -16,6 +16,7 @@ mod peers;
 mod relay;
 mod residency;
 #[cfg(target_os = "linux")]
+mod shared_slots;
 mod sharing;
 mod spans;
 mod staging;
