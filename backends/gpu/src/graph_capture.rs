@@ -11,6 +11,7 @@ use crate::{Driver, Object, Operation};
 use gangway_core::{
     ByteSize, Command, Error, ErrorKind, ForeignHandle, GraphCapture, GraphHandle, ImportedNode,
     Node, NodeEdit, NodeIndex, Origin, RawHandle, Recording, Region, Result, StreamHandle, Work,
+    sort,
 };
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -175,7 +176,7 @@ impl<D: Driver> Gpu<D> {
         let mut order: Vec<_> = recording.nodes.iter().enumerate().collect();
         if !D::ORDERS_BRANCHES {
             let first_events = first_events(recording);
-            order.sort_by_key(|&(index, _)| first_events[index]);
+            sort::by_key(&mut order, |&(index, _)| first_events[index]);
         }
         let (mut nodes, mut last) = (vec![std::ptr::null_mut(); order.len()], None);
         let (mut after, mut arguments) = (Vec::new(), Arguments::new());

@@ -4,8 +4,8 @@
 //! in `gangway-ptx` would also bring the whole interpreter into every GPU build.
 
 use crate::image::Entry;
-use gangway_core::ByteSize;
 use gangway_core::kernel::{CompiledParam, ParamClass};
+use gangway_core::{ByteSize, sort};
 use std::collections::HashMap;
 
 /// The kernels of a PTX file by their symbols. Any function that a kernel might call counts as part
@@ -19,7 +19,7 @@ pub(crate) fn entries(ptx: &str) -> HashMap<String, Entry> {
         .map(|(at, _)| at)
         .chain([text.len()])
         .collect();
-    starts.sort_unstable();
+    sort::by(&mut starts, Ord::cmp);
     let items = || starts.windows(2).map(|pair| &text[pair[0]..pair[1]]);
     let waits = |item: &str| item.contains("griddepcontrol.wait");
     let loads = |item: &str| item.contains(".nc.") || item.contains("ldu.");

@@ -2,7 +2,7 @@
 
 use crate::library::{Api, install_roots};
 use gangway_core::kernel::Dialect;
-use gangway_core::{Error, ErrorKind, Result};
+use gangway_core::{Error, ErrorKind, Result, sort};
 use gangway_gpu::{Compiler, Library, Target, Toolkit, file_identity};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -63,7 +63,7 @@ fn toolkit(hiprtc: &Path, roots: &[PathBuf]) -> Toolkit {
     let within = |folder: &Path| {
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-        paths.sort();
+        sort::by(&mut paths, Ord::cmp);
         paths
     };
     // The compiler itself is in comgr, which lies beside hiprtc.

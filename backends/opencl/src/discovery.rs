@@ -6,7 +6,7 @@ use crate::error::Failure;
 use crate::{exit, link};
 use gangway_core::{
     ByteSize, Capabilities, Capability, DeviceClass, DeviceInfo, DeviceUuid, Error, ErrorKind,
-    Limits, Ordinal, PciAddress, Result,
+    Limits, Ordinal, PciAddress, Result, sort,
 };
 use ocl::core::{DeviceId, DeviceInfo as Query, OpenclVersion, PlatformId, PlatformInfo};
 use ocl::ffi::{self, cl_int, cl_uint};
@@ -79,7 +79,7 @@ fn search() -> Result<Vec<UsableDevice>> {
     if found.is_empty() {
         return Err(unavailable(format!("no usable OpenCL device: {}", reasons.join("; "))));
     }
-    found.sort_by_key(|device| device.info.class);
+    sort::by_key(&mut found, |device| device.info.class);
     (0..).zip(&mut found).for_each(|(index, device)| device.info.ordinal = Ordinal(index));
     Ok(found)
 }

@@ -7,7 +7,7 @@ use crate::error::{Checked, require};
 use crate::history::{History, Use};
 use crate::machine::State;
 use crate::task::without;
-use gangway_core::{EventHandle, ForeignHandle, MemoryHandle, NodeIndex, Origin, Work};
+use gangway_core::{EventHandle, ForeignHandle, MemoryHandle, NodeIndex, Origin, Work, sort};
 use rustc_hash::FxHashMap;
 
 const MAX_EVENT_NODES: usize = 8;
@@ -138,7 +138,7 @@ impl Graph {
             }
         }
         let events = &self.nodes[self.nodes.len() - self.events().count()..];
-        order.sort_by_key(|&index| {
+        sort::by_key(&mut order, |&index| {
             events.partition_point(|event| !event.clock.contains(self.nodes[index].point))
         });
         order

@@ -7,7 +7,7 @@ use crate::machine::State;
 use gangway_core::kernel::ParamKind;
 use gangway_core::{
     Arg, Command, DType, DeviceAddress, Error, ImportedNode, Launch, NodeEdit, NodeIndex, Region,
-    Result, Scalar,
+    Result, Scalar, sort,
 };
 
 const WORD: usize = size_of::<u64>();
@@ -38,7 +38,7 @@ impl State {
             }
             let mut after =
                 Vec::from_iter(node.after.iter().flat_map(|it| &ends[it.get()]).copied());
-            after.sort_unstable();
+            sort::by(&mut after, Ord::cmp);
             after.dedup();
             for command in &node.commands {
                 let own = vec![NodeIndex(read.len() as u32)];

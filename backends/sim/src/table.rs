@@ -2,6 +2,7 @@
 
 use crate::error::Checked;
 use crate::{Finding, FindingKind};
+use slab::Slab;
 use std::collections::BTreeMap;
 
 /// Records of one sort. Numbers start at 1 and are never reused, so a stale handle is always known.
@@ -9,34 +10,43 @@ use std::collections::BTreeMap;
 pub(crate) struct Table<T> {
     noun: &'static str,
     issued: usize,
-    live: BTreeMap<usize, T>,
+    /// Each live number's key in `records`. It does not hold them, so that it is compiled once.
+    live: BTreeMap<usize, usize>,
+    records: Slab<T>,
 }
 
 impl<T> Table<T> {
     pub(crate) fn new(noun: &'static str) -> Self {
-        Self { noun, issued: 0, live: BTreeMap::new() }
+        Self { noun, issued: 0, live: BTreeMap::new(), records: Slab::new() }
     }
 
     pub(crate) fn insert(&mut self, record: T) -> usize {
         self.issued += 1;
-        self.live.insert(self.issued, record);
+        self.live.insert(self.issued, self.records.insert(record));
         self.issued
     }
 
     pub(crate) fn get(&self, number: usize) -> Checked<&T> {
-        self.live.get(&number).ok_or_else(|| missing(self.noun, number, self.issued))
+        Ok(&self.records[self.key(number)?])
     }
 
     pub(crate) fn get_mut(&mut self, number: usize) -> Checked<&mut T> {
-        self.live.get_mut(&number).ok_or_else(|| missing(self.noun, number, self.issued))
+        let key = self.key(number)?;
+        Ok(&mut self.records[key])
     }
 
     pub(crate) fn remove(&mut self, number: usize) -> Checked<T> {
-        self.live.remove(&number).ok_or_else(|| missing(self.noun, number, self.issued))
+        let key =
+            self.live.remove(&number).ok_or_else(|| missing(self.noun, number, self.issued))?;
+        Ok(self.records.remove(key))
+    }
+
+    fn key(&self, number: usize) -> Checked<usize> {
+        self.live.get(&number).copied().ok_or_else(|| missing(self.noun, number, self.issued))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        self.live.iter().map(|(&number, record)| (number, record))
+        self.live.iter().map(|(&number, &key)| (number, &self.records[key]))
     }
 
     /// Reports the records that are left, if any are.

@@ -6,9 +6,9 @@
 use crate::clock::ClockSlot;
 use crate::command::{Action, Name, Operation};
 use crate::task::Task;
-use gangway_core::StreamHandle;
+use gangway_core::{StreamHandle, sort};
 use serde_json::{Value, json};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -108,8 +108,9 @@ impl Timeline {
     /// The trace, if spans are kept.
     pub(crate) fn to_json(&self, device: &str) -> Option<Value> {
         let spans = self.spans.as_ref()?;
-        let tracks: BTreeSet<_> = spans.iter().map(|span| span.track).collect();
-        let tracks: Vec<_> = tracks.into_iter().collect();
+        let mut tracks: Vec<_> = spans.iter().map(|span| span.track).collect();
+        sort::by(&mut tracks, Ord::cmp);
+        tracks.dedup();
         let thread = |track: Track| tracks.partition_point(|&other| other <= track);
         let name = |what: &str, thread: usize, name: &str| json!({ "ph": "M", "name": what, "pid": 1, "tid": thread, "args": { "name": name } });
         let mut events = vec![name("process_name", 1, device)];

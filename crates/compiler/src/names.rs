@@ -1,7 +1,7 @@
 //! Finding a module's kernels by their C++ names.
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use gangway_core::{Error, ErrorKind, Result};
+use gangway_core::{Error, ErrorKind, Result, sort};
 use std::collections::{BTreeMap, HashMap};
 
 /// The most names that an error lists.
@@ -55,7 +55,13 @@ impl Names {
         symbols: impl IntoIterator<Item = &'a str>,
         instances: &[(String, String)],
     ) -> Self {
-        let mut asked: BTreeMap<_, _> = symbols.into_iter().map(|it| (it, Vec::new())).collect();
+        Self::of(&Vec::from_iter(symbols), instances)
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn of(symbols: &[&str], instances: &[(String, String)]) -> Self {
+        let mut asked = BTreeMap::new();
+        asked.extend(symbols.iter().map(|&it| (it, Vec::new())));
         for (name, symbol) in instances {
             asked.entry(symbol).or_default().push(name.as_str());
         }
@@ -86,7 +92,7 @@ impl Names {
     pub fn list(&self) -> Vec<String> {
         let mut names: Vec<_> =
             (0..self.kernels.len()).map(|index| self.name_of(index).to_owned()).collect();
-        names.sort();
+        sort::by(&mut names, Ord::cmp);
         names
     }
 
@@ -124,7 +130,7 @@ impl Names {
             if wanted.len() > 256 { usize::MAX } else { strsim::levenshtein(stem, wanted) }
         };
         let mut near: Vec<_> = self.kernels.iter().map(distance).zip(0..).collect();
-        near.sort_unstable();
+        sort::by(&mut near, Ord::cmp);
         if !near.is_empty() {
             let nearest = self.quote(near.iter().map(|&(_, index)| index));
             message += &format!("; the nearest are {nearest}");

@@ -1,5 +1,6 @@
 //! Finding NVRTC and its headers in a toolkit, a conda prefix or NVIDIA's pip wheels.
 
+use gangway_core::sort;
 use std::ffi::{OsString, c_int};
 use std::path::{Path, PathBuf};
 
@@ -54,7 +55,7 @@ impl Search {
         let own = library.ancestors().skip(2).take(2);
         let roots = own.chain(self.roots.iter().map(PathBuf::as_path));
         let mut installations: Vec<_> = roots.map(header_folders).collect();
-        installations.sort_by_key(|folders| {
+        sort::by_key(&mut installations, |folders| {
             folders.iter().find_map(|folder| major_version(folder)).is_some_and(|it| it != major)
         });
         self.choose(&installations)
@@ -87,7 +88,7 @@ fn within(folder: &Path, start: &str) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let entries = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.sort_by(|a, b| b.cmp(a));
+    sort::by(&mut paths, |a, b| b.cmp(a));
     paths
 }
 

@@ -6,7 +6,7 @@ mod memory;
 use crate::device::Cuda;
 use crate::library::Api;
 use crate::sys::{CUgraph, CUgraphNode, EdgeData, optional};
-use gangway_core::{Error, ImportedNode, NodeIndex, Result};
+use gangway_core::{Error, ImportedNode, NodeIndex, Result, sort};
 use gangway_gpu::{Driver, DriverNode, GraphImport, NodeEditor, Object};
 use std::collections::HashMap;
 use std::ptr::null_mut;
@@ -32,7 +32,7 @@ impl GraphImport for Cuda {
             let edges =
                 edges.filter_map(|(from, to, data)| Some((position(from)?, position(to)?, data)));
             let mut edges: Vec<_> = edges.collect();
-            edges.sort_unstable();
+            sort::by(&mut edges, Ord::cmp);
             for (from, to, data) in edges {
                 let ImportedNode { after, settings, .. } = &mut nodes[to as usize].described;
                 if data != EdgeData::default() {

@@ -1,13 +1,14 @@
 //! Joining the buffers of one launch that overlap.
 
 use crate::task::Buffer;
+use gangway_core::sort;
 use smallvec::SmallVec;
 
 /// The stretches of memory that `buffers` cover, in the order of their host addresses. Buffers that
 /// overlap make one span, so that what is written through one can be read through another.
 pub(super) fn spans<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> Vec<Buffer> {
     let mut sorted: SmallVec<[&Buffer; 8]> = buffers.collect();
-    sorted.sort_by_key(|buffer| buffer.start());
+    sort::by_key(&mut sorted, |buffer| buffer.start());
     let mut spans: Vec<Buffer> = Vec::new();
     for buffer in sorted {
         match spans.last_mut() {

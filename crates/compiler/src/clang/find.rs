@@ -1,7 +1,7 @@
 //! Finds a clang that can compile for NVIDIA's GPUs.
 
 use super::{Clang, command};
-use gangway_core::{Error, ErrorKind, Result};
+use gangway_core::{Error, ErrorKind, Result, sort};
 use gangway_kernel_cache::{Cache, Key, Settings};
 use std::cmp::Reverse;
 use std::env;
@@ -64,7 +64,7 @@ fn numbered(folders: &[PathBuf]) -> Vec<PathBuf> {
             Some((major, entry.path()))
         })
         .collect();
-    found.sort_by_key(|(major, _)| Reverse(*major));
+    sort::by_key(&mut found, |(major, _)| Reverse(*major));
     found.into_iter().map(|(_, path)| path).collect()
 }
 

@@ -8,7 +8,7 @@ use crate::{
     HostAddress, HostAllocation, HostCaching, MemoryHandle, MemoryInfo, Origin, RawHandle, Region,
     Result, StreamHandle, StreamPriority,
 };
-use std::sync::{PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 pub(super) struct Injecting {
     injector: FaultInjector,
@@ -31,27 +31,38 @@ impl Injecting {
         proceed: impl FnOnce() -> Result<T>,
         discard: impl FnOnce(T),
     ) -> Result<T> {
-        // `synchronize_event` names no stream and can block for long, so it must not hold up
-        // `drain`.
-        let shared = (call != Call::SynchronizeEvent)
-            .then(|| self.call_lock.read().unwrap_or_else(PoisonError::into_inner));
-        let fault = self.injector.ledger().admit(call);
+        let (shared, fault) = self.admit(call);
         let Some(fault) = fault else {
             let outcome = proceed();
-            self.injector.ledger().settle(call, outcome.is_ok());
+            self.settle(call, outcome.is_ok());
             return outcome;
         };
         // A host access that fails to end is still open, and its holder tries again.
         let stays_open = call == Call::EndHostAccess && fault != Fault::DeviceLost;
         if (call.is_release() && !stays_open) || call == Call::EndForeign {
             let _ = proceed().map(discard);
-            self.injector.ledger().settle(call, false);
+            self.settle(call, false);
         }
         drop(shared);
         if fault == Fault::DeviceLost {
             self.drain(inner)?;
         }
         Err(fault.error(call))
+    }
+
+    // These two stay out of `intercept`, which is compiled for every call.
+    #[inline(never)]
+    fn admit(&self, call: Call) -> (Option<RwLockReadGuard<'_, ()>>, Option<Fault>) {
+        // `synchronize_event` names no stream and can block for long, so it must not hold up
+        // `drain`.
+        let shared = (call != Call::SynchronizeEvent)
+            .then(|| self.call_lock.read().unwrap_or_else(PoisonError::into_inner));
+        (shared, self.injector.ledger().admit(call))
+    }
+
+    #[inline(never)]
+    fn settle(&self, call: Call, succeeded: bool) {
+        self.injector.ledger().settle(call, succeeded);
     }
 
     /// Waits for all queued work. Every call on a lost device does this again, because raw handles

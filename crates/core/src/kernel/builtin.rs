@@ -140,33 +140,36 @@ impl Builtin {
 
 fn binary<T: Number>(op: BinaryOp) -> KernelSpec {
     let name = format!("gw_{}_{}", op.name(), T::NAME);
-    elementwise::<T, T>(name, Some(Param::read("b", T::DTYPE)), &c_binary::<T>(op, "b[i]")).host(
-        move |call| {
+    elementwise(name, [T::DTYPE; 2], Some(Param::read("b", T::DTYPE)), &c_binary::<T>(op, "b[i]"))
+        .host(move |call| {
             let b = call.buffer::<T>("b")?;
             map::<T, T>(call, |i, a| op.apply(a, b.get(i).widen()))
-        },
-    )
+        })
 }
 
 fn binary_scalar<T: Number>(op: BinaryOp) -> KernelSpec {
     let name = format!("gw_{}_scalar_{}", op.name(), T::NAME);
-    elementwise::<T, T>(name, Some(Param::scalar("b", T::DTYPE)), &c_binary::<T>(op, "b")).host(
-        move |call| {
+    elementwise(name, [T::DTYPE; 2], Some(Param::scalar("b", T::DTYPE)), &c_binary::<T>(op, "b"))
+        .host(move |call| {
             let b = call.scalar::<T>("b")?.widen();
             map::<T, T>(call, |_, a| op.apply(a, b))
-        },
-    )
+        })
 }
 
 fn cast<T: Number, U: Number>() -> KernelSpec {
-    let (from, to) = (T::NAME, U::NAME);
-    let value = if T::INTEGER && U::INTEGER {
+    c_cast([(T::NAME, T::DTYPE), (U::NAME, U::DTYPE)], T::INTEGER && U::INTEGER)
+        .host(|call| map::<T, U>(call, |_, a| a))
+}
+
+/// Kept out of [`cast`], which is compiled for each pair of types.
+#[inline(never)]
+fn c_cast([(from, input), (to, output)]: [(&str, DType); 2], are_integers: bool) -> KernelSpec {
+    let value = if are_integers {
         format!("(gw_{to})a[i]")
     } else {
         format!("gw_narrow_{to}(gw_widen_{from}(a[i]))")
     };
-    elementwise::<T, U>(format!("gw_cast_{from}_{to}"), None, &value)
-        .host(|call| map::<T, U>(call, |_, a| a))
+    elementwise(format!("gw_cast_{from}_{to}"), [input, output], None, &value)
 }
 
 fn c_binary<T: Number>(op: BinaryOp, b: &str) -> String {
@@ -179,8 +182,8 @@ fn c_binary<T: Number>(op: BinaryOp, b: &str) -> String {
     }
 }
 
-fn elementwise<T: Number, U: Number>(name: String, b: Option<Param>, value: &str) -> KernelSpec {
-    let buffers = [Param::write("out", U::DTYPE), Param::read("a", T::DTYPE)];
+fn elementwise(name: String, [a, out]: [DType; 2], b: Option<Param>, value: &str) -> KernelSpec {
+    let buffers = [Param::write("out", out), Param::read("a", a)];
     let params = buffers.into_iter().chain(b).chain([Param::scalar("n", DType::U64)]);
     KernelSpec::new(name, params).portable(format!("GW_FOR_EACH(i, n) out[i] = {value};"))
 }

@@ -2,7 +2,7 @@
 
 use super::library::Library;
 use super::{Dialect, Field, KernelSpec, Param, ParamKind};
-use crate::{Access, DType};
+use crate::{Access, DType, sort};
 
 const PRELUDE: &str = include_str!("prelude.h");
 
@@ -41,7 +41,7 @@ fn define_struct(param: &Param) -> Option<String> {
         len => format!("gw_u8 gw_pad_{from}[{len}]; "),
     };
     let (mut fields, mut members, mut end) = (param.fields().to_vec(), String::new(), 0);
-    fields.sort_by_key(|field| field.offset);
+    sort::by_key(&mut fields, |field| field.offset);
     for Field { offset, param } in fields {
         let is_aligned = offset.get().is_multiple_of(param.passed_alignment().get());
         let packed = if is_aligned { "" } else { " __attribute__((packed))" };

@@ -2,7 +2,9 @@
 
 use super::param::round_up;
 use super::{Param, ParamKind};
-use crate::{Arg, ByteSize, Capabilities, Capability, Error, ErrorKind, Launch, Region, Result};
+use crate::{
+    Arg, ByteSize, Capabilities, Capability, Error, ErrorKind, Launch, Region, Result, sort,
+};
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -213,7 +215,7 @@ fn check_struct(owner: &Param) -> Result<()> {
         return invalid(ErrorKind::InvalidArgument, "it has no bytes".into());
     }
     let mut fields: Vec<_> = owner.fields().iter().collect();
-    fields.sort_by_key(|field| field.offset);
+    sort::by_key(&mut fields, |field| field.offset);
     let mut previous = ("", 0);
     for field in fields {
         let (name, start) = (field.param.name(), field.offset.get());

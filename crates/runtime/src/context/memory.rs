@@ -2,7 +2,7 @@
 
 use super::{Context, Effect};
 use crate::pool::{DevicePool, LiveBlock, MemoryKind, MemorySnapshot};
-use gangway_core::{ByteSize, Result};
+use gangway_core::{ByteSize, Result, sort};
 
 impl Context {
     /// The device pool that it was [opened with](super::ContextOptions::device_pool).
@@ -75,7 +75,7 @@ impl Context {
             self.parts().device_pool.live_blocks(&mut blocks);
             self.parts().pinned_pool.live_blocks(&mut blocks);
         }
-        blocks.sort_by_key(|block| std::cmp::Reverse(block.size));
+        sort::by_key(&mut blocks, |block| std::cmp::Reverse(block.size));
         blocks
     }
 

@@ -5,7 +5,7 @@
 
 use super::schedule::{Frontier, Step};
 use crate::work::{Op, Tape};
-use gangway_core::NodeIndex;
+use gangway_core::{NodeIndex, sort};
 
 /// The most event nodes that a backend takes in one graph.
 const MAX_MILESTONES: usize = 8;
@@ -32,7 +32,7 @@ pub(super) fn choose(tape: &Tape) -> Vec<u32> {
             gains.push((gain, node));
         }
     }
-    gains.sort_unstable_by(|a, b| b.cmp(a));
+    sort::by(&mut gains, |a, b| b.cmp(a));
     let mut chosen: Vec<_> = gains.into_iter().take(MAX_MILESTONES).map(|(_, node)| node).collect();
     chosen.sort_unstable();
     chosen

@@ -7,7 +7,7 @@ use super::schedule::{Frontier, Step};
 use crate::refuse;
 use crate::storage::Storage;
 use crate::work::{Bindings, Bound, Home, Position, ViewId};
-use gangway_core::Result;
+use gangway_core::{Result, sort};
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
@@ -36,7 +36,7 @@ struct Cell {
 /// Returns how many bytes of scratch that takes.
 pub(super) fn lay_out(bindings: &mut Bindings, steps: &[Step], alignment: usize) -> Result<usize> {
     let mut temporaries = temporaries(bindings, steps);
-    temporaries.sort_unstable_by_key(|temporary| (temporary.first_node, temporary.views[0]));
+    sort::by_key(&mut temporaries, |temporary| (temporary.first_node, temporary.views[0]));
 
     let mut cells: Vec<Cell> = Vec::new();
     let mut occupied = BinaryHeap::<Reverse<(u32, usize)>>::new();

@@ -9,7 +9,7 @@ use super::{
     PoolSnapshot, SegmentSnapshot, State,
 };
 use crate::order::VectorClock;
-use gangway_core::{ByteSize, Capability, Error, ErrorKind};
+use gangway_core::{ByteSize, Capability, Error, ErrorKind, sort};
 use rustc_hash::FxHashMap;
 
 impl Pool {
@@ -74,7 +74,7 @@ impl Pool {
         segments.extend(state.reservations.iter().map(|(_, it)| describe_reservation(it)));
         let stats = state.stats_with(&caches);
         drop((caches, state));
-        segments.sort_by_key(|segment| std::cmp::Reverse(segment.reserved));
+        sort::by_key(&mut segments, |segment| std::cmp::Reverse(segment.reserved));
         PoolSnapshot { stats, cap: self.cap(), segments }
     }
 

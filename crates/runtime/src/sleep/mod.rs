@@ -16,7 +16,7 @@ use crate::order::Lease;
 use crate::storage::{Residence, SharedStorage, Storage, StorageId};
 use crate::sync::{Mutex, WeakMap, rank};
 use crate::tensor::Tensor;
-use gangway_core::{Access, ByteSize, Error, Result};
+use gangway_core::{Access, ByteSize, Error, Result, sort};
 use placement::Placer;
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -97,12 +97,13 @@ impl Member {
 impl State {
     /// In the order of their memory, so that neighbours stay neighbours from one sleep to the next.
     fn members(&self) -> Vec<Member> {
-        let mut members: Vec<_> = self.members.values().into_iter().map(Member).collect();
-        members.sort_by_cached_key(|member| {
+        let placed = |member: Member| {
             let region = member.residence().status.lock().region;
-            region.map(|region| (region.memory.word(), region.offset))
-        });
-        members
+            (region.map(|region| (region.memory.word(), region.offset)), member)
+        };
+        let mut members = Vec::from_iter(self.members.values().into_iter().map(Member).map(placed));
+        sort::by_key(&mut members, |&(place, _)| place);
+        members.into_iter().map(|(_, member)| member).collect()
     }
 }
 

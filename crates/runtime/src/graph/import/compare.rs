@@ -7,7 +7,7 @@ use super::EndPointers;
 use crate::graph::CaptureWarning;
 use crate::refuse;
 use crate::work::{Pointer, PointerNode, Pointers, Tie};
-use gangway_core::{ImportedNode, NodeIndex, Result};
+use gangway_core::{ImportedNode, NodeIndex, Result, sort};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -45,7 +45,7 @@ impl SpanIndex {
     fn new(spans: &[Span]) -> Self {
         let moving = || spans.iter().enumerate().filter(|(_, span)| span.can_move());
         let mut bounds = Vec::from_iter(moving().flat_map(|(_, it)| [it.starts[0], it.limit()]));
-        bounds.sort_unstable();
+        sort::by(&mut bounds, Ord::cmp);
         bounds.dedup();
         let mut covering = vec![SmallVec::new(); bounds.len()];
         for (input, span) in moving() {

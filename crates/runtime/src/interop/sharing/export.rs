@@ -6,8 +6,7 @@ use crate::context::{Context, Effect};
 use crate::refuse;
 use crate::storage::{SharedBlock, Source};
 use crate::tensor::Tensor;
-use gangway_core::{Access, DeviceUuid, Result};
-use std::collections::BTreeSet;
+use gangway_core::{Access, DeviceUuid, Result, sort};
 use std::sync::Arc;
 
 impl Tensor {
@@ -60,7 +59,9 @@ pub fn export_named(tensors: &[NamedTensor]) -> Result<SharedHandle> {
     }
 
     let bounds = |block: &SharedBlock| (block.bytes.start, block.bytes.end);
-    let blocks = Vec::from_iter(BTreeSet::from_iter(found.iter().map(|(_, block)| bounds(block))));
+    let mut blocks = Vec::from_iter(found.iter().map(|(_, block)| bounds(block)));
+    sort::by(&mut blocks, Ord::cmp);
+    blocks.dedup();
     let entries = tensors.iter().zip(&found).map(|(named, (_, block))| Entry {
         name: named.name.clone(),
         dtype: named.tensor.dtype().name().into(),
