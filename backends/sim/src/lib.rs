@@ -43,13 +43,19 @@ mod module;
 mod options;
 mod peer;
 mod profile;
+#[cfg(feature = "raw")]
 #[doc(hidden)]
 pub mod raw;
+// No machine code is made for what nothing can reach.
+#[cfg(not(feature = "raw"))]
+#[allow(dead_code, unreachable_pub, unused_imports, reason = "only the mock CUDA driver uses it")]
+mod raw;
 mod reservation;
 mod schedule;
 mod seeds;
 mod settings;
 mod shareable;
+#[cfg_attr(not(feature = "raw"), allow(unreachable_pub, reason = "`raw` exports it"))]
 mod shared_file;
 mod simulator;
 mod table;

@@ -170,7 +170,9 @@ impl Machine {
         let Some((point, work)) = state.schedule.take_ready() else {
             return Ok(false);
         };
-        if let Work::Raw(job) = work {
+        if cfg!(feature = "raw")
+            && let Work::Raw(job) = work
+        {
             // Such work can reach any memory, so nothing else may run beside it.
             job.run(self, &mut state.raw)?;
             state.schedule.done.insert(point);
