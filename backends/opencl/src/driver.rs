@@ -26,12 +26,17 @@ pub(crate) fn serialize_calls() {
 /// Runs `calls`, which fails if any OpenCL call in it does, whether or not it reads the status.
 /// An object that outlives it must be [`Owned`].
 pub(crate) fn call<T>(calls: impl FnOnce() -> ocl::core::Result<T>) -> Result<T, Failure> {
-    if link::is_watching() {
-        return link::watch(calls);
-    }
-    let _guard = exit::enter_driver().ok_or(Failure::Exiting)?;
-    let _lock = SERIALIZE_CALLS.load(Ordering::SeqCst).then(|| CALL_LOCK.lock());
+    let _entered = enter()?;
     link::watch(calls)
+}
+
+/// What the outermost [`call`] holds. The lock goes first.
+fn enter() -> Result<Option<impl Sized>, Failure> {
+    if link::is_watching() {
+        return Ok(None);
+    }
+    let guard = exit::enter_driver().ok_or(Failure::Exiting)?;
+    Ok(Some((SERIALIZE_CALLS.load(Ordering::SeqCst).then(|| CALL_LOCK.lock()), guard)))
 }
 
 /// Waits for the command that `enqueue` gives an event to.

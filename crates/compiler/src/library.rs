@@ -39,9 +39,17 @@ impl Library {
     ///
     /// A library of such a name is sound to load.
     pub unsafe fn find(what: &str, names: &[impl AsRef<Path>], roots: &[PathBuf]) -> Result<Self> {
+        // SAFETY: the contracts are the same.
+        unsafe { Self::find_paths(what, &Vec::from_iter(names.iter().map(AsRef::as_ref)), roots) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`find`](Self::find).
+    unsafe fn find_paths(what: &str, names: &[&Path], roots: &[PathBuf]) -> Result<Self> {
         let folders = roots.iter().flat_map(|root| ["lib64", "lib", "bin"].map(|to| root.join(to)));
         let installed = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
-        let by_name = names.iter().map(|name| name.as_ref().to_owned());
+        let by_name = names.iter().map(|name| name.to_path_buf());
         let mut broken = None;
         for path in by_name.chain(installed.filter(|path| path.exists())) {
             // SAFETY: the caller vouches for the library's initialisers.
@@ -58,8 +66,7 @@ impl Library {
         let message = match broken {
             Some(reason) => format!("{what} could not be loaded: {reason}"),
             None => {
-                let names: Vec<_> =
-                    names.iter().map(|name| name.as_ref().to_string_lossy()).collect();
+                let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
                 let roots: String =
                     roots.iter().map(|root| format!(" or in {}", root.display())).collect();
                 format!("{what} was not found: no {} on the library path{roots}", names.join(", "))
@@ -70,8 +77,7 @@ impl Library {
 
     /// The file that it was loaded from, given the name of one of its functions.
     pub fn file(&self, function: &str) -> PathBuf {
-        // SAFETY: the symbol is taken as a bare address, which any symbol is.
-        let found = unsafe { self.function(function) }.ok().and_then(file_of);
+        let found = self.address(function).ok().and_then(file_of);
         let path = found.unwrap_or_else(|| self.path.clone());
         // Windows would give a form of path that compilers do not take.
         if cfg!(unix) { path.canonicalize().unwrap_or(path) } else { path }
@@ -83,8 +89,15 @@ impl Library {
     ///
     /// `F` is that function's pointer type.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        const { assert!(size_of::<F>() == size_of::<*const ()>()) };
         // SAFETY: the caller vouches for the type, and the library stays loaded for good.
-        unsafe { self.library.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| {
+        self.address(name).map(|address| unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    /// Kept out of [`function`](Self::function), which is compiled for each type of function.
+    fn address(&self, name: &str) -> Result<*const ()> {
+        // SAFETY: the symbol is taken as a bare address, which any symbol is.
+        unsafe { self.library.get::<*const ()>(name) }.map(|symbol| *symbol).map_err(|_| {
             let message = format!("{} has no function `{name}`", self.path.display());
             Error::new(ErrorKind::DriverUnavailable, message)
         })

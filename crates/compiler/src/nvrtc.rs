@@ -24,6 +24,14 @@ impl Nvrtc {
     ///
     /// A library of such a name is NVRTC.
     pub unsafe fn load(names: &[impl AsRef<Path>]) -> Result<Self> {
+        // SAFETY: the contracts are the same.
+        unsafe { Self::load_paths(&Vec::from_iter(names.iter().map(AsRef::as_ref))) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load).
+    unsafe fn load_paths(names: &[&Path]) -> Result<Self> {
         type Query<T> = unsafe extern "C" fn(*mut T) -> c_int;
         type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
         let search = Search::new(|name| std::env::var_os(name));

@@ -10,7 +10,7 @@ pub(crate) struct Digest(pub(crate) u128);
 
 impl Digest {
     pub(crate) fn with(self, field: impl AsRef<[u8]>) -> Self {
-        self.chain(b'f', Self(xxh3_128(field.as_ref())))
+        self.chain(b'f', Self::of(field.as_ref()))
     }
 
     pub(crate) fn with_list(self, items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
@@ -22,7 +22,13 @@ impl Digest {
     }
 
     fn chain(self, tag: u8, next: Self) -> Self {
-        Self(xxh3_128(&[&self.0.to_le_bytes()[..], &[tag], &next.0.to_le_bytes()].concat()))
+        Self::of(&[&self.0.to_le_bytes()[..], &[tag], &next.0.to_le_bytes()].concat())
+    }
+
+    /// The hash would else be compiled into each caller.
+    #[inline(never)]
+    fn of(bytes: &[u8]) -> Self {
+        Self(xxh3_128(bytes))
     }
 }
 

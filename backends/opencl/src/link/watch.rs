@@ -36,8 +36,13 @@ pub(crate) fn watch<T>(calls: impl FnOnce() -> ocl::core::Result<T>) -> Result<T
     let result = calls();
     match FIRST_FAILURE.get() {
         Some((call, status)) => Err(Failure::Status { call, status }),
-        None => result.map_err(|error| Failure::Refused(error.to_string())),
+        None => result.map_err(refused),
     }
+}
+
+#[cold]
+fn refused(error: ocl::core::Error) -> Failure {
+    Failure::Refused(error.to_string())
 }
 
 /// Notes that `call` returned `status`, and gives the status to pass on.

@@ -109,7 +109,7 @@ impl Macros {
     fn expand(&self, tokens: &[Token], depth: usize) -> Option<BTreeSet<Tokens>> {
         self.step().filter(|()| depth < MAX_DEPTH)?;
         // Any macro may be undefined at that point, and then stays as it is.
-        let mut results = BTreeSet::from([tokens.to_vec()]);
+        let mut results = only(tokens.to_vec());
         for (at, token) in tokens.iter().enumerate() {
             let definitions = self.definitions.get(&token.text);
             for definition in
@@ -160,10 +160,10 @@ impl Macros {
                 _ if token.text == "__VA_OPT__" => return None,
                 _ if token.text == "#" || token.text == "##" => continue,
                 Some(argument) if previous == Some("#") => {
-                    BTreeSet::from([tokenize(&format!("\"{}\"", spell(argument)))])
+                    only(tokenize(&format!("\"{}\"", spell(argument))))
                 }
                 Some(argument) => self.expand(argument, depth)?,
-                None => BTreeSet::from([vec![token.clone()]]),
+                None => only(vec![token.clone()]),
             };
             for start in std::mem::take(&mut results) {
                 for choice in &choices {
@@ -214,6 +214,13 @@ fn arguments(tokens: &[Token]) -> Option<(Vec<&[Token]>, usize)> {
         }
     }
     None
+}
+
+/// `BTreeSet::from` would compile a sort for this.
+fn only(tokens: Tokens) -> BTreeSet<Tokens> {
+    let mut set = BTreeSet::new();
+    set.insert(tokens);
+    set
 }
 
 fn is_word(letter: char) -> bool {
