@@ -1,8 +1,8 @@
 //! What a load allocates, for callers that have an allocator of their own.
 
 use crate::extents::Extents;
-use crate::{Checkpoint, StoredTensor, sort};
-use gangway_core::{ByteSize, DType, Result};
+use crate::{Checkpoint, StoredTensor};
+use gangway_core::{ByteSize, DType, Result, sort};
 use gangway_runtime::{Shape, Tensor};
 
 /// One block of memory that a load needs. Tied tensors share one, as do tensors that overlap in
@@ -57,7 +57,7 @@ pub(crate) fn with_contents(checkpoint: &Checkpoint) -> Vec<(Allocation, StoredT
         all[index].0.tensors.push(Placement { name, offset, shape, dtype });
     }
     for (allocation, _) in &mut all {
-        sort::by_key(&mut allocation.tensors, |it| [it.offset.get() as u64]);
+        sort::by_key(&mut allocation.tensors, |it| it.offset);
     }
     all
 }

@@ -1,7 +1,6 @@
 //! Grouping stored tensors by the storage that they get.
 
 use crate::StoredTensor;
-use crate::sort;
 use crate::stored::Contents;
 use gangway_core::{ByteSize, Result};
 use gangway_runtime::Tensor;
@@ -29,7 +28,7 @@ impl<'a> Extents<'a> {
 
     fn group(mut members: Vec<(&'a StoredTensor, usize)>) -> Self {
         let mut in_file_order: Vec<_> = members.iter_mut().collect();
-        sort::by_key(&mut in_file_order, |(tensor, _)| tensor.file_order(tensor.size().get()));
+        in_file_order.sort_by_cached_key(|(tensor, _)| (tensor.position(), tensor.size()));
         let (mut extents, mut gathered) = (Vec::<Extent<'a>>::new(), HashMap::new());
         let mut last_plain = None;
         for &mut (tensor, ref mut index) in in_file_order {

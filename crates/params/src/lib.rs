@@ -50,7 +50,6 @@ mod printable;
 mod ranks;
 mod save;
 mod sharing;
-mod sort;
 mod source;
 mod stored;
 mod sync;

@@ -2,8 +2,8 @@
 
 use crate::printable::quoted;
 use crate::stored::Contents;
-use crate::{Checkpoint, NameReport, StoredTensor, sort};
-use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
+use crate::{Checkpoint, NameReport, StoredTensor};
+use gangway_core::{ByteSize, DType, Error, ErrorKind, Result, sort};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Place, Tensor};
 use std::collections::HashSet;
@@ -72,7 +72,7 @@ pub(crate) fn plan(
     report.missing.dedup();
     require(&report)?;
 
-    sort::by_key(&mut writes, |write| write.stored.file_order(write.region.bytes.len()));
+    sort::by_key(&mut writes, |write| (write.stored.position(), write.region.bytes.len()));
     let mut fillings = Vec::new();
     for same_read in writes.chunk_by(Write::reads_the_same) {
         let view = |Write { region: Region { span, bytes, .. }, .. }: &Write<'_, '_>| {
@@ -121,7 +121,7 @@ impl Write<'_, '_> {
 /// Sorts the writes by region, and joins those that overlap. These must agree on every byte, which
 /// they do if they overlap in the same way in the checkpoint.
 fn merge_overlaps<'a, 'c>(mut writes: Vec<Write<'a, 'c>>) -> Result<Vec<Write<'a, 'c>>> {
-    sort::by_key(&mut writes, |it| [it.region.span as u64, it.region.bytes.start as u64]);
+    sort::by_key(&mut writes, |it| (it.region.span, it.region.bytes.start));
     let mut merged = Vec::<Write<'a, 'c>>::with_capacity(writes.len());
     for write in writes {
         let Region { name, span, ref bytes } = write.region;

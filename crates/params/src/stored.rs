@@ -124,11 +124,6 @@ impl StoredTensor {
         (self.shard.id, self.start)
     }
 
-    /// What sorts `len` of its bytes into file order, with the shorter first of two at one place.
-    pub(crate) fn file_order(&self, len: usize) -> [u64; 3] {
-        [self.shard.id, self.start, len as u64]
-    }
-
     /// Its bytes in their shard, if it is loaded just as they lie there.
     pub(crate) fn run(&self) -> Option<(&Arc<Shard>, Range<u64>)> {
         self.pieces.is_none().then(|| (&self.shard, self.start..self.start + self.size as u64))

@@ -5,8 +5,7 @@ use super::signature::{self, PREFIX_BYTES};
 use crate::Defect;
 use crate::error::io_error;
 use crate::printable::{escaped, quoted_bytes};
-use crate::sort;
-use gangway_core::{Error, Result};
+use gangway_core::{Error, Result, sort};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
@@ -211,7 +210,7 @@ impl Listing {
                 present.push((shard.number, file));
             }
         }
-        sort::by_key(&mut present, |&(number, _)| [number]);
+        sort::by_key(&mut present, |&(number, _)| number);
         if let Some([(_, other), (_, file)]) = present.array_windows().find(|[a, b]| a.0 == b.0) {
             let other = escaped(other.as_encoded_bytes());
             return Err(Defect::RepeatedShard { other }.at(&self.folder.join(file)));

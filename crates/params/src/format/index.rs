@@ -3,7 +3,8 @@
 use super::json::{self, Text};
 use super::{check_tensor_count, signature};
 use crate::error::Refusal;
-use crate::{Defect, Limit, OtherFormat, sort};
+use crate::{Defect, Limit, OtherFormat};
+use gangway_core::sort;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -53,7 +54,7 @@ impl<'a> Index<'a> {
         remove_repeats(&mut pairs)?;
 
         // Comparing paths is slow, so it is done for each spelling and not for each tensor.
-        sort::by(&mut pairs, |a, b| a.shard.as_written().cmp(b.shard.as_written()));
+        sort::by_key(&mut pairs, |pair| pair.shard.as_written());
         let mut spellings: Vec<_> = pairs.chunk_by(|a, b| a.shard == b.shard).collect();
         spellings.iter().try_for_each(|pairs| check_path(pairs[0]))?;
         sort::by(&mut spellings, |a, b| compare_paths(a[0].shard, b[0].shard));

@@ -8,8 +8,8 @@ use super::json::{self, Text};
 use super::{check_tensor_count, metadata};
 use crate::error::Refusal;
 use crate::printable::{clipped, quoted};
-use crate::{CheckpointFile, Defect, Entry, Header, Limit, Printable, sort};
-use gangway_core::{DType, Result};
+use crate::{CheckpointFile, Defect, Entry, Header, Limit, Printable};
+use gangway_core::{DType, Result, sort};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer as _, Error as _, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -35,7 +35,7 @@ fn parse(json: &[u8], data_start: u64, size: u64) -> Result<Header, Refusal> {
         .map_err(|error| refusal.unwrap_or_else(|| Defect::BadHeader(error.to_string()).into()))?;
 
     check_names(&entries)?;
-    sort::by_key(&mut entries, |entry| [entry.bytes.start, entry.bytes.end]);
+    sort::by_key(&mut entries, |entry| (entry.bytes.start, entry.bytes.end));
     match data_start.saturating_add(covered_bytes(&entries)?) {
         expected if expected > size => Err(Defect::Truncated { expected, actual: size }.into()),
         expected if expected < size => Err(Defect::TrailingBytes { expected, actual: size }.into()),

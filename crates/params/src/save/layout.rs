@@ -1,10 +1,11 @@
 //! Which file each tensor goes in and where, and the headers and index that say so.
 
+use crate::Limit;
 use crate::printable::quoted;
-use crate::{Limit, sort};
-use gangway_core::{ByteSize, Error, ErrorKind, Result};
+use gangway_core::{ByteSize, Error, ErrorKind, Result, sort};
 use gangway_runtime::Tensor;
 use serde::Serialize;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 
@@ -86,7 +87,7 @@ impl<'a> Layout<'a> {
     #[inline]
     fn new(mut tensors: Vec<Named<'a>>, metadata: &BTreeMap<String, String>) -> Result<Self> {
         // With the widest elements first, a reader that maps the file finds every tensor aligned.
-        sort::by_key(&mut tensors, |(_, it)| [u64::MAX - it.dtype().alignment().get() as u64]);
+        sort::by_key(&mut tensors, |(_, it)| Reverse(it.dtype().alignment()));
         let (mut entries, mut starts, mut end) = (BTreeMap::new(), Vec::new(), 0);
         for &(name, tensor) in &tensors {
             let (dtype, shape) = (tensor.dtype().name(), tensor.shape().dims());

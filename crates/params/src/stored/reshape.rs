@@ -6,8 +6,7 @@
 
 use super::{Piece, StoredTensor, first_box, row_major};
 use crate::Printable;
-use crate::sort;
-use gangway_core::{Error, ErrorKind, Result};
+use gangway_core::{Error, ErrorKind, Result, sort};
 use gangway_runtime::Shape;
 use std::ops::Range;
 
@@ -57,8 +56,7 @@ impl StoredTensor {
             pieces.append(&mut made);
         }
         // This lets a load search for the pieces of a slot.
-        let rows = |piece: &Piece| piece.ranges.first().map(|it| (it.start, it.end));
-        sort::by(&mut pieces, |a, b| rows(a).cmp(&rows(b)));
+        sort::by_key(&mut pieces, |piece| piece.ranges.first().map(|it| (it.start, it.end)));
         self.made_of(to.to_vec(), pieces)
     }
 }

@@ -5,8 +5,8 @@ use crate::printable::quoted_name;
 use crate::ranks::blame;
 use crate::source::{Digests, Shard};
 use crate::transfer::{Reader, Reading, Shards, in_parallel};
-use crate::{DiskReads, Printable, Rank, sort};
-use gangway_core::{Error, ErrorKind, Result};
+use crate::{DiskReads, Printable, Rank};
+use gangway_core::{Error, ErrorKind, Result, sort};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -100,7 +100,7 @@ pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
     };
     let checkpoints = |rank: usize| {
         let mut names = Vec::from_iter(ranks[rank].0.iter().map(|it| it.checkpoint));
-        sort::by_key(&mut names, |&name| [name]);
+        sort::by_key(&mut names, |&name| name);
         names.dedup();
         names
     };
@@ -129,7 +129,7 @@ pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
     for (rank, files) in ranks.iter().enumerate() {
         holders.extend(files.0.iter().map(|file| (rank, file)));
     }
-    let key = |(_, file): &(usize, &File)| [file.checkpoint, file.header];
+    let key = |(_, file): &(usize, &File)| (file.checkpoint, file.header);
     sort::by_key(&mut holders, key);
     for copies in holders.chunk_by(|a, b| key(a) == key(b)) {
         let contents = copies.iter().map(|(_, file)| vec![file.size, file.samples]);

@@ -2,10 +2,8 @@
 
 use super::convert::Conversion;
 use super::reader::Reader;
-use crate::sort;
 use crate::source::Shard;
 use gangway_core::Result;
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 /// So many scattered elements are packed together to be converted.
@@ -35,7 +33,7 @@ impl<'a> Block<'a> {
         conversion: Conversion,
         mut axes: Vec<Axis>,
     ) -> Self {
-        sort::few(&mut axes, |axis| Reverse(axis.from));
+        longest_first(&mut axes, |axis| axis.from);
         axes.dedup_by(|inner, outer| {
             let continues =
                 (outer.from, outer.to) == (inner.from * inner.len, inner.to * inner.len);
@@ -95,7 +93,7 @@ impl<'a> Block<'a> {
         if is_held || (is_dense && span <= capacity) {
             let mut axes = self.axes[depth..].to_vec();
             // Writing in order is quicker than reading in order.
-            sort::few(&mut axes, |axis| Reverse(axis.to));
+            longest_first(&mut axes, |axis| axis.to);
             scatter(self.conversion, &axes, reader.window(shard, start, span)?, out);
             return Ok(());
         }
@@ -110,6 +108,16 @@ impl<'a> Block<'a> {
         });
         self.axes[depth] = outer;
         copied
+    }
+}
+
+/// Sorts by a `step`. There are few axes, and this runs for every block.
+fn longest_first(axes: &mut [Axis], step: impl Fn(&Axis) -> usize) {
+    for mut at in 1..axes.len() {
+        while at > 0 && step(&axes[at]) > step(&axes[at - 1]) {
+            axes.swap(at, at - 1);
+            at -= 1;
+        }
     }
 }
 

@@ -4,9 +4,8 @@ use super::block::{Axis, Block};
 use super::convert::Conversion;
 use super::reader::Reader;
 use crate::StoredTensor;
-use crate::sort;
 use crate::stored::{Piece, first_box, row_major};
-use gangway_core::{DType, Result};
+use gangway_core::{DType, Result, sort};
 use std::ops::Range;
 
 /// Blocks with no more than this between them are read together, as the records of a file are.
@@ -48,7 +47,7 @@ pub(super) fn fill(reader: &mut Reader<'_>, parts: &mut [Part<'_, '_>]) -> Resul
         for_each_block(tensor, whole, |block, at| blocks.push((block, index, at - bytes.start)));
     }
 
-    sort::by_key(&mut blocks, |(block, ..)| [block.shard.id, block.start]);
+    sort::by_key(&mut blocks, |(block, ..)| (block.shard.id, block.start));
     let mut rest = &mut blocks[..];
     while !rest.is_empty() {
         let count = read_neighbours(reader, rest)?;

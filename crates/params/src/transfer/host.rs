@@ -3,8 +3,7 @@
 use super::gather::{self, Part};
 use super::job::Job;
 use super::reader::{LONGEST_READ, Reader};
-use crate::sort;
-use gangway_core::{ByteSize, Error, Result};
+use gangway_core::{ByteSize, Error, Result, sort};
 use gangway_runtime::internal::Spans;
 use gangway_runtime::{Tensor, WriteGuard};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -34,7 +33,7 @@ impl HostTargets {
         guards: &'o mut [WriteGuard<'_, u8>],
     ) -> Vec<Unit<'t, 'o>> {
         let mut places: Vec<_> = self.0.iter().zip(spans.indices()).enumerate().collect();
-        sort::by_key(&mut places, |(_, ((_, target), _))| [target.offset().get() as u64]);
+        sort::by_key(&mut places, |(_, ((_, target), _))| target.offset());
         let mut rests: Vec<_> = guards.iter_mut().map(|guard| &mut guard[..]).collect();
         let mut outs: Vec<&mut [u8]> = self.0.iter().map(|_| Default::default()).collect();
         for (index, ((job, target), span)) in places.into_iter().rev() {

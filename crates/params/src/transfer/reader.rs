@@ -4,8 +4,8 @@ use crate::background::Relay;
 use crate::file::DIRECT_ALIGNMENT;
 use crate::format::try_buffer;
 use crate::source::Shard;
-use crate::{DiskReads, Loader, sort};
-use gangway_core::Result;
+use crate::{DiskReads, Loader};
+use gangway_core::{Result, sort};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -84,7 +84,7 @@ impl<'a> Reader<'a> {
                 fetch(self.reading, shard, offset, &mut [0])?;
                 *time = start.elapsed().as_nanos();
             }
-            sort::few(&mut times, |&time| time);
+            sort::by(&mut times, Ord::cmp);
             self.call_cost = Some((times[2] * BYTES_IN_A_NANOSECOND) as usize);
         }
         Ok(Some(gap) <= self.call_cost)

@@ -7,11 +7,9 @@ use super::cursor::Cursor;
 use super::reader::Part;
 use super::{bad_tensor, unsupported};
 use crate::printable::{quoted, quoted_bytes};
-use crate::{
-    CheckpointFile, Defect, Entry, Format, FormatName, Header, Limit, MetadataValue, sort,
-};
+use crate::{CheckpointFile, Defect, Entry, Format, FormatName, Header, Limit, MetadataValue};
 use async_trait::async_trait;
-use gangway_core::Result;
+use gangway_core::{Result, sort};
 use std::collections::BTreeMap;
 use types::TensorType;
 
@@ -103,7 +101,7 @@ fn locate(
     data_start: u64,
     alignment: u64,
 ) -> Result<()> {
-    sort::by_key(entries, |entry| [entry.offset]);
+    sort::by_key(entries, |entry| entry.offset);
     let (mut end, mut previous) = (0, "");
     for entry in entries {
         let bad = |problem| Err(file.refuse(bad_tensor(&entry.name, problem)));
