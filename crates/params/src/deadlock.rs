@@ -68,6 +68,8 @@ impl Wake for Task {
 
 /// The threads and the task that one transfer needs in order to end.
 pub(crate) struct Needs {
+    /// What the transfer does to its tensors, for the message.
+    activity: &'static str,
     threads: Mutex<Vec<ThreadId>>,
     task: Option<Arc<Task>>,
 }
@@ -76,12 +78,23 @@ pub(crate) struct Needs {
 static WAITS: Mutex<Vec<(ThreadId, Weak<Needs>)>> = Mutex::new(Vec::new());
 
 impl Needs {
-    pub(crate) fn new(task: Option<Arc<Task>>) -> Arc<Self> {
-        Arc::new(Self { threads: Mutex::new(vec![thread::current().id()]), task })
+    pub(crate) fn of_load(task: Option<Arc<Task>>) -> Arc<Self> {
+        Self::new("a load or refresh is writing", task)
+    }
+
+    pub(crate) fn of_save() -> Arc<Self> {
+        Self::new("a save is reading", None)
+    }
+
+    fn new(activity: &'static str, task: Option<Arc<Task>>) -> Arc<Self> {
+        Arc::new(Self { activity, threads: Mutex::new(vec![thread::current().id()]), task })
     }
 
     pub(crate) fn add_this_thread(&self) {
-        lock(&self.threads).push(thread::current().id());
+        let (this_thread, mut threads) = (thread::current().id(), lock(&self.threads));
+        if !threads.contains(&this_thread) {
+            threads.push(this_thread);
+        }
     }
 
     pub(crate) fn wait_check(self: Arc<Self>) -> WaitCheck {
@@ -96,12 +109,12 @@ impl Needs {
         while let Some(transfer) = awaited.pop() {
             let threads = lock(&transfer.threads);
             if threads.contains(&this_thread) {
-                return Err(in_use("it waits for this thread's source or progress callback"));
+                return Err(self.in_use("it waits for this thread's source or progress callback"));
             }
             if transfer.task.as_ref().is_some_and(|task| task.is_blocked_by_this_thread(waited)) {
-                return Err(in_use(
-                    "the task that reads its source is not running: await it first",
-                ));
+                return Err(
+                    self.in_use("the task that reads its source is not running: await it first")
+                );
             }
             let onward = waits.iter().filter(|(thread, _)| threads.contains(thread));
             awaited.extend(onward.filter_map(|(_, transfer)| transfer.upgrade()));
@@ -109,10 +122,10 @@ impl Needs {
         waits.push((this_thread, Arc::downgrade(self)));
         Ok(())
     }
-}
 
-fn in_use(reason: &str) -> Error {
-    Error::new(ErrorKind::InUse, format!("a load or refresh is writing this tensor, and {reason}"))
+    fn in_use(&self, reason: &str) -> Error {
+        Error::new(ErrorKind::InUse, format!("{} this tensor, and {reason}", self.activity))
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

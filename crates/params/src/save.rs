@@ -5,6 +5,7 @@ mod layout;
 mod output;
 
 use crate::Printable;
+use crate::deadlock::Needs;
 use crate::loader::OnProgress;
 use crate::printable::quoted;
 use crate::transfer::{Meter, distinct, nothing_done, with_trim};
@@ -102,7 +103,8 @@ impl<'a> Saver<'a> {
     /// before the new files take the place of the old. If it breaks, the save fails with
     /// [`Cancelled`](ErrorKind::Cancelled), and leaves the old files as they were.
     ///
-    /// It must not write the tensors that are being saved, which would wait for the save.
+    /// It can read the tensors that are being saved. A write of one that is being downloaded fails
+    /// with [`InUse`](ErrorKind::InUse).
     #[must_use]
     pub fn progress(self, progress: impl FnMut(Progress) -> ControlFlow<()> + Send + 'a) -> Self {
         Self { progress: Some(Box::new(progress)), ..self }
@@ -181,6 +183,7 @@ impl<'a> Saver<'a> {
     #[inline]
     fn write(&mut self, layouts: &[Layout<'_>], outputs: &[Output]) -> Result<()> {
         let sizes = layouts.iter().flat_map(|it| &it.tensors).map(|((_, it), _)| it.size());
+        let has_callback = self.progress.is_some();
         let meter = Meter::new(nothing_done(sizes.sum())?, self.progress.as_deref_mut(), None);
         let report =
             |len| Error::catch_panic("a save's callback", || meter.add(ByteSize::new(len)));
@@ -205,12 +208,13 @@ impl<'a> Saver<'a> {
         }
         for ctx in distinct(on_devices.iter().filter_map(|it| it.tensor.context())) {
             let here = on_devices.iter().filter(|it| it.tensor.context() == Some(&ctx));
-            self.staging.download(
-                &ctx,
-                &here.copied().collect::<Vec<_>>(),
-                write,
-                Origin::caller(),
-            )?;
+            let (here, needs) = (Vec::from_iter(here.copied()), Needs::of_save());
+            let check = has_callback.then(|| needs.clone().wait_check());
+            let write = |file, offset, bytes: &[u8]| {
+                needs.add_this_thread();
+                write(file, offset, bytes)
+            };
+            self.staging.download(&ctx, &here, write, check, Origin::caller())?;
         }
         for (file, offset, bytes) in on_host {
             for (index, part) in bytes.chunks(HOST_WRITE).enumerate() {

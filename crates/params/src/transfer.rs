@@ -81,7 +81,7 @@ impl Transfer {
         let mut callback = loader.progress.take();
         let reading = Reading::of(loader);
         let task = reading.relay.filter(|_| self.shards.has_sources()).map(|it| it.task.clone());
-        let needs = Needs::new(task);
+        let needs = Needs::of_load(task);
         let check = Some(needs.clone().wait_check());
         let ran =
             staging.start_checked(&self.uploads, check, Origin::caller()).and_then(|uploading| {

@@ -1,16 +1,19 @@
 //! What a save writes, and what it refuses.
 
 use crate::{Folder, names_at};
-use gangway_core::{ByteSize, DType, ErrorKind, Result};
+use gangway_core::{ByteSize, DType, Error, ErrorKind, Result};
 use gangway_params::{Checkpoint, Durability, Loader, Saver};
 use gangway_params::{CheckpointFile, Format, FormatName, Formats, Header, async_trait};
 use gangway_runtime::Tensor;
 use rstest::rstest;
 use serde_json::{Value, json};
 use std::fs;
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{Once, mpsc};
+use std::thread;
+use std::time::Duration;
 
 fn files(folder: &Folder) -> Vec<String> {
     let entries = fs::read_dir(folder.path()).unwrap();
@@ -175,7 +178,7 @@ fn saves_to_one_file_at_once_all_succeed() {
     let (saver, path) =
         (|| Saver::new().durability(Durability::PageCache), folder.path().join("w"));
     let save = || (0..150).for_each(|_| saver().save([("w", &tensor)], &path).unwrap());
-    std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(save)));
+    thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(save)));
     assert_eq!(files(&folder), ["w"]);
 }
 
@@ -212,5 +215,54 @@ fn a_cancelled_save_leaves_the_old_files(#[values(0, 1, 2)] call: usize) -> Resu
         assert_eq!(ctx.stats().pinned.reserved, ByteSize::ZERO);
     }
     assert_eq!(names_at(folder.path()), ["new.0", "new.1"]);
+    Ok(())
+}
+
+/// Saves `tensor` on a thread of its own, so that a deadlock is a failure and not a hang.
+fn save_calling(tensor: &Tensor, mut callback: impl FnMut() + Send + 'static) -> Result<()> {
+    let (tensor, (sender, outcome)) = (tensor.clone(), mpsc::channel());
+    thread::spawn(move || {
+        let (folder, saver) = (Folder::new(), Saver::new().durability(Durability::PageCache));
+        let mut saver = saver.threads(NonZeroUsize::new(3).unwrap()).progress(|so_far| {
+            // The last calls come when the download has ended.
+            if so_far.done < so_far.total {
+                callback();
+            }
+            ControlFlow::Continue(())
+        });
+        _ = sender.send(saver.save_folder([("w", &tensor)], folder.path()).and_then(|()| {
+            let saved = Loader::new().load_pageable(&Checkpoint::open(folder.path())?)?;
+            assert!(saved.get("w")?.to_bytes()? == vec![0; tensor.len()]);
+            Ok(())
+        }));
+    });
+    outcome.recv_timeout(Duration::from_secs(30)).expect("the save ends")
+}
+
+#[test]
+fn a_saves_callback_is_refused_a_write_of_what_is_being_saved() -> Result<()> {
+    let stream = gangway::open("sim")?.stream()?;
+    let (tensor, (sender, writes)) = (stream.zeros([6 << 20], DType::U8)?, mpsc::channel());
+    let target = tensor.clone();
+    save_calling(&tensor, move || sender.send(stream.fill(&target, 1)).unwrap())?;
+    let errors = Vec::from_iter(writes.try_iter().map(Result::unwrap_err));
+    assert_eq!(Vec::from_iter(errors.iter().map(Error::kind)), [ErrorKind::InUse; 5]);
+    assert!(errors[0].to_string().contains("a save is reading this tensor"), "{}", errors[0]);
+    Ok(())
+}
+
+#[test]
+fn a_saves_callback_reads_a_tensor_that_another_thread_waits_to_write() -> Result<()> {
+    let stream = gangway::open("sim")?.stream()?;
+    let tensor = stream.zeros([2 << 20], DType::U8)?;
+    let (first, target, (go, started)) = (tensor.rows(..1)?, tensor.clone(), mpsc::channel());
+    let trainer = thread::spawn(move || started.recv().map(|()| stream.fill(&target, 1)));
+    save_calling(&tensor, move || {
+        go.send(()).unwrap();
+        thread::sleep(Duration::from_millis(200));
+        assert_eq!(first.to_bytes().unwrap(), [0]);
+    })?;
+    trainer.join().unwrap().unwrap()?;
+    assert_eq!(tensor.rows(..1)?.to_bytes()?, [1]);
     Ok(())
 }

@@ -76,6 +76,19 @@ pub(super) struct Waiters {
     hold_ended: Condvar,
 }
 
+impl Waiters {
+    /// Sleeps, with no place in any queue, for as long as `lease` has a check and passes it.
+    #[cold]
+    fn outlast(&self, lease: u64) -> Result<()> {
+        let (mut checks, start) = (self.lock.lock(), Instant::now());
+        while let Some((_, check)) = checks.iter().find(|it| it.0 == lease) {
+            check(start.elapsed())?;
+            self.hold_ended.wait_for(&mut checks, CHECK_EVERY);
+        }
+        Ok(())
+    }
+}
+
 /// Holds that end when this is dropped, and that other calls wait for.
 struct Holds<'a> {
     tracker: &'a Tracker,
@@ -163,7 +176,7 @@ impl<'a> Waiter<'a> {
         places
     }
 
-    /// Sleeps until nothing is in the way of `used`. The caller holds no lock.
+    /// Sleeps until what is in the way of `used` has gone. The caller holds no lock, and looks again.
     fn wait(&mut self, used: Use<'a>) -> Result<()> {
         self.places().add(used, &mut used.usage.lock());
         let (waiters, start) = (&self.tracker.cold.waiters, Instant::now());
@@ -173,6 +186,12 @@ impl<'a> Waiter<'a> {
             let lease = match blocker {
                 None => return Ok(()),
                 Some((Holder::Lease(lease), held)) if held.writes() => Some(lease),
+                Some((Holder::Lease(lease), _)) if checks.iter().any(|it| it.0 == lease) => {
+                    // A download runs the user's code, whose reads would wait behind this call's places.
+                    drop(checks);
+                    self.places().clear();
+                    return waiters.outlast(lease);
+                }
                 Some(_) => None,
             };
             if lease.is_some() && self.places().uses.len() > 1 {
@@ -215,7 +234,11 @@ impl<'a> Lease<'a> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.holds.tracker.cold.waiters.lock.lock().retain(|&(lease, _)| lease != self.number);
+        let waiters = &self.holds.tracker.cold.waiters;
+        let mut checks = waiters.lock.lock();
+        if checks.extract_if(.., |it| it.0 == self.number).count() > 0 {
+            waiters.hold_ended.notify_all();
+        }
     }
 }
 

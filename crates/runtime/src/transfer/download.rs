@@ -5,6 +5,7 @@ use super::ring::{Port, Ring, Worker};
 use super::slots::Part;
 use super::{SourceIndex, Staging};
 use crate::context::{Context, Effect};
+use crate::order::WaitCheck;
 use crate::refuse;
 use crate::sync::{Mutex, rank};
 use crate::tensor::Tensor;
@@ -27,13 +28,14 @@ impl Staging {
     /// Gives `write` every byte of some tensors of `context` once, from several threads, with where
     /// it belongs. Tensors that are neighbours in the list and in their file are given together.
     ///
-    /// It sees the values after the work that is queued. Later writers wait for it, so `write`
-    /// must not use the tensors.
+    /// It sees the values after the work that is queued. Later writers wait for it. With a `check`,
+    /// they ask that if they may, and let readers pass. With none, `write` must not use the tensors.
     pub fn download(
         &self,
         context: &Context,
         extracts: &[Extract<'_>],
         write: impl Fn(SourceIndex, u64, &[u8]) -> Result<()> + Sync,
+        check: Option<WaitCheck>,
         origin: Origin,
     ) -> Result<()> {
         context.check("download", Effect::Blocks)?;
@@ -48,7 +50,7 @@ impl Staging {
         let total = filled().fold(0, |sum, it| it.byte_len.saturating_add(sum));
         let _span = tracing::debug_span!("download", bytes = total).entered();
         let ring = self.for_runs(extracts.len(), total).ring(&[context], total, origin)?;
-        drain(&ring, context, extracts, &write, origin)
+        drain(&ring, context, extracts, &write, check, origin)
     }
 }
 
@@ -64,7 +66,8 @@ impl Tensor {
             parts[offset as usize / part_len].lock().copy_from_slice(bytes);
             Ok(())
         };
-        drain(&ring, context, &[Extract { tensor: self, to: (SourceIndex(0), 0) }], &write, origin)
+        let whole = Extract { tensor: self, to: (SourceIndex(0), 0) };
+        drain(&ring, context, &[whole], &write, None, origin)
     }
 }
 
@@ -74,10 +77,12 @@ fn drain(
     context: &Context,
     extracts: &[Extract<'_>],
     write: &Write<'_>,
+    check: Option<WaitCheck>,
     origin: Origin,
 ) -> Result<()> {
     let filled = extracts.iter().map(|it| it.tensor).filter(|it| !it.is_empty());
     let lease = context.tracker().lease(&Vec::from_iter(filled.map(|it| it.used(Access::Read))))?;
+    check.into_iter().for_each(|check| lease.check_waits(check));
     let runs = extracts.iter().map(|&Extract { tensor, to: (source, offset) }| Run {
         source,
         offset,

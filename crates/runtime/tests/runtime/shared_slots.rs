@@ -143,7 +143,7 @@ fn a_download_gives_every_byte_once(
         Ok(())
     };
     copies.lock().unwrap().clear();
-    EIGHT_THREADS.download(&ctx, &extracts, write, Origin::caller())?;
+    EIGHT_THREADS.download(&ctx, &extracts, write, None, Origin::caller())?;
     let mut given = given.into_inner().unwrap();
     given.sort_unstable();
     let end = given.iter().try_fold(0, |end, &(start, len)| (start == end).then_some(end + len));
