@@ -737,7 +737,6 @@ typedef struct gw_recording {
   size_t node_count;           /* 1 or more */
 } gw_recording;
 
-/* Without this table Gangway replays a recording itself, through submit. */
 /* One node of another library's graph. Any pointer can be null if there is nothing to point to. */
 typedef struct gw_imported_node {
   size_t struct_size;
@@ -759,6 +758,7 @@ struct gw_node_list {
   void (*add)(gw_node_list *list, const gw_imported_node *node);
 };
 
+/* Without this table Gangway replays a recording itself, through submit. */
 typedef struct gw_graph_capture_table {
   size_t struct_size;
 
