@@ -15,8 +15,8 @@ mod peer_stress;
 mod peers;
 mod relay;
 mod residency;
-#[cfg(target_os = "linux")]
 mod shared_slots;
+#[cfg(target_os = "linux")]
 mod sharing;
 mod spans;
 mod staging;
