@@ -62,7 +62,7 @@ impl Entry {
     /// Its name and its tensor, unless it contradicts itself or leaves `shard`.
     pub(crate) fn place(self, shard: &Arc<Shard>) -> Result<(String, StoredTensor), Refusal> {
         let Layout { shape, span, is_strided } = self.layout()?;
-        // An empty tensor's offset can be anything, and gives only its place in a stream.
+        // An empty tensor's offset can be anything, and gives only its place in file order.
         let start = if span == 0 { self.offset.min(shard.size) } else { self.offset };
         let bytes = start..start.saturating_add(span);
         if bytes.end > shard.size {

@@ -9,7 +9,7 @@ use gangway_runtime::Tensor;
 
 impl StoredTensor {
     /// A tensor that is in memory already, in any place, so that it can be cut, converted and
-    /// streamed as a file's can. Nothing is copied: a load reads what `tensor` holds by then.
+    /// loaded as a file's can. Nothing is copied: a load reads what `tensor` holds by then.
     pub fn from_tensor(tensor: &Tensor) -> Self {
         let size = tensor.size().get() as u64;
         let shard = Shard::of_source(InMemory(tensor.clone()), size);
