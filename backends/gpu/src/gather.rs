@@ -45,7 +45,7 @@ impl Gather {
                 call!(driver, launch(function, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments))
             }
         };
-        for &(to, from) in pairs {
+        for (to, from) in joined(pairs) {
             // SAFETY: the caller vouches for every region.
             let (len, to, from) = unsafe { (to.len, Memory::at(to), Memory::at(from)) };
             let is_misaligned = !(to.device.get() | from.device.get()).is_multiple_of(VECTOR);
@@ -68,4 +68,23 @@ impl Gather {
         }
         if filled == 0 { Ok(()) } else { launch(&mut table, filled) }
     }
+}
+
+/// The same copies, with neighbours that continue each other at both ends as one, up to a block's
+/// share. Tensors that were allocated in turn often do, and fewer entries take fewer launches.
+fn joined(pairs: &[(Region, Region)]) -> impl Iterator<Item = (Region, Region)> {
+    let continues = |a: Region, b: Region| a.memory == b.memory && a.end() == b.offset;
+    let mut pairs = pairs.iter().peekable();
+    std::iter::from_fn(move || {
+        let (mut to, mut from) = *pairs.next()?;
+        while let Some((more, _)) = pairs.next_if(|&&(next_to, next_from)| {
+            to.len + next_to.len <= BYTES_PER_BLOCK
+                && continues(to, next_to)
+                && continues(from, next_from)
+        }) {
+            to.len += more.len;
+            from.len += more.len;
+        }
+        Some((to, from))
+    })
 }

@@ -54,8 +54,12 @@ pub(super) fn copy_many(fx: &Fixture) -> Outcome {
         let mut expected = noise(2, 1 << 16);
         let (source, target) = (rig.holding(from, &bytes)?, rig.holding(to, &expected)?);
         let small = (0..400).map(|i| (i * 48, i * 64 + i % 3 * 8, 1 + i % 47));
+        // Each of these continues the one before it at both ends, or else at just one.
+        let neighbours =
+            [(0, 60_000, 32), (32, 60_032, 7), (39, 60_039, 9), (48, 60_064, 16), (80, 60_080, 16)];
+        let long = [(16, 32_768, 16_391), (1, 50_000, 9000)];
         let mut pairs = Vec::new();
-        for (read, written, len) in small.chain([(16, 32_768, 16_391), (1, 50_000, 9000)]) {
+        for (read, written, len) in small.chain(neighbours).chain(long) {
             pairs.push((target.part(written, len), source.part(read, len)));
             expected[written..][..len].copy_from_slice(&bytes[read..][..len]);
         }
