@@ -95,10 +95,15 @@ unsafe impl Driver for Cuda {
     #[inline]
     fn make_current_for(&self, stream: Object) -> Result<Option<CUcontext>> {
         let current = self.current()?;
-        if current.is_null() && self.api.major_version >= 13 && stream.addr() > LEGACY_STREAM {
+        if current.is_null() && self.takes_device_from(stream) {
             return Ok(None);
         }
         self.switch_from(current)
+    }
+
+    #[inline]
+    fn takes_device_from(&self, stream: Object) -> bool {
+        self.api.major_version >= 13 && stream.addr() > LEGACY_STREAM
     }
 
     fn restore(&self, previous: CUcontext) {

@@ -137,6 +137,74 @@ impl<D: Driver> Gpu<D> {
         Entered::for_queueing(&self.driver, stream.as_ptr())
     }
 
+    /// Makes a launch with the device current. The `refusal` of an earlier try stands, unless
+    /// another device was current for it.
+    ///
+    /// # Safety
+    ///
+    /// That of [`queue_kernel`].
+    #[inline(never)]
+    unsafe fn enter_and_launch(
+        &self,
+        stream: StreamHandle,
+        call: &KernelCall<'_>,
+        refusal: Option<Error>,
+    ) -> Result<()> {
+        let driver = self.enter_to_queue(stream)?;
+        match refusal.filter(|_| !driver.has_switched()) {
+            Some(refusal) => Err(refusal),
+            // SAFETY: the contracts are the same.
+            None => unsafe { queue_kernel(&*driver, stream, *call) },
+        }
+    }
+
+    /// Queues a fill or a copy. Launches stay clear of this code, which keeps their own short.
+    ///
+    /// # Safety
+    ///
+    /// That of [`Device::submit`].
+    #[inline(never)]
+    unsafe fn transfer(&self, stream: StreamHandle, command: &Command<'_>) -> Result<()> {
+        // CUDA follows a copy from one mapping into the next only if its context is current.
+        // SAFETY: the caller vouches for the command's regions.
+        let driver = match unsafe { copies_across_mappings(command) } {
+            true => self.enter(),
+            false => self.enter_to_queue(stream),
+        }?;
+        let mut arguments = Arguments::new();
+        // SAFETY: the caller vouches for the stream and for all that the command names.
+        unsafe {
+            if let Command::Fill { to, pattern } = *command
+                && let Some(queued) =
+                    driver.fill(stream.as_ptr(), Memory::at(to).device, to.len, pattern)
+            {
+                return queued;
+            }
+            if let (Command::CopyMany(pairs), Some(gather)) =
+                (command, &self.transfer_kernels.gather)
+            {
+                return gather.submit(&driver, stream.as_ptr(), pairs);
+            }
+            if let Command::CopyPitched(copy) = command
+                && let RowCopy { to, from, len, pitches, rows, .. } = RowCopy::of_pitched(copy)
+                && len >= SHORTEST_ROW_FOR_ENGINES
+                && let Some(first_row) = Transfer::between(to, from, len)
+                && first_row.direction != Direction::OnDevice
+                && let Some(queued) =
+                    driver.copy_pitched(stream.as_ptr(), &first_row, pitches, rows)
+            {
+                return queued;
+            }
+            match self.lower(command, &mut arguments)? {
+                Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
+                Operation::Kernel(call) => queue_kernel(&*driver, stream, call),
+                Operation::Child(_) | Operation::RecordEvent(_) => {
+                    Err(Error::unsupported("a graph's node outside a graph"))
+                }
+            }
+        }
+    }
+
     fn make_event(&self, wait: EventWait, flags: u32) -> Result<EventHandle> {
         let driver = self.enter()?;
         let flags = match wait {
@@ -145,6 +213,28 @@ impl<D: Driver> Gpu<D> {
         };
         // SAFETY: the call needs only a current device.
         unsafe { make!(driver, create_event(flags)) }.map(EventHandle::from_ptr)
+    }
+}
+
+/// # Safety
+///
+/// That of [`Device::submit`], for the command that `call` translates. The device is current, or
+/// the driver [takes it from the stream](Driver::takes_device_from).
+#[inline(always)]
+unsafe fn queue_kernel<D: Driver>(
+    driver: &D,
+    stream: StreamHandle,
+    call: KernelCall<'_>,
+) -> Result<()> {
+    let KernelCall { function, grid: [x, y, z], block: [width, height, depth], shared, .. } = call;
+    let (stream, arguments) = (stream.as_ptr(), call.arguments.as_ptr().cast_mut());
+    // SAFETY: the contracts are the same.
+    unsafe {
+        if call.has_attributes() {
+            // Lending a copy lets the plain launch keep `call` in registers.
+            return driver.launch_with_attributes(stream, &{ call });
+        }
+        call!(driver, launch(function, x, y, z, width, height, depth, shared, stream, arguments))
     }
 }
 
@@ -186,55 +276,18 @@ unsafe impl<D: Driver> Device for Gpu<D> {
     }
 
     unsafe fn submit(&self, stream: StreamHandle, command: &Command<'_>, _: Origin) -> Result<()> {
-        // CUDA follows a copy from one mapping into the next only if its context is current.
-        // SAFETY: the caller vouches for the command's regions.
-        let driver = match unsafe { copies_across_mappings(command) } {
-            true => self.enter(),
-            false => self.enter_to_queue(stream),
-        }?;
         let mut arguments = Arguments::new();
-        // SAFETY: the caller vouches for the stream and for all that the command names.
+        // SAFETY: the contracts are the same.
         unsafe {
-            if let Command::Fill { to, pattern } = *command
-                && let Some(queued) =
-                    driver.fill(stream.as_ptr(), Memory::at(to).device, to.len, pattern)
-            {
-                return queued;
-            }
-            if let (Command::CopyMany(pairs), Some(gather)) =
-                (command, &self.transfer_kernels.gather)
-            {
-                return gather.submit(&driver, stream.as_ptr(), pairs);
-            }
-            if let Command::CopyPitched(copy) = command
-                && let RowCopy { to, from, len, pitches, rows, .. } = RowCopy::of_pitched(copy)
-                && len >= SHORTEST_ROW_FOR_ENGINES
-                && let Some(first_row) = Transfer::between(to, from, len)
-                && first_row.direction != Direction::OnDevice
-                && let Some(queued) =
-                    driver.copy_pitched(stream.as_ptr(), &first_row, pitches, rows)
-            {
-                return queued;
-            }
-            match self.lower(command, &mut arguments)? {
-                Operation::Copy(transfer) => driver.copy(stream.as_ptr(), &transfer),
-                Operation::Kernel(call) if call.has_attributes() => {
-                    driver.launch_with_attributes(stream.as_ptr(), &call)
-                }
-                Operation::Kernel(KernelCall {
-                    function, grid, block, shared, arguments, ..
-                }) => {
-                    let ([x, y, z], [width, height, depth]) = (grid, block);
-                    let (stream, arguments) = (stream.as_ptr(), arguments.as_ptr().cast_mut());
-                    call!(
-                        driver,
-                        launch(function, x, y, z, width, height, depth, shared, stream, arguments)
-                    )
-                }
-                Operation::Child(_) | Operation::RecordEvent(_) => {
-                    Err(Error::unsupported("a graph's node outside a graph"))
-                }
-            }
+            let Command::Launch(launch) = command else { return self.transfer(stream, command) };
+            let call = arguments.launch(launch)?;
+            let is_tried = self.driver.takes_device_from(stream.as_ptr());
+            let refusal = match is_tried.then(|| queue_kernel(&self.driver, stream, call)) {
+                Some(Ok(())) => return Ok(()),
+                Some(Err(refusal)) => Some(refusal),
+                None => None,
+            };
+            self.enter_and_launch(stream, &{ call }, refusal)
         }
     }
 

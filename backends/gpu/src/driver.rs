@@ -14,7 +14,8 @@ use gangway_core::{
 ///
 /// The `unsafe` methods require that the device is [current](Self::make_current), or
 /// [current for their stream](Self::make_current_for) if they queue work, and that the objects and
-/// addresses given to them are alive and belong to it.
+/// addresses given to them are alive and belong to it. A launch needs no current device if the driver
+/// [takes that from the stream](Self::takes_device_from).
 ///
 /// # Safety
 ///
@@ -46,6 +47,13 @@ pub unsafe trait Driver: Send + Sync + 'static {
     #[inline]
     fn make_current_for(&self, _stream: Object) -> Result<Option<Self::Current>> {
         self.make_current()
+    }
+
+    /// Whether a launch on `stream` runs on the stream's device or else fails, whichever device is
+    /// current. It is then tried before the driver is asked which one that is.
+    #[inline]
+    fn takes_device_from(&self, _stream: Object) -> bool {
+        false
     }
 
     /// Makes current again what [`make_current`](Self::make_current) returned.

@@ -115,7 +115,30 @@ impl Arguments {
         }
     }
 
-    /// The host is little-endian, so a narrow scalar is found at the start of its word.
+    /// Translates `launch`.
+    ///
+    /// # Safety
+    ///
+    /// The launch's kernel and regions are alive.
+    #[inline(always)]
+    pub(crate) unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<KernelCall<'_>> {
+        // SAFETY: the caller vouches for the kernel.
+        let kernel = unsafe { Kernel::of(launch.kernel) };
+        // A module's variables follow the parameters, where the driver does not look.
+        let words = launch.args.iter().map(|arg| match *arg {
+            Arg::Scalar(scalar) => scalar.bits(),
+            // SAFETY: the caller vouches for every region.
+            Arg::Buffer { region, .. } => unsafe { Memory::at(region) }.device.get(),
+            Arg::EmptyBuffer => 0,
+        });
+        let arguments = match kernel.is_plain {
+            true => self.point_at(words),
+            // SAFETY: the caller vouches for every region.
+            false => unsafe { self.pack(kernel, launch) }?,
+        };
+        Ok(KernelCall::new(kernel.function(), launch.config, arguments))
+    }
+
     #[inline]
     fn call(
         &mut self,
@@ -123,23 +146,28 @@ impl Arguments {
         config: LaunchConfig,
         words: impl IntoIterator<Item = u64>,
     ) -> Operation<'_> {
+        Operation::Kernel(KernelCall::new(kernel.function(), config, self.point_at(words)))
+    }
+
+    /// The host is little-endian, so a narrow scalar is found at the start of its word.
+    #[inline(always)]
+    fn point_at(&mut self, words: impl IntoIterator<Item = u64>) -> &[*mut c_void] {
         let mut count = 0;
         for ((value, pointer), word) in self.values.iter_mut().zip(&mut self.pointers).zip(words) {
             pointer.write(std::ptr::from_mut(value.write(word)).cast());
             count += 1;
         }
         // SAFETY: the loop wrote that many.
-        let arguments = unsafe { self.pointers[..count].assume_init_ref() };
-        Operation::Kernel(KernelCall::new(kernel.function(), config, arguments))
+        unsafe { self.pointers[..count].assume_init_ref() }
     }
 
-    /// Like [`call`](Self::call), for a kernel with a struct, a list or an integer to convert.
+    /// Like [`point_at`](Self::point_at), for a kernel with a struct, a list or an integer to convert.
     ///
     /// # Safety
     ///
     /// The launch's regions are alive.
     #[inline(never)]
-    unsafe fn pack(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<Operation<'_>> {
+    unsafe fn pack(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<&[*mut c_void]> {
         // SAFETY: the caller vouches for every region.
         self.packed = kernel.signature.pack(launch, |region| unsafe { Memory::at(region) }.device);
         let mut resized = kernel.resized.iter().peekable();
@@ -157,8 +185,7 @@ impl Arguments {
             count += 1;
         }
         // SAFETY: the loop wrote that many.
-        let arguments = unsafe { self.pointers[..count].assume_init_ref() };
-        Ok(Operation::Kernel(KernelCall::new(kernel.function(), launch.config, arguments)))
+        Ok(unsafe { self.pointers[..count].assume_init_ref() })
     }
 }
 
@@ -180,19 +207,8 @@ impl<D: Driver> Gpu<D> {
         let kernels = &self.transfer_kernels;
         match *command {
             Command::Launch(ref launch) => {
-                // SAFETY: the caller vouches for the kernel.
-                let kernel = unsafe { Kernel::of(launch.kernel) };
-                if !kernel.is_plain {
-                    // SAFETY: the caller vouches for every region.
-                    return unsafe { arguments.pack(kernel, launch) };
-                }
-                // A module's variables follow the parameters, where the driver does not look.
-                let words = launch.args.iter().map(|arg| match *arg {
-                    Arg::Scalar(scalar) => scalar.bits(),
-                    Arg::Buffer { region, .. } => locate(region).device.get(),
-                    Arg::EmptyBuffer => 0,
-                });
-                Ok(arguments.call(kernel, launch.config, words))
+                // SAFETY: the contracts are the same.
+                unsafe { arguments.launch(launch) }.map(Operation::Kernel)
             }
             Command::Fill { to, pattern } => {
                 let bytes = pattern.as_bytes();

@@ -27,6 +27,11 @@ impl<'a, D: Driver> Entered<'a, D> {
     pub(crate) fn for_queueing(driver: &'a D, stream: Object) -> Result<Self> {
         Ok(Self { driver, previous: driver.make_current_for(stream)?, _relaxed: None })
     }
+
+    /// Whether the thread had another device current, or none.
+    pub(crate) fn has_switched(&self) -> bool {
+        self.previous.is_some()
+    }
 }
 
 impl<D: Driver> std::ops::Deref for Entered<'_, D> {

@@ -76,6 +76,7 @@ fn main() -> ExitCode {
             stub::a_thread_with_no_context_is_left_with_none,
             stub::cuda_12_always_gets_a_context,
             stub::cuda_13_gets_a_context_for_the_default_stream_alone,
+            stub::cuda_13_is_asked_for_the_context_only_if_it_refuses_a_launch,
             stub::an_unsuitable_image_gives_way_with_a_warning,
         ],
     };
@@ -171,6 +172,7 @@ fn another_librarys_context_is_kept(bench: &Bench) -> Result<()> {
         let driver = Library::find("the driver", &["libcuda.so.1", "nvcuda.dll"], &[])?;
         assert_eq!(driver.function::<Create>("cuCtxCreate_v2")?(&raw mut theirs, 0, 0), 0);
         graphs::patch_each_sort_of_node(bench, &kernels::prebuilt())?;
+        bench.assert_adds_one(&kernels::prebuilt())?;
         sys::cuCtxGetCurrent(&raw mut current).result().unwrap();
         assert_eq!(current, theirs);
         let mut stream = null_mut();

@@ -21,7 +21,9 @@ int cuModuleLoadDataEx(void** module, const char* image) {
 }
 
 static __thread void* current;
-int cuCtxGetCurrent(void** context) { return *context = current, 0; }
+static int questions;
+int stub_context_questions(void) { return questions; }
+int cuCtxGetCurrent(void** context) { return questions++, *context = current, 0; }
 int cuCtxSetCurrent(void* context) { return current = context, 0; }
 int cuDevicePrimaryCtxRetain(void** context) { return *context = &register_status, 0; }
 int cuStreamCreate(void** stream) { return *stream = &register_status, 0; }
@@ -29,6 +31,9 @@ int cuStreamGetCtx(void* stream, void** context) { return *context = current, 0;
 
 /* Its status tells whether the thread had a context: 1001 if so, and else 1000. */
 int cuMemsetD8Async(void) { return 1000 + (current != NULL); }
+
+/* It refuses a launch under another library's context. */
+int cuLaunchKernel(void) { return current && current != &register_status ? 400 : 0; }
 
 int cuDriverGetVersion(int* version) { return *version = VERSION, 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
@@ -51,7 +56,7 @@ SUCCEED(cuEventQuery) SUCCEED(cuEventSynchronize) SUCCEED(cuMemAlloc_v2) SUCCEED
 SUCCEED(cuMemGetInfo_v2) SUCCEED(cuMemHostUnregister) SUCCEED(cuPointerGetAttributes)
 SUCCEED(cuMemcpyAsync) SUCCEED(cuMemsetD16Async) SUCCEED(cuMemsetD32Async)
 SUCCEED(cuModuleUnload) SUCCEED(cuModuleGetFunction) SUCCEED(cuFuncGetAttribute)
-SUCCEED(cuFuncSetAttribute) SUCCEED(cuLaunchKernel) SUCCEED(cuGraphCreate) SUCCEED(cuGraphDestroy)
+SUCCEED(cuFuncSetAttribute) SUCCEED(cuGraphCreate) SUCCEED(cuGraphDestroy)
 SUCCEED(cuGraphAddKernelNode) SUCCEED(cuGraphAddMemcpyNode) SUCCEED(cuGraphAddChildGraphNode)
 SUCCEED(cuGraphInstantiateWithFlags) SUCCEED(cuGraphExecDestroy) SUCCEED(cuGraphLaunch)
 SUCCEED(cuGraphExecKernelNodeSetParams) SUCCEED(cuGraphExecMemcpyNodeSetParams)

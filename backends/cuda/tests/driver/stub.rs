@@ -4,13 +4,13 @@ use crate::kernels::with_image;
 use crate::other_libraries::current_context;
 use gangway_core::kernel::ImageFormat;
 use gangway_core::{
-    Access, ByteSize, Command, DType, DriverError, Error, ErrorKind, HostAddress, MemoryHandle,
-    Origin, Pattern, RawHandle, Result,
+    Access, ByteSize, Command, DType, DriverError, Error, ErrorKind, HostAddress, Launch,
+    MemoryHandle, Origin, Pattern, RawHandle, Result,
 };
 use gangway_gpu::Library;
 use gangway_runtime::Context;
 use gangway_test_support::c_library;
-use gangway_test_support::gpu::{Bench, add_one, assert_fails, in_child, open_with_stub};
+use gangway_test_support::gpu::{Bench, add_one, assert_fails, buffers, in_child, open_with_stub};
 use libtest_mimic::Trial;
 use std::ptr::without_provenance_mut;
 use std::sync::Mutex;
@@ -124,6 +124,27 @@ pub(crate) fn cuda_12_always_gets_a_context(bench: &Bench) -> Result<()> {
 
 pub(crate) fn cuda_13_gets_a_context_for_the_default_stream_alone(bench: &Bench) -> Result<()> {
     assert_eq!(has_context_in_fills(bench)?, [false, true, true]);
+    Ok(())
+}
+
+pub(crate) fn cuda_13_is_asked_for_the_context_only_if_it_refuses_a_launch(
+    bench: &Bench,
+) -> Result<()> {
+    let image = with_image(add_one(), ImageFormat::Ptx, b"status 0".to_vec());
+    let (kernel, args) = (bench.load(&image)?, buffers(bench.pinned(&[0])?, bench.pinned(&[0])?));
+    let launch = || bench.submit(Command::Launch(Launch::new(kernel, Bench::BLOCK, &args)));
+    let theirs = without_provenance_mut(8);
+    // SAFETY: the library is the stub, whose function has this type, and which takes any context.
+    unsafe {
+        let stub = Library::find("the stub", &["libcuda.so"], &[])?;
+        let questions = stub.function::<unsafe extern "C" fn() -> i32>("stub_context_questions")?;
+        let before = questions();
+        launch()?;
+        assert_eq!(questions(), before);
+        cudarc::driver::sys::cuCtxSetCurrent(theirs).result().unwrap();
+    }
+    launch()?;
+    assert_eq!(current_context(), theirs);
     Ok(())
 }
 
