@@ -61,6 +61,7 @@ dtypes! {
 
 impl DType {
     /// The bytes that one element is aligned to: its width, rounded up to a byte.
+    #[inline]
     pub const fn alignment(self) -> ByteSize {
         ByteSize::new(self.bits().div_ceil(8))
     }

@@ -19,6 +19,7 @@ impl Scalar {
     }
 
     /// The element of type `dtype` that the low bits of `bits` encode.
+    #[inline]
     pub const fn from_bits(dtype: DType, bits: u64) -> Self {
         Self { bytes: (bits & u64::MAX >> (64 - dtype.bits())).to_le_bytes(), dtype }
     }

@@ -86,10 +86,17 @@ pub mod internal {
 /// Returns an error of the given kind, with a formatted message.
 macro_rules! refuse {
     ($kind:ident, $($message:tt)*) => {
-        return Err(gangway_core::Error::new(gangway_core::ErrorKind::$kind, format!($($message)*)))
+        return Err($crate::refusal(gangway_core::ErrorKind::$kind, format_args!($($message)*)))
     };
 }
 use refuse;
+
+/// A call of this tells the compiler to keep the refusal's code out of the way of the rest.
+#[cold]
+#[inline(never)]
+fn refusal(kind: gangway_core::ErrorKind, message: std::fmt::Arguments<'_>) -> gangway_core::Error {
+    gangway_core::Error::new(kind, std::fmt::format(message))
+}
 
 /// A number that no other call in this process gets. Later calls get higher ones.
 fn unique_id() -> u64 {

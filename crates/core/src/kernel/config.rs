@@ -36,6 +36,7 @@ impl LaunchConfig {
 
     /// At least one thread for each of `count` elements, in blocks of 256. From 2³⁹ elements on
     /// there are fewer threads than elements, which a `GW_FOR_EACH` loop makes up for.
+    #[inline]
     pub fn for_elements(count: usize) -> Self {
         Self::linear(count.div_ceil(256).min(i32::MAX as usize) as u32, 256)
     }

@@ -79,7 +79,7 @@ thread_local! {
 
 impl Context {
     /// Fails if the device is unusable, or if this thread may not make such a call now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, call: &str, effect: Effect) -> Result<()> {
         self.driver().check()?;
         let is_restricted = ON_THIS_THREAD.with_borrow(|own| !own.is_empty())

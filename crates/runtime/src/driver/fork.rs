@@ -9,7 +9,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// How many forks lie between the first process and this one.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Generation(u32);
+pub(crate) struct Generation(u32);
 
 impl Generation {
     /// The present generation, which ends in any child that is forked from now on.
@@ -44,7 +44,13 @@ impl<T> ForkSafe<T> {
     /// With no `driver` the value belongs to no device, and is dropped in a child too.
     #[inline]
     pub(crate) fn new<'a>(driver: impl Into<Option<&'a Driver>>, value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), born: driver.into().map(|driver| driver.born) }
+        Self::born_in(driver.into().map(Driver::generation), value)
+    }
+
+    /// Like [`new`](Self::new), for a value that owns its driver.
+    #[inline(always)]
+    pub(crate) fn born_in(born: Option<Generation>, value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), born }
     }
 }
 

@@ -50,8 +50,14 @@ impl Driver {
         Ok(Arc::new(Self { backend, info, born: Generation::watch(), fault, abandoned }))
     }
 
+    #[inline]
     pub(crate) fn has_faulted(&self) -> bool {
         self.fault.get().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> Generation {
+        self.born
     }
 
     pub(crate) fn has_native_graphs(&self) -> bool {
@@ -69,29 +75,42 @@ impl Driver {
     }
 
     /// Fails if the device cannot be used any more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
+        if self.born.is_current() && !self.has_faulted() { Ok(()) } else { self.refuse() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse(&self) -> Result<()> {
         self.check_process()?;
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
     /// Makes a backend call, and remembers a device fault.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call<T>(&self, call: impl FnOnce(&Backend) -> Result<T>) -> Result<T> {
         self.check()?;
         self.call_even_if_faulted(call)
     }
 
     /// Like [`call`](Self::call), for a call that ends something which was begun.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call_even_if_faulted<T>(
         &self,
         call: impl FnOnce(&Backend) -> Result<T>,
     ) -> Result<T> {
-        in_backend(|| call(&self.backend)).map_err(|error| match error.kind() {
+        in_backend(|| call(&self.backend)).map_err(|error| self.remember(error))
+    }
+
+    /// Keeps the first device fault, which stands for all later ones.
+    #[cold]
+    #[inline(never)]
+    fn remember(&self, error: Error) -> Error {
+        match error.kind() {
             ErrorKind::DeviceFault => self.fault.get_or_init(|| error).clone(),
             _ => error,
-        })
+        }
     }
 
     /// Makes a backend call that gives something back, as a destructor does. Returns whether the

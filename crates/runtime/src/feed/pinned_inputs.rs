@@ -1,17 +1,14 @@
 //! Moving the pinned tensors among a call's arguments to the device.
 
-use crate::pool::{PoolKind, Reuse};
 use crate::storage::Place;
 use crate::stream::Stream;
-use crate::tensor::{Nested, SpanSet, Tensor, for_each_tensor};
+use crate::tensor::{Nested, Span, SpanSet, Tensor, Visitor};
 use crate::work::{Op, Pair};
 use gangway_core::{ByteSize, DType, Origin, Result};
 
-/// From so many tensors on, their device memory is taken from the pool in one piece.
-const MANY: usize = 8;
 /// The device copies one batch while the host prepares the next. Smaller ones cost more in commands
 /// than they gain.
-const BATCH: usize = 336;
+const BATCH: usize = 504;
 
 /// What [`Stream::move_pinned`] moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,12 +20,12 @@ pub struct Moved {
     pub bytes: ByteSize,
 }
 
-fn for_each_due(args: &mut (impl Nested + ?Sized), mut visit: impl FnMut(&mut Tensor)) {
-    for_each_tensor(args, |tensor| {
+fn for_each_due(args: &mut dyn FnMut(&mut Visitor<'_>), mut visit: impl FnMut(&mut Tensor)) {
+    args(&mut Visitor::of_tensors(&mut |tensor| {
         if tensor.place() == Place::Pinned && !tensor.needs_gradient() {
             visit(tensor);
         }
-    });
+    }));
 }
 
 impl Stream {
@@ -48,6 +45,12 @@ impl Stream {
     /// ```
     #[track_caller]
     pub fn move_pinned(&self, args: &mut (impl Nested + ?Sized)) -> Result<Moved> {
+        self.move_visited(&mut |visitor| args.visit(visitor))
+    }
+
+    /// It is not generic, so that it is compiled once.
+    #[track_caller]
+    fn move_visited(&self, args: &mut dyn FnMut(&mut Visitor<'_>)) -> Result<Moved> {
         let mut tensors = 0;
         for_each_due(args, |_| tensors += 1);
         if tensors == 0 {
@@ -56,44 +59,36 @@ impl Stream {
         let _span = tracing::trace_span!("move_pinned", tensors).entered();
         let mut set = SpanSet::with_capacity(tensors);
         for_each_due(args, |tensor| _ = set.add(tensor));
-        let mut moved = Vec::with_capacity(set.spans.len());
-        for batch in set.spans.chunks(BATCH) {
-            moved.extend(self.copy_batch(batch)?.into_iter().map(Tensor::into_handle));
+        for batch in set.spans.chunks_mut(BATCH) {
+            self.copy_batch(batch)?;
         }
-        for_each_due(args, |tensor| set.redirect(tensor, &moved));
-        Ok(Moved { tensors, bytes: set.spans.iter().map(Tensor::size).sum() })
+        for_each_due(args, |tensor| set.redirect(tensor));
+        Ok(Moved { tensors, bytes: set.spans.iter().map(|it| ByteSize::new(it.bytes.len())).sum() })
     }
 
-    /// A fresh device tensor for each of `spans`, with its copy queued.
+    /// Gives each of `spans` a fresh copy on the device.
     #[track_caller]
-    fn copy_batch(&self, spans: &[Tensor]) -> Result<Vec<Tensor>> {
-        let copies = self.room_for(spans)?;
-        let mut pairs = Vec::with_capacity(copies.len());
-        for (copy, span) in copies.iter().zip(spans).filter(|(_, span)| !span.is_empty()) {
-            if span.context() == Some(self.context()) {
-                pairs.push(Pair { to: copy, from: span });
+    fn copy_batch(&self, spans: &mut [Span]) -> Result<()> {
+        let origin = Origin::caller();
+        self.0.copy_to_fresh(spans, origin)?;
+        let mut left = Vec::new();
+        for span in spans.iter_mut().filter(|span| span.copy.is_none()) {
+            let to = self.empty([span.bytes.len()], DType::U8)?;
+            span.copy = Some(to.storage().clone());
+            left.push((to, span.tensor()));
+        }
+        if left.is_empty() {
+            return Ok(());
+        }
+        let mut pairs = Vec::with_capacity(left.len());
+        for (to, from) in left.iter().filter(|(to, _)| !to.is_empty()) {
+            if from.context() == Some(self.context()) {
+                pairs.push(Pair { to, from });
             } else {
-                self.copy(copy, span)?;
+                self.copy(to, from)?;
             }
         }
         // SAFETY: each target is fresh, and as long as its source, which is not empty.
-        unsafe { self.0.submit(&Op::CopyMany { pairs, is_alone: false }, None, Origin::caller()) }?;
-        Ok(copies)
-    }
-
-    #[track_caller]
-    fn room_for(&self, spans: &[Tensor]) -> Result<Vec<Tensor>> {
-        if spans.len() >= MANY && !self.is_capturing() {
-            let lens: Vec<_> = spans.iter().map(|span| span.byte_len).collect();
-            let reuse = Reuse::Behind(self.0.index);
-            let storages =
-                self.context().allocate_many(PoolKind::Device, &lens, reuse, Origin::caller())?;
-            return Ok(storages.into_iter().map(Tensor::flat).collect());
-        }
-        let mut tensors = Vec::with_capacity(spans.len());
-        for span in spans {
-            tensors.push(self.empty(span.shape(), DType::U8)?);
-        }
-        Ok(tensors)
+        unsafe { self.0.submit(&Op::CopyMany { pairs, is_alone: false }, None, origin) }
     }
 }

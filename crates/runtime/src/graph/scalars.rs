@@ -49,7 +49,7 @@ impl Program {
             let Op::Launch { kernel, config: old, .. } = op else { continue };
             let config = op.config_slots().set(*old, slot, number)?;
             if config != *old {
-                kernel.check_config(&self.context, config, true)?;
+                kernel.check_config(&self.context, &config, true)?;
                 resized.push((index, config));
             }
         }

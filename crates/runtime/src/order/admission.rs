@@ -33,6 +33,20 @@ pub(crate) struct Use<'a> {
 /// Among so many of a call's first uses, a usage that comes again is found without sorting them.
 const MAX_SEARCHED: usize = 16;
 
+/// Where the usage of `used` first comes among `uses`, if that is near their start.
+#[inline(never)]
+fn first_of(uses: &[Use<'_>], used: &Use<'_>) -> Option<usize> {
+    uses.iter().take(MAX_SEARCHED).position(|it| std::ptr::eq(it.usage, used.usage))
+}
+
+/// Whether no one else has the memory, and `stream` follows all that conflicts with the use.
+#[inline(never)]
+fn is_clear(stream: &LockedStream<'_>, used: &Use<'_>, usage: &mut Usage) -> bool {
+    let (follows, mut is_clear) = (|point| stream.follows(point), usage.is_plain());
+    usage.find_conflicts(used.access, &used.extent, follows, |_| is_clear = false);
+    is_clear
+}
+
 fn by_usage<'a>(uses: &[Use<'a>]) -> SmallVec<[Use<'a>; 8]> {
     let mut sorted = SmallVec::<[_; 8]>::from_slice(uses);
     sorted.sort_unstable_by_key(|used| std::ptr::from_ref(used.usage));
@@ -255,7 +269,7 @@ impl Tracker {
     /// Makes `stream` wait for all that conflicts with `uses`, and takes it for work that touches
     /// just that memory. Memory that `lease` covers is noted, and ordered with nothing. The work
     /// gets a point for each of its `milestones`, and one for its end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit<'a>(
         &'a self,
         stream: StreamIndex,
@@ -263,12 +277,17 @@ impl Tracker {
         lease: Option<&Lease<'_>>,
         milestones: u32,
     ) -> Result<Submission<'a>> {
-        let stream_lock = self.lock(stream);
-        let Some(point) = self.admit_at_once(&stream_lock, uses, milestones) else {
-            drop(stream_lock);
-            return self.admit_in_turn(stream, uses, lease, milestones);
+        let (mut stream_lock, mut written) = (self.lock(stream), &[][..]);
+        let point = match self.admit_at_once(&stream_lock, uses, milestones) {
+            Some(point) => point,
+            None => {
+                drop(stream_lock);
+                let waited = self.admit_in_turn(stream, uses, lease, milestones)?;
+                (stream_lock, written) = (waited.stream, waited.written);
+                waited.point
+            }
         };
-        Ok(Submission { stream: stream_lock, point, has_milestones: milestones > 0, written: &[] })
+        Ok(Submission { stream: stream_lock, point, has_milestones: milestones > 0, written })
     }
 
     /// The way of most work: no one else has its memory, and its stream follows all that conflicts.
@@ -280,29 +299,26 @@ impl Tracker {
         uses: &[Use<'_>],
         milestones: u32,
     ) -> Option<SyncPoint> {
-        let first_of = |used: &Use<'_>| {
-            uses.iter().take(MAX_SEARCHED).position(|it| std::ptr::eq(it.usage, used.usage))
-        };
-        let is_clear = |used: &Use<'_>, usage: &mut Usage| {
-            let (follows, mut is_clear) = (|point| stream.follows(point), usage.is_plain());
-            usage.find_conflicts(used.access, &used.extent, follows, |_| is_clear = false);
-            is_clear
-        };
         // A usage that comes again has its lock at its first use.
-        let mut locked = SmallVec::<[_; 8]>::new();
+        let mut locked = SmallVec::<[Option<UsageGuard<'_>>; 8]>::new();
+        if uses.len() > locked.inline_size() {
+            locked.grow(uses.len());
+        }
         for used in uses {
             let mut own = used.usage.try_lock();
             let usage = match &mut own {
                 Some(usage) => usage,
-                None => Option::as_mut(locked.get_mut(first_of(used)?)?)?,
+                None => Option::as_mut(locked.get_mut(first_of(uses, used)?)?)?,
             };
-            is_clear(used, usage).then_some(())?;
+            if !usage.is_only_on(stream.timeline.index, used.access) {
+                is_clear(stream, used, usage).then_some(())?;
+            }
             locked.push(own);
         }
         let (point, locked) = (stream.timeline.advance_by(u64::from(milestones) + 1), &mut *locked);
         for (index, used) in uses.iter().enumerate() {
             let index =
-                if locked[index].is_some() { index } else { first_of(used).unwrap_or(index) };
+                if locked[index].is_some() { index } else { first_of(uses, used).unwrap_or(index) };
             if let Some(usage) = &mut locked[index] {
                 self.note(used, usage, point);
             }
@@ -319,6 +335,7 @@ impl Tracker {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn admit_in_turn<'a>(
         &'a self,
@@ -472,8 +489,15 @@ impl Submission<'_> {
 
     /// Says that the work was queued. If the host will wait for it, an event goes right behind it:
     /// a later one would make the host wait for whatever is queued meanwhile.
-    #[inline]
-    pub(crate) fn finish(mut self, host_will_wait: bool) {
+    #[inline(always)]
+    pub(crate) fn finish(self, host_will_wait: bool) {
+        if host_will_wait || self.has_milestones || !self.written.is_empty() {
+            self.follow_up(host_will_wait);
+        }
+    }
+
+    #[inline(never)]
+    fn follow_up(mut self, host_will_wait: bool) {
         // The work is queued, so the call has succeeded. A wait records the event if this did not.
         let recorded = host_will_wait && self.stream.record(EventWait::Fast).is_ok();
         self.written.iter().for_each(|used| used.usage.lock().unwritten = false);

@@ -37,8 +37,18 @@ impl VectorClock {
         self.0.binary_search_by_key(&stream, |point| point.stream)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, point: SyncPoint) {
+        match &mut *self.0 {
+            [only] if only.stream == point.stream => {
+                only.sequence = only.sequence.max(point.sequence);
+            }
+            _ => self.add_sorted(point),
+        }
+    }
+
+    #[inline(never)]
+    fn add_sorted(&mut self, point: SyncPoint) {
         match self.find(point.stream) {
             Ok(index) => self.0[index].sequence = self.0[index].sequence.max(point.sequence),
             Err(index) => self.0.insert(index, point),

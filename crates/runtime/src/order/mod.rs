@@ -64,7 +64,7 @@ impl Tracker {
         Arc::new(Self { driver, timelines: boxcar::Vec::new(), cold: Box::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn timeline(&self, stream: StreamIndex) -> &Timeline {
         &self.timelines[stream.0 as usize]
     }

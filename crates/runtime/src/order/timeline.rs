@@ -89,7 +89,7 @@ pub(crate) struct LockedStream<'a> {
 }
 
 impl Tracker {
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self, stream: StreamIndex) -> LockedStream<'_> {
         let timeline = self.timeline(stream);
         LockedStream { tracker: self, timeline, awaited: timeline.submit_lock.lock() }

@@ -70,6 +70,25 @@ struct Hold {
 }
 
 impl Usage {
+    /// That of fresh memory which earlier `work` may still use. It counts as a write, so every use
+    /// follows it.
+    #[inline(always)]
+    pub(crate) fn behind(work: Option<SyncPoint>) -> Self {
+        Self { writes: work.map(VectorClock::from).unwrap_or_default(), ..Self::default() }
+    }
+
+    /// Whether nothing can be in the way of a use on `stream`, as is seen at a glance: there is no
+    /// holder, and only that stream has work on the memory.
+    #[inline(always)]
+    pub(super) fn is_only_on(&self, stream: StreamIndex, access: Access) -> bool {
+        let is_own = match **self.whole_conflicts(access) {
+            [] => true,
+            [only] => only.stream == stream,
+            _ => false,
+        };
+        is_own && self.is_plain() && self.partial_work.is_none()
+    }
+
     /// The work on the whole that must come before an `access` to any of it.
     #[inline]
     fn whole_conflicts(&self, access: Access) -> &VectorClock {
@@ -111,7 +130,7 @@ impl Usage {
     }
 
     /// Notes work on the whole that was ordered after its [`conflicts`](Self::conflicts).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, access: Access, point: SyncPoint) {
         if access.writes() {
             (self.reads, self.writes) = (VectorClock::default(), point.into());

@@ -5,6 +5,7 @@
 //! A block that several streams still use is in no list until only one does.
 
 use crate::order::{StreamIndex, SyncPoint, VectorClock};
+use crate::sync::prefetch;
 use slab::Slab;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -232,6 +233,43 @@ impl<S: Clone> Blocks<S> {
             self.entries[next].previous = Some(rest);
         }
         Some(rest)
+    }
+
+    /// Cuts a taken block into taken blocks of `sizes`, which add up to its own. Returns them in order.
+    pub(super) fn split_into(&mut self, id: BlockId, sizes: &[usize]) -> Vec<BlockId> {
+        let Entry { ref segment, class, mut offset, next, .. } = self.entries[id];
+        // Each clone is atomic, and among the stores below it would wait for them.
+        let segments = vec![segment.clone(); sizes.len() - 1];
+        let (mut ids, mut last) = (Vec::with_capacity(sizes.len()), id);
+        ids.push(id);
+        self.entries[id].size = sizes[0];
+        for (pair, segment) in sizes.windows(2).zip(segments) {
+            offset += pair[0];
+            let (size, previous, pending) = (pair[1], Some(last), None);
+            let id = self.entries.insert(Entry {
+                segment,
+                class,
+                offset,
+                size,
+                previous,
+                next,
+                pending,
+            });
+            self.entries[last].next = Some(id);
+            ids.push(id);
+            last = id;
+        }
+        if let Some(next) = next {
+            self.entries[next].previous = Some(last);
+        }
+        ids
+    }
+
+    /// Starts to fetch what a [`release`](Self::release) reads, so that the cache misses of several
+    /// overlap.
+    pub(super) fn prefetch_around(&self, id: BlockId) {
+        let Entry { previous, next, .. } = self.entries[id];
+        previous.into_iter().chain(next).for_each(|it| prefetch(&self.entries[it]));
     }
 
     /// Gives back a taken block that `pending` still uses, and merges it with its neighbours.

@@ -113,7 +113,7 @@ impl Pool {
     pub(super) fn flush<'a>(&self, caches: impl IntoIterator<Item = &'a CacheLock>) -> bool {
         let mut state = self.shared.state.lock();
         let taken = state.taken;
-        caches.into_iter().for_each(|cache| state.flush(&mut cache.lock(), |_| true));
+        caches.into_iter().for_each(|cache| state.flush(&mut cache.lock(), &mut |_| true));
         state.taken < taken
     }
 

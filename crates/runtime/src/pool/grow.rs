@@ -130,7 +130,7 @@ impl Pool {
         let (Ask { request, size, class }, mut state) = (ask, self.shared.state.lock());
         if size > SMALL {
             // A large block that is split while a better fit sits in the cache costs much memory.
-            state.flush(&mut self.caches.local().lock(), |taken| taken.region.len > SMALL);
+            state.flush(&mut self.caches.local().lock(), &mut |block| block.size > SMALL);
         }
         let blocks = &mut state.blocks;
         let fit =

@@ -37,7 +37,7 @@ pub(crate) use virtual_block::{SharedReservation, VirtualBlock};
 
 use crate::order::{SyncPoint, Tracker, VectorClock};
 use crate::sync::{Mutex, PerThread, RwLock, SpinGuard, SpinLock, ThreadSlot, rank};
-use blocks::{BlockId, Blocks};
+use blocks::{BlockId, Blocks, Class};
 use cap::Cap;
 use gangway_core::{BlockEvent, ByteSize, Capability, ErrorKind, HostAddress, Region, Result};
 use request::{Ask, Sizes};
@@ -47,7 +47,7 @@ use segment::Segment;
 use slab::Slab;
 use smallvec::SmallVec;
 use std::sync::Arc;
-use thread_cache::{CAPACITY, Taken, ThreadCache};
+use thread_cache::{CAPACITY, Cached, ThreadCache};
 
 /// A live block. It goes back through [`Pool::free`].
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +55,9 @@ pub(crate) struct Block {
     /// The thread that allocated it, and its key in that thread's cache.
     thread: ThreadSlot,
     key: usize,
+    class: Class,
+    /// All that it takes of its segment.
+    size: usize,
     /// As long as was asked.
     pub(crate) region: Region,
     pub(crate) host: Option<HostAddress>,
@@ -102,17 +105,14 @@ struct State {
 
 impl State {
     /// Takes back the cached blocks that are `chosen`, so that they can merge and be split.
-    fn flush(&mut self, cache: &mut ThreadCache, mut chosen: impl FnMut(&Taken) -> bool) {
-        cache.cached.retain(|&mut key| {
-            let is_chosen = chosen(&cache.blocks[key]);
-            if is_chosen {
-                let Taken { id, region, mut pending, .. } = cache.blocks.remove(key);
-                self.tracker.forget_complete(&mut pending);
-                self.taken -= region.len;
-                self.blocks.release(id, pending);
-            }
-            !is_chosen
-        });
+    fn flush(&mut self, cache: &mut ThreadCache, chosen: &mut dyn FnMut(&Block) -> bool) {
+        let evicted = cache.evict(chosen);
+        evicted.iter().for_each(|&(id, _)| self.blocks.prefetch_around(id));
+        for (id, mut pending) in evicted {
+            self.tracker.forget_complete(&mut pending);
+            self.taken -= self.blocks.entries[id].size;
+            self.blocks.release(id, pending);
+        }
     }
 
     /// Counts `bytes` against the cap while the driver is asked for them, if they fit under it.
@@ -140,10 +140,9 @@ impl State {
     /// Hands a block that was just taken to the current thread, as a live one.
     fn issue(&self, id: BlockId, cache: &mut ThreadCache, request: Request) -> Block {
         let blocks::Entry { ref segment, class, offset, size, .. } = self.blocks.entries[id];
-        let region = Region::new(segment.memory.get(), size).part(offset, size);
-        let (host, pending) = (segment.host.map(|it| it.offset(offset)), VectorClock::default());
-        let key = cache.blocks.insert(Taken { id, class, region, host, owner: None, pending });
-        cache.assign(ThreadSlot::current(), key, request)
+        let region = Region::new(segment.memory.get(), size).part(offset, request.len);
+        let (thread, key) = (ThreadSlot::current(), cache.insert(id, size, request));
+        Block { thread, key, class, size, region, host: segment.host.map(|it| it.offset(offset)) }
     }
 }
 
@@ -192,27 +191,26 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn allocate(&self, request: Request) -> Result<Allocated> {
         let size = self.sizes.aligned(request.len).unwrap_or(usize::MAX);
-        let (class, thread) = (request.class(size), ThreadSlot::current());
+        let class = request.class(size);
         let is_own = |point: &SyncPoint| request.reuse == Reuse::Behind(point.stream);
-        let fits = |taken: &Taken| {
-            (taken.region.len, taken.class) == (size, class)
-                && taken.pending.iter().all(|it| is_own(&it) || self.tracker.is_complete(it))
+        let fits = |Cached { block, pending }: &Cached| {
+            (block.size, block.class) == (size, class)
+                && pending.iter().all(|it| is_own(&it) || self.tracker.is_complete(it))
         };
         let announce = |it: &Block| self.observe(it.region, BlockEvent::Issued(request.origin));
-        let mut cache = self.caches.get(thread).lock();
-        let Some(key) = cache.take(fits) else {
+        let mut cache = self.caches.local().lock();
+        let Some(Cached { block, pending }) = cache.reuse(request, fits) else {
             drop(cache);
             let ask = Ask { request, size, class };
             return self.allocate_shared(ask).inspect(|(block, _)| announce(block));
         };
-        let behind = cache.blocks[key].pending.iter().find(is_own);
-        let (block, is_peak) = (cache.assign(thread, key, request), cache.live > cache.headroom);
+        let is_peak = cache.live > cache.headroom;
         drop(cache);
         if is_peak {
             self.update_peak(&mut self.shared.state.lock());
         }
         announce(&block);
-        Ok((block, behind))
+        Ok((block, pending.iter().find(is_own)))
     }
 
     /// Like [`allocate`](Self::allocate), for several blocks that are cut from one. Returns no
@@ -223,8 +221,10 @@ impl Pool {
         lens: &[usize],
         run: Run,
     ) -> Result<(Vec<Block>, Option<SyncPoint>)> {
-        let add = |sum: usize, &len| sum.checked_add(self.sizes.aligned(len)?);
-        let Some(len @ 1..) = lens.iter().try_fold(0, add).filter(|_| self.sizes.divisible) else {
+        let aligned = |&len| self.sizes.aligned(len).unwrap_or(usize::MAX);
+        let sizes: Vec<_> = lens.iter().map(aligned).collect();
+        let total = sizes.iter().try_fold(0, |sum: usize, &size| sum.checked_add(size));
+        let Some(len @ 1..usize::MAX) = total.filter(|_| self.sizes.divisible) else {
             return Ok(Default::default());
         };
         let whole = Request { len, ..request };
@@ -237,15 +237,15 @@ impl Pool {
             allocated => allocated?,
         };
         self.observe(run.region, BlockEvent::Released);
+        let (mut blocks, mut offset) = (Vec::with_capacity(lens.len()), 0);
         let (mut state, mut cache) = (self.shared.state.lock(), self.caches.get(run.thread).lock());
-        let (mut rest, mut blocks) =
-            (Some(cache.unassign(run.key).id), Vec::with_capacity(lens.len()));
-        cache.blocks.remove(run.key);
-        cache.allocations -= 1;
-        for &len in lens {
-            let (Some(id), Some(size)) = (rest, self.sizes.aligned(len)) else { break };
-            rest = state.blocks.split(id, size);
-            blocks.push(state.issue(id, &mut cache, Request { len, ..request }));
+        let ids = state.blocks.split_into(cache.remove(&run), &sizes);
+        for ((id, size), &len) in ids.into_iter().zip(sizes).zip(lens) {
+            let key = cache.insert(id, size, Request { len, ..request });
+            let (region, host) =
+                (run.region.part(offset, len), run.host.map(|it| it.offset(offset)));
+            blocks.push(Block { key, size, region, host, ..run });
+            offset += size;
         }
         drop((cache, state));
         blocks.iter().for_each(|it| self.observe(it.region, BlockEvent::Issued(request.origin)));
@@ -253,18 +253,22 @@ impl Pool {
     }
 
     /// Takes back a block that `pending` may still be using.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn free(&self, block: &Block, pending: VectorClock) {
         self.observe(block.region, BlockEvent::Released);
         let home = self.caches.get(block.thread);
         let mut cache = home.lock();
-        cache.unassign(block.key).pending = pending;
-        cache.cached.push(block.key);
+        cache.keep(block, pending);
         if cache.cached.len() > CAPACITY {
             drop(cache);
-            let mut older_half = 0..CAPACITY / 2;
-            self.shared.state.lock().flush(&mut home.lock(), |_| older_half.next().is_some());
+            self.flush_older_half(home);
         }
+    }
+
+    #[cold]
+    fn flush_older_half(&self, cache: &CacheLock) {
+        let mut older_half = 0..CAPACITY / 2;
+        self.shared.state.lock().flush(&mut cache.lock(), &mut |_| older_half.next().is_some());
     }
 
     #[inline]

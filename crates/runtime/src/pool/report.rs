@@ -3,7 +3,7 @@
 use super::blocks::BlockId;
 use super::page_table::total;
 use super::segment::Segment;
-use super::thread_cache::{BlockOwner, Taken};
+use super::thread_cache::Taken;
 use super::{
     BlockSnapshot, BlockState, CacheGuard, LiveBlock, MemoryKind, MemoryStats, OutOfMemory, Pool,
     PoolSnapshot, SegmentSnapshot, State,
@@ -32,11 +32,12 @@ impl Pool {
 
     pub(crate) fn live_blocks(&self, blocks: &mut Vec<LiveBlock>) {
         for cache in self.caches.iter() {
-            blocks.extend(cache.lock().blocks.iter().filter_map(|(_, taken)| {
-                let BlockOwner { requested, origin } = taken.owner?;
-                let [requested, size] = [requested, taken.region.len].map(ByteSize::new);
-                Some(LiveBlock { kind: self.kind, requested, size, origin })
-            }));
+            blocks.extend(cache.lock().live_blocks().map(
+                |Taken { requested, size, origin, .. }| {
+                    let [requested, size] = [requested, size].map(ByteSize::new);
+                    LiveBlock { kind: self.kind, requested, size, origin }
+                },
+            ));
         }
         for (_, segment) in &self.shared.state.lock().reservations {
             let (size, origin) = (ByteSize::new(segment.held().0), segment.origin);
@@ -48,16 +49,17 @@ impl Pool {
     /// The pool at one instant.
     pub(crate) fn snapshot(&self) -> PoolSnapshot {
         let mut state = self.shared.state.lock();
-        let caches = self.update_peak(&mut state);
-        let taken = caches.iter().flat_map(|cache| &cache.blocks).map(|(_, it)| (it.id, it));
-        let taken: FxHashMap<BlockId, &Taken> = taken.collect();
+        let mut caches = self.update_peak(&mut state);
+        let live = caches.iter_mut().flat_map(|cache| cache.live_blocks()).map(|it| (it.id, it));
+        let live: FxHashMap<BlockId, Taken> = live.collect();
+        let cached: FxHashMap<_, _> = caches.iter().flat_map(|it| it.cached_blocks()).collect();
         let block = |id| {
-            let (entry, taken) = (&state.blocks.entries[id], taken.get(&id));
+            let entry = &state.blocks.entries[id];
             let is_running =
                 |work: &VectorClock| work.iter().any(|it| !self.tracker.is_complete(it));
-            let pending = entry.pending.as_ref().or(taken.map(|it| &it.pending));
-            let state = match taken.and_then(|it| it.owner) {
-                Some(BlockOwner { requested, origin }) => {
+            let pending = entry.pending.as_ref().or(cached.get(&id).copied());
+            let state = match live.get(&id) {
+                Some(&Taken { requested, origin, .. }) => {
                     BlockState::Live { requested: ByteSize::new(requested), origin }
                 }
                 None if pending.is_some_and(is_running) => BlockState::InFlight,

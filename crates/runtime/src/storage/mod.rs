@@ -2,6 +2,7 @@
 
 mod addresses;
 mod adopted;
+mod handle;
 mod host_access;
 mod maker;
 mod mapping;
@@ -11,6 +12,7 @@ mod user_memory;
 
 pub(crate) use addresses::{AddressBook, Occupancy};
 pub(crate) use adopted::Adopted;
+pub(crate) use handle::Handle;
 pub(crate) use host_access::HostAccess;
 pub(crate) use maker::Maker;
 pub(crate) use residence::{Holdings, Memory, Residence, Saved};
@@ -115,23 +117,42 @@ impl Storage {
         backing: Backing,
         behind: Option<SyncPoint>,
     ) -> SharedStorage {
-        let mut usage = Usage::default();
-        behind.into_iter().for_each(|point| usage.add(Access::Write, point));
-        usage.was_written = false;
+        Self::make(context.map(|it| it.for_this_thread().clone()), len, backing, behind, false)
+    }
+
+    /// Device memory that `work` fills. `context` is [this thread's handle](Context::for_this_thread).
+    #[inline(always)]
+    pub(crate) fn filled_by(
+        context: Context,
+        block: Block,
+        work: Option<SyncPoint>,
+    ) -> SharedStorage {
+        let backing = Backing::Pooled { kind: PoolKind::Device, block: Some(block) };
+        Self::make(Some(context), block.region.len, backing, work, true)
+    }
+
+    #[inline(always)]
+    fn make(
+        context: Option<Context>,
+        len: usize,
+        backing: Backing,
+        behind: Option<SyncPoint>,
+        was_written: bool,
+    ) -> SharedStorage {
+        let (born, made_in) =
+            (context.as_ref().map(|it| it.driver().generation()), Maker::current());
+        // `Arc::new` would build it on the stack and then copy it.
+        let room = Arc::into_raw(Arc::<ForkSafe<Self>>::new_uninit()).cast_mut();
+        let mut usage = Usage::behind(behind);
+        usage.was_written = was_written;
         usage.unwritten = len > 0 && matches!(backing, Backing::Deferred(_));
         let (usage, (mapping, listing, residence)) = (UsageLock::new(usage), Default::default());
-        let own = context.map(|context| context.for_this_thread().clone());
-        let storage = Self {
-            len,
-            backing,
-            usage,
-            mapping,
-            listing,
-            residence,
-            made_in: Maker::current(),
-            context: own,
-        };
-        Arc::new(ForkSafe::new(context.map(|context| &**context.driver()), storage))
+        let storage = Self { len, backing, usage, mapping, listing, residence, made_in, context };
+        // SAFETY: nothing else refers to the fresh allocation, which the write initialises.
+        unsafe {
+            (*room).write(ForkSafe::born_in(born, storage));
+            Arc::from_raw(room).assume_init()
+        }
     }
 
     /// Storage from one of the context's pools. The request can be for no bytes.
@@ -180,7 +201,7 @@ impl Storage {
         if let Backing::Deferred(deferred) = &self.backing { Some(deferred) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn block(&self) -> Option<&Block> {
         match &self.backing {
             Backing::Pooled { block, .. } => block.as_ref(),
@@ -188,7 +209,7 @@ impl Storage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_writable(&self, access: Access) -> Result<()> {
         let allowed = match &self.backing {
             Backing::User(memory) => memory.access,
@@ -228,13 +249,22 @@ impl Storage {
     /// [`Epoch`]: crate::context::Epoch
     #[inline]
     pub(crate) fn region(&self) -> Result<Region> {
-        if let Some(residence) = self.residence() {
-            return residence.region();
+        match (self.fixed_region(), self.residence()) {
+            (_, Some(residence)) => residence.region(),
+            (region, None) => region.map_or_else(|| self.place_now(), Ok),
         }
-        self.placed_region().map_or_else(|| self.place_now(), Ok)
     }
 
-    #[inline]
+    /// Like [`region`](Self::region), unless it has no memory yet, or is growable or grouped.
+    #[inline(always)]
+    pub(crate) fn fixed_region(&self) -> Option<Region> {
+        match &self.backing {
+            _ if self.residence().is_some() => None,
+            Backing::Pooled { block: Some(block), .. } => Some(block.region),
+            _ => self.placed_region(),
+        }
+    }
+
     fn placed_region(&self) -> Option<Region> {
         match &self.backing {
             Backing::User(memory) => Some(Region::new(memory.registered()?, self.len)),

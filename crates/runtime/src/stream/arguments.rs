@@ -9,7 +9,7 @@ use gangway_core::kernel::{ArgExtras, Param, ParamKind};
 use gangway_core::{Access, Result};
 
 /// The argument of a scalar or a buffer.
-#[inline]
+#[inline(always)]
 pub(super) fn bind<'a>(
     context: &Context,
     param: &Param,

@@ -5,7 +5,7 @@ use super::{Operand, Stream};
 use crate::refuse;
 use crate::tensor::Tensor;
 use crate::work::{
-    Argument, Arguments, ConfigSlots, Extras, Kernel, Op, ResizableConfig, Untouched,
+    Argument, ConfigSlots, Extras, Kernel, Op, PlainLaunch, ResizableConfig, Untouched,
 };
 use gangway_core::kernel::{LaunchConfig, Param};
 use gangway_core::{Access, Error, Origin, Result};
@@ -48,28 +48,20 @@ impl Stream {
     /// committed when it is queued. The runtime checks that for any smaller view, and for one that
     /// replaces an ordinary tensor in a graph.
     #[track_caller]
-    #[inline]
     pub unsafe fn launch(
         &self,
         kernel: &Kernel,
         config: LaunchConfig,
         args: &[Operand<'_>],
     ) -> Result<()> {
-        let (origin, params) = (Origin::caller(), kernel.spec().params());
-        if !kernel.spec().signature().is_plain() || !kernel.variables().is_empty() {
-            // SAFETY: the contracts are the same.
-            return unsafe {
-                self.launch_any(kernel, config, ConfigSlots::default(), args, None, origin)
-            };
+        let origin = Origin::caller();
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match self.launch_plain(kernel, &config, args, origin)? {
+                Some(()) => Ok(()),
+                None => self.launch_any(kernel, config, ConfigSlots::default(), args, None, origin),
+            }
         }
-        self.check_kernel(kernel, args)?;
-        let mut bound = Arguments::new();
-        for (param, &arg) in params.iter().zip(args) {
-            bound.push(bind(self.context(), param, arg).map_err(|it| blame(it, kernel, param))?);
-        }
-        kernel.check_config(self.context(), config, false)?;
-        // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
-        unsafe { self.submit_launch(kernel, config, &bound, None, origin) }
     }
 
     /// Like [`launch`](Self::launch), with a grid or a dynamic shared size that a graph can
@@ -137,11 +129,41 @@ impl Stream {
         unsafe { self.launch_any(kernel, config, slots, args, untouched, Origin::caller()) }
     }
 
-    /// Makes a launch of any sort. It allocates, which [`launch`](Self::launch) spares most launches.
+    /// Makes a launch if it can be a [`PlainLaunch`]. `None` if it cannot, and nothing was queued.
+    ///
+    /// # Safety
+    ///
+    /// That of [`launch`](Self::launch).
+    #[inline(always)]
+    unsafe fn launch_plain(
+        &self,
+        kernel: &Kernel,
+        config: &LaunchConfig,
+        args: &[Operand<'_>],
+        origin: Origin,
+    ) -> Result<Option<()>> {
+        if !kernel.is_plain() || config.is_empty() || self.0.is_captured() {
+            return Ok(None);
+        }
+        self.check_kernel(kernel, args)?;
+        let mut launch = PlainLaunch::new(&self.0);
+        for (param, &arg) in kernel.spec().params().iter().zip(args) {
+            let bound = bind(self.context(), param, arg).map_err(|it| blame(it, kernel, param))?;
+            if launch.add(bound).is_none() {
+                return Ok(None);
+            }
+        }
+        kernel.check_config(self.context(), config, false)?;
+        // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
+        unsafe { launch.run(kernel, config, origin) }
+    }
+
+    /// Makes a launch of any sort.
     ///
     /// # Safety
     ///
     /// That of [`launch_resizable`](Self::launch_resizable), and any promise is kept.
+    #[inline(never)]
     unsafe fn launch_any(
         &self,
         kernel: &Kernel,
@@ -158,7 +180,7 @@ impl Stream {
         for (param, &arg) in kernel.spec().params().iter().zip(args) {
             binder.add(param, arg).map_err(|error| blame(error, kernel, param))?;
         }
-        kernel.check_config(self.context(), config, !slots.is_empty())?;
+        kernel.check_config(self.context(), &config, !slots.is_empty())?;
         let Binder { args: mut bound, extras, tables, .. } = binder;
         let array = |&(_, len): &(usize, usize)| self.0.allocate_table(len, origin);
         arrays = tables.iter().map(array).collect::<Result<_>>()?;
@@ -168,42 +190,27 @@ impl Stream {
         bound
             .extend(kernel.variables().iter().map(|it| Argument::tensor(&it.tensor, it.access, 1)));
         let args = (!kernel.spec().signature().is_plain()).then_some(extras);
-        let extras = Some(Arc::new(Extras { args, slots, untouched }));
+        let has_extras = args.is_some() || !slots.is_empty() || untouched.is_some();
+        let extras = has_extras.then(|| Arc::new(Extras { args, slots, untouched }));
+        if config.is_empty() && slots.is_empty() {
+            return self.context().driver().check();
+        }
+        let (kernel, args) = (Cow::Borrowed(kernel), Cow::Borrowed(&*bound));
         // SAFETY: the arguments and the grid were just checked, and the caller vouches for the body.
-        unsafe { self.submit_launch(kernel, config, &bound, extras, origin) }
+        unsafe { self.0.submit(&Op::Launch { kernel, config, args, extras }, None, origin) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_kernel(&self, kernel: &Kernel, args: &[Operand<'_>]) -> Result<()> {
-        let name = kernel.spec().name();
         if !kernel.belongs_to(self.context()) {
-            refuse!(WrongPlace, "kernel `{name}` was loaded on another context");
+            refuse!(WrongPlace, "kernel `{}` was loaded on another context", kernel.spec().name());
         }
         let (given, wanted) = (args.len(), kernel.spec().params().len());
         if given != wanted {
+            let name = kernel.spec().name();
             refuse!(InvalidArgument, "kernel `{name}` takes {wanted} arguments, not {given}");
         }
         Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// That of [`launch`](Self::launch). The arguments suit the kernel, and the device allows `config`.
-    #[inline]
-    unsafe fn submit_launch(
-        &self,
-        kernel: &Kernel,
-        config: LaunchConfig,
-        args: &[Argument<&Tensor>],
-        extras: Option<Arc<Extras>>,
-        origin: Origin,
-    ) -> Result<()> {
-        let op = Op::Launch { kernel: Cow::Borrowed(kernel), config, args: args.into(), extras };
-        if config.is_empty() && op.config_slots().is_empty() {
-            return self.context().driver().check();
-        }
-        // SAFETY: the caller's contract.
-        unsafe { self.0.submit(&op, None, origin) }
     }
 }
 

@@ -8,6 +8,7 @@ mod lock;
 #[cfg(test)]
 mod model;
 mod per_thread;
+mod prefetch;
 pub(crate) mod rank;
 #[cfg(not(test))]
 mod spin;
@@ -17,6 +18,7 @@ mod weak_map;
 pub(crate) use fan_out::on_threads;
 pub(crate) use lock::{Condvar, Mutex, MutexGuard, RwLock, SpinGuard, SpinLock};
 pub(crate) use per_thread::{PerThread, ThreadSlot};
+pub(crate) use prefetch::prefetch;
 pub(crate) use thread_key::ThreadKey;
 pub(crate) use weak_map::WeakMap;
 

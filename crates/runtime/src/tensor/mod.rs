@@ -17,8 +17,8 @@ pub use host::{HostLoan, HostMemory};
 pub use nested::{Nested, Visitor};
 pub use register::{Registration, Rejected};
 pub use shape::Shape;
-pub(crate) use spans::SpanSet;
 pub use spans::Spans;
+pub(crate) use spans::{Span, SpanSet};
 pub use value::{ScalarSlot, Value};
 
 pub(crate) use host::{wrap, zeroed_vec};
@@ -30,7 +30,7 @@ use crate::context::Context;
 use crate::order::Use;
 use crate::pool::PoolKind;
 use crate::refuse;
-use crate::storage::{AddressBook, Backing, Place, SharedStorage, Storage, StorageId};
+use crate::storage::{AddressBook, Backing, Handle, Place, SharedStorage, Storage, StorageId};
 use gangway_core::{
     Access, ByteSize, Capability, DType, DeviceAddress, Element, HostAddress, HostCaching, Region,
     Result, ZeroCopy,
@@ -54,7 +54,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Tensor {
     /// Its storage, or an [alias](Self::alias) of it.
-    handle: SharedStorage,
+    handle: Handle,
     /// In bytes.
     pub(crate) offset: usize,
     pub(crate) byte_len: usize,
@@ -70,7 +70,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn whole(storage: SharedStorage, shape: Shape, dtype: DType) -> Self {
         let (byte_len, needs_gradient, mapped) = (storage.len, false, false);
-        Self { handle: storage, offset: 0, byte_len, shape, dtype, needs_gradient, mapped }
+        Self { handle: storage.into(), offset: 0, byte_len, shape, dtype, needs_gradient, mapped }
     }
 
     /// All of `storage`, as bytes.
@@ -85,12 +85,6 @@ impl Tensor {
         if let Backing::Alias(storage, _) = &self.handle.backing { storage } else { &self.handle }
     }
 
-    /// Its storage, or its alias of that.
-    #[inline]
-    pub(crate) fn into_handle(self) -> SharedStorage {
-        self.handle
-    }
-
     /// The same tensor under a new [name](Self::name), which its views inherit. A capture keeps the
     /// uses of different names apart, so that they can be replaced one by one.
     pub(crate) fn alias(&self) -> Self {
@@ -103,7 +97,7 @@ impl Tensor {
             return self;
         }
         let alias = Backing::Alias(self.storage().clone(), name);
-        Self { handle: Storage::new(None, 0, alias, None), ..self }
+        Self { handle: Storage::new(None, 0, alias, None).into(), ..self }
     }
 
     /// The id of its storage, or of its alias of that.
@@ -130,6 +124,7 @@ impl Tensor {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape.count().unwrap_or(usize::MAX)
     }
@@ -176,6 +171,7 @@ impl Tensor {
     }
 
     /// Whether it was marked by [`needing_gradient`](Self::needing_gradient).
+    #[inline]
     pub fn needs_gradient(&self) -> bool {
         self.needs_gradient
     }
@@ -316,7 +312,7 @@ impl Tensor {
     }
 
     /// Fails unless work on `context` can reach the tensor.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_reachable(&self, context: &Context) -> Result<()> {
         match self.context() {
             Some(own) if own == context => Ok(()),
@@ -332,7 +328,7 @@ impl Tensor {
     }
 
     /// Fails unless work on `context` can reach the tensor, and do `access` to it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_usable(&self, context: &Context, access: Access) -> Result<()> {
         self.check_reachable(context)?;
         self.storage().check_writable(access)
@@ -402,7 +398,7 @@ impl Tensor {
     /// A tensor of the same shape and type at `offset` in `storage`, which has room for it.
     pub(crate) fn moved_to(&self, storage: SharedStorage, offset: usize) -> Self {
         let mapped = self.mapped && storage.is_host();
-        Self { handle: storage, offset, mapped, ..self.clone() }
+        Self { handle: storage.into(), offset, mapped, ..self.clone() }
     }
 }
 

@@ -43,11 +43,23 @@ pub struct Visitor<'a> {
     signature: Option<&'a mut Signature>,
 }
 
-impl Visitor<'_> {
+impl<'a> Visitor<'a> {
+    /// One that ignores all but tensors.
+    pub(crate) fn of_tensors(on_tensor: &'a mut dyn FnMut(&mut Tensor)) -> Self {
+        Self { on_tensor, signature: None }
+    }
+
     /// Reports a tensor, which may be exchanged for another.
+    #[inline]
     pub fn tensor(&mut self, tensor: &mut Tensor) {
-        self.constant(&(tensor.dtype(), tensor.shape(), tensor.place(), tensor.needs_gradient()));
+        if self.signature.is_some() {
+            self.describe(tensor);
+        }
         (self.on_tensor)(tensor);
+    }
+
+    fn describe(&mut self, tensor: &Tensor) {
+        self.constant(&(tensor.dtype(), tensor.shape(), tensor.place(), tensor.needs_gradient()));
     }
 
     /// Reports anything else: a number, a length, an enum's variant. A
@@ -91,7 +103,7 @@ pub(crate) fn for_each_tensor(
     value: &mut (impl Nested + ?Sized),
     mut visit: impl FnMut(&mut Tensor),
 ) {
-    value.visit(&mut Visitor { on_tensor: &mut visit, signature: None });
+    value.visit(&mut Visitor::of_tensors(&mut visit));
 }
 
 pub(crate) fn tensors_of(value: &mut (impl Nested + ?Sized)) -> Vec<Tensor> {

@@ -100,7 +100,7 @@ impl<M: HostMemory> Registration<M> {
         };
         or_reject!(may_wait, self);
         let Tensor { handle, shape, dtype, .. } = self.tensor;
-        let (storage, kind, message) = match Arc::try_unwrap(handle) {
+        let (storage, kind, message) = match Arc::try_unwrap(handle.into_shared()) {
             Err(it) => (it, ErrorKind::InUse, "another tensor or a graph still holds this memory"),
             Ok(mut storage) => match storage.take_owner().and_then(|it| it.downcast().ok()) {
                 Some(memory) => return Ok(*memory),

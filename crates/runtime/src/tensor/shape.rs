@@ -38,7 +38,13 @@ impl Shape {
     #[inline]
     pub(crate) fn count(&self) -> Option<usize> {
         let product = self.dims().iter().try_fold(1, |count: usize, &dim| count.checked_mul(dim));
-        product.or_else(|| self.dims().contains(&0).then_some(0))
+        product.or_else(|| self.has_zero().then_some(0))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn has_zero(&self) -> bool {
+        self.dims().contains(&0)
     }
 
     #[inline(always)]

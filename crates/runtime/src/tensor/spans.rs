@@ -5,55 +5,81 @@ use crate::refuse;
 use crate::storage::{SharedStorage, StorageId};
 use gangway_core::{ByteSize, Result};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::ops::Range;
 
-/// One flat span of bytes for each storage among some tensors, in the order of first appearance.
-/// A span runs from the first byte that a tensor uses to the last, gaps included.
+/// The bytes of one storage, from the first that some tensors use to the last, gaps included.
+pub(crate) struct Span {
+    pub(crate) storage: SharedStorage,
+    pub(crate) bytes: Range<usize>,
+    /// That of the widest element in it.
+    alignment: usize,
+    /// How many of the tensors have yet to be redirected.
+    members: usize,
+    /// A fresh storage with just these bytes, once there is one.
+    pub(crate) copy: Option<SharedStorage>,
+}
+
+impl Span {
+    /// The bytes, as a flat tensor.
+    pub(crate) fn tensor(&self) -> Tensor {
+        Tensor::flat(self.storage.clone()).byte_view(self.bytes.clone())
+    }
+}
+
+/// One span for each storage among some tensors, in the order of first appearance.
 pub(crate) struct SpanSet {
-    pub(crate) spans: Vec<Tensor>,
-    /// The index of each storage's span, and the alignment of the widest element in it.
-    by_storage: FxHashMap<StorageId, (usize, usize)>,
+    pub(crate) spans: Vec<Span>,
+    /// The index of each storage's span.
+    by_storage: FxHashMap<StorageId, usize>,
+    /// The span after the last that a tensor was redirected to. It is mostly the next tensor's.
+    next: usize,
 }
 
 impl SpanSet {
     pub(crate) fn with_capacity(tensors: usize) -> Self {
         let by_storage = FxHashMap::with_capacity_and_hasher(tensors, FxBuildHasher);
-        Self { spans: Vec::with_capacity(tensors), by_storage }
+        Self { spans: Vec::with_capacity(tensors), by_storage, next: 0 }
     }
 
     /// Makes a span cover `tensor`, and returns its index.
     #[inline]
     pub(crate) fn add(&mut self, tensor: &Tensor) -> usize {
-        let (index, alignment) =
-            self.by_storage.entry(tensor.storage().id()).or_insert_with(|| {
-                let storage = tensor.storage().clone();
-                self.spans.push(Tensor { byte_len: 0, shape: [0].into(), ..Tensor::flat(storage) });
-                (self.spans.len() - 1, 1)
-            });
-        if !tensor.is_empty() {
-            let (own, span) = (tensor.bytes(), &mut self.spans[*index]);
-            let (start, end) =
-                if span.is_empty() { (own.start, 0) } else { (span.offset, span.bytes().end) };
-            // Starting on the widest element's boundary keeps every member aligned after a move.
-            *alignment = tensor.dtype().alignment().get().max(*alignment);
-            span.offset = start.min(own.start) & !(*alignment - 1);
-            span.byte_len = end.max(own.end) - span.offset;
-            span.shape = [span.byte_len].into();
+        let index = *self.by_storage.entry(tensor.storage().id()).or_insert(self.spans.len());
+        if index == self.spans.len() {
+            let storage = tensor.storage().clone();
+            self.spans.push(Span { storage, bytes: 0..0, alignment: 1, members: 0, copy: None });
         }
-        *index
+        let (own, span) = (tensor.bytes(), &mut self.spans[index]);
+        span.members += 1;
+        if !own.is_empty() {
+            let start = if span.bytes.is_empty() { own.start } else { span.bytes.start };
+            // Starting on the widest element's boundary keeps every member aligned after a move.
+            span.alignment = tensor.dtype().alignment().get().max(span.alignment);
+            span.bytes = start.min(own.start) & !(span.alignment - 1)..span.bytes.end.max(own.end);
+        }
+        index
     }
 
-    /// Points `tensor` at its bytes in `moved`, which has a fresh copy of each span. A tensor that
-    /// no span covers stays as it is.
+    /// Points `tensor` at its bytes in its span's copy. A tensor that was not added, or that no span
+    /// covers, may stay as it is.
     #[inline]
-    pub(crate) fn redirect(&self, tensor: &mut Tensor, moved: &[SharedStorage]) {
-        let Some(&(index, alignment)) = self.by_storage.get(&tensor.storage().id()) else { return };
-        let (span, own) = (self.spans[index].bytes(), tensor.bytes());
-        let is_covered = span.start <= own.start
-            && own.end <= span.end
-            && tensor.dtype().alignment().get() <= alignment;
-        if is_covered || own.is_empty() {
-            tensor.offset = if own.is_empty() { 0 } else { own.start - span.start };
-            (tensor.handle, tensor.mapped) = (moved[index].clone(), false);
+    pub(crate) fn redirect(&mut self, tensor: &mut Tensor) {
+        let id = tensor.storage().id();
+        let guess = self.spans.get(self.next).filter(|it| it.storage.id() == id).map(|_| self.next);
+        let Some(index) = guess.or_else(|| self.by_storage.get(&id).copied()) else { return };
+        self.next = index + 1;
+        let (span, own) = (&mut self.spans[index], tensor.bytes());
+        let is_covered = span.bytes.start <= own.start
+            && own.end <= span.bytes.end
+            && tensor.dtype().alignment().get() <= span.alignment;
+        if !is_covered && !own.is_empty() {
+            return;
+        }
+        span.members = span.members.saturating_sub(1);
+        // The last member takes the span's own reference, which spares two atomic operations.
+        if let Some(copy) = if span.members == 0 { span.copy.take() } else { span.copy.clone() } {
+            tensor.offset = if own.is_empty() { 0 } else { own.start - span.bytes.start };
+            (tensor.handle, tensor.mapped) = (copy.into(), false);
         }
     }
 }
@@ -75,7 +101,7 @@ impl Spans {
         let mut members: Vec<_> = tensors.into_iter().map(|tensor| (tensor, 0)).collect();
         let mut set = SpanSet::with_capacity(members.len());
         members.iter_mut().for_each(|(tensor, index)| *index = set.add(tensor));
-        Self { spans: set.spans, members }
+        Self { spans: set.spans.iter().map(Span::tensor).collect(), members }
     }
 
     /// The spans, as tensors of `U8`.

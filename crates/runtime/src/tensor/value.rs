@@ -70,7 +70,7 @@ pub(crate) enum Number {
 }
 
 impl Number {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(self, dtype: DType) -> Result<Scalar> {
         match self.bits(dtype) {
             Some(bits) => Ok(Scalar::from_bits(dtype, bits)),
@@ -78,17 +78,24 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn bits(self, dtype: DType) -> Option<u64> {
-        let integer = |least: i128, most: i128| {
-            self.integer().filter(|value| (least..=most).contains(value)).map(|value| value as u64)
-        };
-        match dtype {
-            DType::Bool => integer(0, 1),
-            DType::U8 | DType::U16 | DType::U32 | DType::U64 => integer(0, (1 << dtype.bits()) - 1),
-            DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
-                integer(-1 << (dtype.bits() - 1), (1 << (dtype.bits() - 1)) - 1)
+        let (least, most): (i64, u64) = match dtype {
+            DType::Bool => (0, 1),
+            DType::U8 | DType::U16 | DType::U32 | DType::U64 => {
+                (0, u64::MAX >> (64 - dtype.bits()))
             }
+            DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                (-1 << (dtype.bits() - 1), u64::MAX >> (65 - dtype.bits()))
+            }
+            _ => return self.float_bits(dtype),
+        };
+        let value = self.integer()?;
+        (i128::from(least) <= value && value <= i128::from(most)).then_some(value as u64)
+    }
+
+    fn float_bits(self, dtype: DType) -> Option<u64> {
+        match dtype {
             DType::F64 => Some(self.float().to_bits()),
             DType::F32 | DType::C64 => {
                 let single = match self {
@@ -102,7 +109,7 @@ impl Number {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer(self) -> Option<i128> {
         match self {
             Self::Signed(value) => Some(value.into()),

@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::refuse;
 use crate::tensor::{Number, ScalarSlot, SlotId, Value};
 use gangway_core::kernel::LaunchConfig;
-use gangway_core::{ByteSize, DType, Limits, Result};
+use gangway_core::{ByteSize, DType, Error, Limits, Result};
 
 /// A [`LaunchConfig`] with parts that are [`ScalarSlot`]s, for
 /// [`launch_resizable`](crate::Stream::launch_resizable).
@@ -104,19 +104,25 @@ impl Kernel {
     ///
     /// The kernel's own limits are checked too where the driver would only tell later or vaguely:
     /// for a resizable, a cluster or a cooperative launch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_config(
         &self,
         context: &Context,
-        config: LaunchConfig,
+        config: &LaunchConfig,
         is_resizable: bool,
     ) -> Result<()> {
         let is_plain = !is_resizable && config.cluster.is_none() && !config.is_cooperative;
         check_limits(config, &context.info().limits)
-            .and_then(|()| if is_plain { Ok(()) } else { self.check_own_limits(context, config) })
-            .map_err(|error| error.context(format_args!("kernel `{}`", self.spec().name())))
+            .and_then(|()| if is_plain { Ok(()) } else { self.check_own_limits(context, *config) })
+            .map_err(|error| self.blame(error))
     }
 
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        error.context(format_args!("kernel `{}`", self.spec().name()))
+    }
+
+    #[inline(never)]
     fn check_own_limits(&self, context: &Context, config: LaunchConfig) -> Result<()> {
         context.require_all(config.needs())?;
         if let Some(cluster) = config.cluster {
@@ -139,28 +145,29 @@ impl Kernel {
     }
 }
 
-#[inline]
 fn product(sizes: [u32; 3]) -> u32 {
     sizes.iter().fold(1, |all: u32, &size| all.saturating_mul(size))
 }
 
-#[inline]
-fn check_limits(config: LaunchConfig, limits: &Limits) -> Result<()> {
+#[inline(always)]
+fn check_limits(config: &LaunchConfig, limits: &Limits) -> Result<()> {
     let LaunchConfig { grid, block, shared, .. } = config;
-    let within = |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|axis| sizes[axis] <= most[axis]);
-    let threads = product(block);
+    let within =
+        |[x, y, z]: &[u32; 3], most: &[u32; 3]| *x <= most[0] && *y <= most[1] && *z <= most[2];
+    let threads = u128::from(block[0]) * u128::from(block[1]) * u128::from(block[2]);
     if threads == 0 {
-        refuse!(InvalidArgument, "a block of {block:?} has no threads");
+        refuse!(InvalidArgument, "a block of {:?} has no threads", config.block);
     }
-    if threads > limits.max_block_threads || !within(block, limits.max_block) {
-        let (most, all) = (limits.max_block, limits.max_block_threads);
+    if threads > limits.max_block_threads.into() || !within(block, &limits.max_block) {
+        let (block, most, all) = (*block, limits.max_block, limits.max_block_threads);
         refuse!(LimitExceeded, "a block of {block:?} is over {most:?}, or over {all} threads");
     }
-    if !within(grid, limits.max_grid) {
-        refuse!(LimitExceeded, "a grid of {grid:?} is over {:?}", limits.max_grid);
+    if !within(grid, &limits.max_grid) {
+        refuse!(LimitExceeded, "a grid of {:?} is over {:?}", config.grid, limits.max_grid);
     }
-    if shared > limits.max_dynamic_shared {
-        refuse!(LimitExceeded, "{shared} of shared memory is over {}", limits.max_dynamic_shared);
+    if *shared > limits.max_dynamic_shared {
+        let most = limits.max_dynamic_shared;
+        refuse!(LimitExceeded, "{} of shared memory is over {most}", config.shared);
     }
     Ok(())
 }

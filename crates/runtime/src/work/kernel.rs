@@ -4,13 +4,14 @@ use super::Module;
 use super::module::{ModuleCode, Variable};
 use crate::context::{Context, Effect};
 use crate::driver::{ForkSafe, Owned};
-use crate::order::{SyncPoint, Urgency, VectorClock};
+use crate::order::{StreamIndex, Submission, SyncPoint, Urgency, VectorClock};
 use crate::refuse;
 use crate::sync::{PerThread, SpinLock, rank};
 use gangway_core::kernel::builtin::Builtin;
 use gangway_core::kernel::{KernelSpec, Signature};
 use gangway_core::{Capability, KernelHandle, Result};
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 /// A kernel that is loaded on one context. Clones are the same kernel.
@@ -37,17 +38,49 @@ struct Loaded {
     code: KernelCode,
     spec: KernelSpec,
     module: Option<Module>,
+    is_plain: bool,
     /// The eager launches. A graph keeps the code itself until its replays have finished.
-    launches: PerThread<SpinLock<rank::Leaf, VectorClock>>,
+    launches: PerThread<Launches>,
     /// `None` for a built-in kernel, which the context itself holds.
     context: Option<Context>,
+}
+
+/// The latest launch of a kernel on each stream.
+#[derive(Default)]
+struct Launches {
+    /// The first stream, which is mostly the only one. That stream's lock orders the stores to the
+    /// sequence number, so they need no lock of their own.
+    first: OnceLock<(StreamIndex, AtomicU64)>,
+    others: SpinLock<rank::Leaf, VectorClock>,
+}
+
+impl Launches {
+    #[inline(always)]
+    fn note(&self, point: SyncPoint) {
+        match self.first.get_or_init(|| (point.stream, AtomicU64::new(0))) {
+            (stream, latest) if *stream == point.stream => {
+                latest.store(point.sequence, Ordering::Relaxed);
+            }
+            _ => self.note_other(point),
+        }
+    }
+
+    #[inline(never)]
+    fn note_other(&self, point: SyncPoint) {
+        self.others.lock().add(point);
+    }
+
+    fn add_to(&self, all: &mut VectorClock) {
+        all.extend(self.first.get().map(|(on, latest)| on.at(latest.load(Ordering::Relaxed))));
+        all.extend(self.others.lock().iter());
+    }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         if let Some(context) = &self.context {
             let mut launches = VectorClock::default();
-            self.launches.iter().for_each(|own| launches.extend(own.lock().iter()));
+            self.launches.iter().for_each(|own| own.add_to(&mut launches));
             context.tracker().release(launches, self.code.clone(), Urgency::WhenFound);
         }
     }
@@ -80,9 +113,16 @@ impl Kernel {
         self.0.module.as_ref().map_or(&[], Module::variables)
     }
 
+    /// Whether a launch has just one argument for each parameter, a number or a tensor.
     #[inline]
-    pub(super) fn note_use(&self, point: SyncPoint) {
-        self.0.launches.local().lock().add(point);
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.is_plain
+    }
+
+    /// Notes a launch, whose stream is still locked.
+    #[inline(always)]
+    pub(super) fn note_use(&self, launch: &Submission<'_>) {
+        self.0.launches.local().note(launch.point);
     }
 }
 
@@ -133,7 +173,10 @@ impl Context {
             Owned::new(driver, handle, (), |backend, it| backend.device().unload_kernel(it))
         };
         let (code, module) = (Arc::new(Code { handle, _module: within }), module.cloned());
-        let loaded = Loaded { code, spec, module, launches: PerThread::default(), context };
+        let has_variables = module.as_ref().is_some_and(|it| !it.variables().is_empty());
+        let is_plain = spec.signature().is_plain() && !has_variables;
+        let loaded =
+            Loaded { code, spec, module, is_plain, launches: PerThread::default(), context };
         Ok(Kernel(Arc::new(ForkSafe::new(&**driver, loaded))))
     }
 

@@ -1,4 +1,4 @@
-//! Work: the one form that it takes, and the one way that it reaches the device or a capture.
+//! Work: the one form that it takes, and the way that it reaches the device or a capture.
 
 mod backlog;
 mod bindings;
@@ -6,11 +6,13 @@ mod block_list;
 mod config;
 mod footprint;
 mod foreign;
+mod fresh_copies;
 mod import;
 mod kernel;
 mod module;
 mod narrowing;
 mod op;
+mod plain_launch;
 mod queue;
 mod recorder;
 mod regions;
@@ -36,6 +38,7 @@ pub(crate) use foreign::{Foreign, ForeignBody};
 pub(crate) use import::{Addresses, CapturedInput, Import, Pointer, PointerNode, Pointers, Tie};
 pub(crate) use kernel::KernelCode;
 pub(crate) use op::{Argument, Arguments, Constant, Extras, Lists, Lowered, Op, Pair};
+pub(crate) use plain_launch::PlainLaunch;
 pub(crate) use queue::Queue;
 pub(crate) use recorder::Recorder;
 pub(crate) use replay::{Outdated, Replay};

@@ -1,4 +1,4 @@
-//! The one way to the device.
+//! The way to the device, for work of every kind.
 
 use super::narrowing::Narrowing;
 use super::{Arguments, Lowered, Op, Outdated, Pair, Queue};
@@ -108,7 +108,7 @@ impl Queue {
             return unsafe { self.run_again(op, lease, origin) };
         }
         if let Op::Launch { kernel, .. } = op {
-            kernel.note_use(submission.point);
+            kernel.note_use(&submission);
         }
         // SAFETY: the submission has the stream, and has ordered all the memory that `op` names.
         unsafe {
@@ -196,10 +196,10 @@ pub(super) unsafe fn queue(
     };
     match op {
         Op::Foreign { work, args } => work.call(context, stream, args),
-        Op::CopyMany { pairs, is_alone } => copy_many(context, pairs, *is_alone, run),
+        Op::CopyMany { pairs, is_alone } => copy_many(context, pairs, *is_alone, &run),
         Op::CopyRows(copy) if copy.rows.count() == 0 => Ok(()),
         Op::CopyRows(copy) if !context.supports(copy.rows.capability()) => {
-            copy_many(context, &copy.pairs(), false, run)
+            copy_many(context, &copy.pairs(), false, &run)
         }
         _ if op.has_empty_grid() => Ok(()),
         _ => match (op.command(op.arguments(), op.lists())?, context.byte_table()) {
@@ -219,7 +219,7 @@ fn copy_many(
     context: &Context,
     pairs: &[Pair<Region>],
     is_alone: bool,
-    run: impl Fn(Command<'_>) -> Result<()>,
+    run: &dyn Fn(Command<'_>) -> Result<()>,
 ) -> Result<()> {
     let limits = &context.info().limits;
     let is_many = pairs.len() >= limits.min_batched_copies as usize;

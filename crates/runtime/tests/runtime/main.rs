@@ -18,6 +18,7 @@ mod residency;
 mod shared_slots;
 #[cfg(target_os = "linux")]
 mod sharing;
+mod short_paths;
 mod spans;
 mod staging;
 mod stress;
