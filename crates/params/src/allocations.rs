@@ -32,7 +32,6 @@ pub struct Placement {
 
 impl Placement {
     /// The tensor, as a view of the `memory` of its allocation.
-    #[inline]
     pub fn view(&self, memory: &Tensor) -> Result<Tensor> {
         memory.view_bytes(self.offset, &self.shape, self.dtype)
     }
@@ -43,14 +42,12 @@ impl Checkpoint {
     ///
     /// To keep tied weights tied in another library's memory, allocate each block there, and
     /// [load into](crate::Loader::load_into) the [views](Placement::view) of it.
-    #[inline]
     pub fn allocations(&self) -> Vec<Allocation> {
         with_contents(self).into_iter().map(|(allocation, _)| allocation).collect()
     }
 }
 
 /// A checkpoint's allocations, each with what it is to hold.
-#[inline]
 pub(crate) fn with_contents(checkpoint: &Checkpoint) -> Vec<(Allocation, StoredTensor)> {
     let extents = Extents::of(checkpoint.iter().map(|(_, tensor)| tensor));
     let empty = |it: StoredTensor| (Allocation { size: it.size(), tensors: Vec::new() }, it);

@@ -55,7 +55,6 @@ impl Loader<'static> {
     /// Starts to load `checkpoint` [a tensor at a time](TensorIter), reading ahead within `device_budget`.
     /// It fails at once if the device has no room for the largest tensor.
     #[track_caller]
-    #[inline]
     pub fn iterate(
         self,
         checkpoint: &Checkpoint,
@@ -87,7 +86,6 @@ impl Loader<'static> {
     }
 
     #[track_caller]
-    #[inline]
     fn start_iterating(
         self,
         checkpoint: &Checkpoint,
@@ -132,7 +130,6 @@ impl Loader<'static> {
         Ok(TensorIter { queue, ready, remaining, supplier, failure: None, thread, process })
     }
 
-    #[inline]
     fn feed(
         mut self,
         queue: &Queue,
@@ -166,12 +163,10 @@ impl Loader<'static> {
 impl TensorIter {
     /// Waits up to `timeout` for the next item, and returns whether `next` has it at hand, or is at
     /// the end. A loop over this can look for a reason to stop while a large tensor loads.
-    #[inline]
     pub fn wait(&mut self, timeout: Duration) -> bool {
         self.wait_until(Instant::now().checked_add(timeout))
     }
 
-    #[inline]
     fn wait_until(&mut self, deadline: Option<Instant>) -> bool {
         if !self.is_ready() {
             self.failure = self.refill(deadline).err();
@@ -179,12 +174,10 @@ impl TensorIter {
         self.is_ready()
     }
 
-    #[inline]
     fn is_ready(&self) -> bool {
         self.remaining == 0 || self.ready.len() > 0 || self.failure.is_some()
     }
 
-    #[inline]
     fn refill(&mut self, deadline: Option<Instant>) -> Result<()> {
         if self.process != process::id() {
             let message = "an iterator over tensors cannot go on in a forked child";
@@ -198,7 +191,6 @@ impl TensorIter {
         Ok(())
     }
 
-    #[inline]
     fn end(&mut self) {
         (self.remaining, self.supplier) = (0, None);
         match self.thread.take() {
@@ -215,7 +207,6 @@ impl TensorIter {
 impl Iterator for TensorIter {
     type Item = Result<(String, Tensor)>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         if self.remaining == 0 {
             self.end();
@@ -230,7 +221,6 @@ impl Iterator for TensorIter {
         self.ready.next().map(Ok)
     }
 
-    #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
         (self.remaining.min(1), Some(self.remaining))
     }
@@ -239,7 +229,6 @@ impl Iterator for TensorIter {
 impl FusedIterator for TensorIter {}
 
 impl Drop for TensorIter {
-    #[inline]
     fn drop(&mut self) {
         self.end();
     }

@@ -23,9 +23,8 @@
 //! - **All or nothing.** New tensors take the place of old ones only when all have arrived.
 //! - **Files are read, not mapped.** A mapped file that shrinks kills the process.
 //! - **A pickle is data.** Nothing in it is run.
-//! - **A program compiles what it calls.** Saving, iterating, reshaping, refreshing, parameter sync
-//!   and ranks are `#[inline]` throughout. That is not for speed: rustc then generates their code
-//!   only in a program that uses them, which halves this crate's build time.
+//! - **A program compiles what it calls.** A function that is the only user of much generic code,
+//!   such as a map's removal, is `#[inline]`, which leaves that code to the programs that call it.
 //! - **A file's text is not trusted.** Messages escape its control characters.
 
 mod allocations;

@@ -140,13 +140,11 @@ impl<'a> Loader<'a> {
     }
 
     /// Loads every tensor into pinned host memory of `ctx`.
-    #[inline]
     pub fn load_pinned(&mut self, checkpoint: &Checkpoint, ctx: &Context) -> Result<Parameters> {
         with_trim([ctx], || self.load_on_host(checkpoint, |len| ctx.pinned([len], DType::U8)))
     }
 
     /// Loads every tensor into pageable host memory. It needs no device.
-    #[inline]
     pub fn load_pageable(&mut self, checkpoint: &Checkpoint) -> Result<Parameters> {
         self.load_on_host(checkpoint, |len| Tensor::zeros([len], DType::U8))
     }

@@ -34,7 +34,6 @@ struct Write<'a, 'c> {
 pub(crate) type Filling = (StoredTensor, Vec<Tensor>);
 
 /// Makes every check, and writes nothing. The fillings are in file order.
-#[inline]
 pub(crate) fn plan(
     checkpoint: &Checkpoint,
     weights: &[(&str, &Tensor)],
@@ -89,7 +88,6 @@ pub(crate) fn plan(
     Ok((fillings, report))
 }
 
-#[inline]
 fn check_fit(stored: &StoredTensor, tensor: &Tensor, purpose: Purpose) -> Result<()> {
     let (kind, remedy) = if purpose == Purpose::Refresh && tensor.place() != Place::Device {
         (ErrorKind::WrongPlace, "; `load_into` writes host tensors too")
@@ -106,13 +104,11 @@ fn check_fit(stored: &StoredTensor, tensor: &Tensor, purpose: Purpose) -> Result
 }
 
 impl Write<'_, '_> {
-    #[inline]
     fn reads_the_same(&self, other: &Self) -> bool {
         self.region.bytes.len() == other.region.bytes.len() && self.is_in_step(other, 0)
     }
 
     /// Whether `later`, whose region starts `offset` into this one's, agrees on the shared bytes.
-    #[inline]
     fn is_in_step(&self, later: &Self, offset: usize) -> bool {
         let (shard, start) = self.stored.position();
         match self.stored.run().and(later.stored.run()) {
@@ -124,7 +120,6 @@ impl Write<'_, '_> {
 
 /// Sorts the writes by region, and joins those that overlap. These must agree on every byte, which
 /// they do if they overlap in the same way in the checkpoint.
-#[inline]
 fn merge_overlaps<'a, 'c>(mut writes: Vec<Write<'a, 'c>>) -> Result<Vec<Write<'a, 'c>>> {
     sort::by_key(&mut writes, |it| (it.region.span, it.region.bytes.start));
     let mut merged = Vec::<Write<'a, 'c>>::with_capacity(writes.len());

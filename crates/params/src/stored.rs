@@ -111,7 +111,6 @@ impl StoredTensor {
     }
 
     /// Reads it into pageable host memory, on the calling thread.
-    #[inline]
     pub fn to_host(&self) -> Result<Tensor> {
         let (tensor, mut transfer) =
             (Tensor::zeros(self.shape(), self.dtype)?, Transfer::default());

@@ -44,7 +44,6 @@ impl Loader<'_> {
     ///
     /// The [budget](Self::budget) bounds the device memory that data passes through, as well as the
     /// host memory. Progress is reported after each round, in this rank's own bytes.
-    #[inline]
     pub fn load_together(
         &mut self,
         checkpoint: &Checkpoint,
@@ -139,7 +138,6 @@ impl Loader<'_> {
 }
 
 /// Fails if a target cannot be written now, and waits for the work that uses them.
-#[inline]
 fn check_writable(fillings: &[Filling]) -> Result<()> {
     let targets = fillings.iter().flat_map(|(_, targets)| targets);
     let (on_device, on_host): (Vec<_>, Vec<_>) =

@@ -38,7 +38,6 @@ pub(super) struct Work {
 }
 
 /// A checkpoint's bundles, in file order.
-#[inline]
 pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Vec<Bundle> {
     let (most, alignment) = (SMALL_TOGETHER.min(budget.get() / 4), ctx.info().limits.alignment);
     let mut bundles = Vec::<Bundle>::new();
@@ -54,7 +53,6 @@ pub(super) fn of(checkpoint: &Checkpoint, ctx: &Context, budget: ByteSize) -> Ve
 }
 
 impl Bundle {
-    #[inline]
     fn push(&mut self, storage: Storage) {
         (self.size, self.cost) = (self.size + storage.contents.size(), self.cost + storage.cost);
         self.storages.push(storage);
@@ -62,14 +60,12 @@ impl Bundle {
 
     /// Whether it fits beside what is `in_use`, or would be alone. The device may have had no room
     /// for it while `was_full_at` was in use.
-    #[inline]
     pub(super) fn fits(&self, in_use: usize, budget: usize, was_full_at: Option<usize>) -> bool {
         let has_room = was_full_at.is_none_or(|it| in_use < it);
         in_use == 0 || in_use.saturating_add(self.cost) <= budget && has_room
     }
 
     /// Gets memory for the storages that have none yet.
-    #[inline]
     pub(super) fn supply(&mut self, ctx: &Context, allocate: &mut Allocate) -> Result<()> {
         for storage in self.storages.iter_mut().filter(|it| it.supplied.is_none()) {
             let Allocation { size, tensors } = &storage.allocation;
@@ -87,7 +83,6 @@ impl Bundle {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn is_divisible(&self) -> bool {
         self.storages.len() > 1
     }
@@ -102,7 +97,6 @@ impl Bundle {
     }
 
     /// Allocates its tensors, and plans their uploads.
-    #[inline]
     pub(super) fn start(
         &self,
         ctx: &Context,
@@ -129,7 +123,6 @@ impl Bundle {
 
 impl Work {
     /// Reads and sends a slot, and returns its size. `None` if other threads have taken them all.
-    #[inline]
     pub(super) fn send_slot(
         &self,
         uploader: &mut Uploader<'_, '_>,
@@ -141,7 +134,6 @@ impl Work {
     }
 
     /// Once every slot is sent: waits for them, and makes sure that the files were not written.
-    #[inline]
     pub(super) fn finish(&self) -> Result<()> {
         self.batch.wait().and_then(|()| self.shards.check_unchanged())
     }

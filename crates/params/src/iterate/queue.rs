@@ -62,7 +62,6 @@ pub(super) struct Turn<'q> {
 }
 
 impl Queue {
-    #[inline]
     pub(super) fn new(bundles: Vec<Bundle>, ctx: Context, budget: ByteSize) -> Self {
         Self {
             state: Mutex::new(State { waiting: bundles.into(), ..State::default() }),
@@ -76,7 +75,6 @@ impl Queue {
 
     /// A queue that is going to be [supplied](Self::supply) with `count` bundles. Their supplier
     /// keeps the budget.
-    #[inline]
     pub(super) fn awaiting(count: usize, ctx: Context) -> Self {
         let queue = Self::new(Vec::new(), ctx, ByteSize::MAX);
         queue.lock().unsupplied = count;
@@ -93,18 +91,15 @@ impl Queue {
         self.has_work.notify_one();
     }
 
-    #[inline]
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[inline]
     pub(super) fn is_open(&self) -> bool {
         self.is_open.load(Ordering::Relaxed)
     }
 
     /// Waits until there is something to load, allocating it if it may. `None` at the end.
-    #[inline]
     pub(super) fn next_turn(&self, uploader: &Uploader<'_, '_>) -> Result<Option<Turn<'_>>> {
         let mut state = self.lock();
         while self.is_open() {
@@ -126,7 +121,6 @@ impl Queue {
         Ok(None)
     }
 
-    #[inline]
     fn allocate<'q>(
         &'q self,
         mut state: MutexGuard<'q, State>,
@@ -163,7 +157,6 @@ impl Queue {
 
     /// Counts the caller's last bundle as freed, and waits for the next. There is one. `None` if it
     /// has not landed by the `deadline`.
-    #[inline]
     pub(super) fn take(&self, deadline: Option<Instant>) -> Result<Option<Vec<(String, Tensor)>>> {
         let mut state = self.lock();
         state.in_use -= std::mem::take(&mut state.callers_cost);
@@ -192,13 +185,11 @@ impl Queue {
     }
 
     /// Stops the threads. The caller gets the first such error, after the bundles that were complete.
-    #[inline]
     pub(super) fn fail(&self, error: Error) {
         self.lock().failure.get_or_insert(error);
         self.close();
     }
 
-    #[inline]
     pub(super) fn close(&self) {
         let _state = self.lock();
         self.is_open.store(false, Ordering::Relaxed);
@@ -207,7 +198,6 @@ impl Queue {
     }
 
     /// Frees what was read ahead, once the threads have ended.
-    #[inline]
     pub(super) fn clear(&self) {
         *self.lock() = State::default();
     }
@@ -215,7 +205,6 @@ impl Queue {
 
 impl State {
     /// The next bundle, if it fits beside what is in use or would be alone.
-    #[inline]
     fn admit(&mut self, budget: usize) -> Option<Bundle> {
         let (in_use, was_full_at) = (self.in_use, self.was_full_at);
         self.waiting.pop_front_if(|bundle| bundle.fits(in_use, budget, was_full_at))
@@ -223,14 +212,12 @@ impl State {
 }
 
 impl Turn<'_> {
-    #[inline]
     pub(super) fn work(&self) -> &Work {
         self.work.as_ref().expect("only the drop takes it")
     }
 }
 
 impl Drop for Turn<'_> {
-    #[inline]
     fn drop(&mut self) {
         // This goes first, so that the caller's drop of a tensor is what frees it.
         self.work = None;

@@ -25,7 +25,6 @@ pub(super) struct Supplier {
 }
 
 impl Supplier {
-    #[inline]
     pub(super) fn new(
         bundles: Vec<Bundle>,
         ctx: Context,
@@ -45,7 +44,6 @@ impl Supplier {
     }
 
     /// Allocates every further bundle that fits. After `Ok`, the queue has a bundle or has failed.
-    #[inline]
     pub(super) fn top_up(&mut self, queue: &Queue) -> Result<()> {
         let allocate = self.allocate.get_mut().unwrap_or_else(PoisonError::into_inner);
         while queue.is_open()
@@ -69,7 +67,6 @@ impl Supplier {
 
     /// The caller has the earliest bundle. Nothing is allocated until it asks for the next, when
     /// that one no longer counts.
-    #[inline]
     pub(super) fn taken(&mut self) {
         self.in_use -= self.costs.pop_front().unwrap_or(0);
     }

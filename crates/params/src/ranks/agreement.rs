@@ -32,7 +32,6 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
-    #[inline]
     pub(super) fn new(ctx: &Context, rank: Rank) -> Result<Self> {
         let (stream, len) =
             (ctx.stream()?, rank.count().saturating_add(1).saturating_mul(LATER_PARTS));
@@ -53,7 +52,6 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    #[inline]
     pub(crate) fn begin(communicator: &'a Communicator) -> Result<Self> {
         let mailbox = communicator.take_turn()?;
         match mailbox.stream.query() {
@@ -66,12 +64,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    #[inline]
     pub(crate) fn rank(&self) -> Rank {
         self.communicator.rank()
     }
 
-    #[inline]
     pub(crate) fn context(&self) -> &'a Context {
         self.communicator.context()
     }
@@ -101,12 +97,10 @@ impl<'a> Session<'a> {
     }
 
     /// Returns once `to` has every rank's `from`.
-    #[inline]
     pub(crate) fn all_gather(&self, to: &Tensor, from: &Tensor) -> Result<()> {
         self.or_abort(self.gather(to, from))
     }
 
-    #[inline]
     fn gather(&self, to: &Tensor, from: &Tensor) -> Result<()> {
         let (communicator, stream) = (self.communicator, &self.mailbox.stream);
         communicator.enqueue(stream, CollectiveKind::AllGather, to, from)?;
@@ -124,7 +118,6 @@ impl<'a> Session<'a> {
     }
 
     /// Every rank's message. They can differ in length.
-    #[inline]
     fn exchange(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
         let mut messages = vec![Vec::new(); self.rank().count()];
         self.exchange_part(own, FIRST_PART, &mut messages)?;
@@ -138,7 +131,6 @@ impl<'a> Session<'a> {
     }
 
     /// The length of the message of rank `index`, which starts with `first`.
-    #[inline]
     fn len_of(&self, index: usize, first: &[u8]) -> Result<usize> {
         let len = u64::from_le(bytemuck::pod_read_unaligned(&first[HEADER - 8..HEADER]));
         if !first.starts_with(&MAGIC) || len > LONGEST_MESSAGE {
@@ -150,7 +142,6 @@ impl<'a> Session<'a> {
     }
 
     /// Sends the first `len` bytes of `own`, padded, and adds every rank's to its message.
-    #[inline]
     fn exchange_part(&self, own: &[u8], len: usize, messages: &mut [Vec<u8>]) -> Result<()> {
         let Mailbox { stream, device, pinned } = &*self.mailbox;
         let view = |of: &Tensor, at, len| of.view_bytes(ByteSize::new(at), [len], DType::U8);

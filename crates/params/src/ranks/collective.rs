@@ -90,7 +90,6 @@ impl<'a> Collective<'a> {
 
     /// Whether the tensors share bytes. They are then the same, or the shorter one is this rank's
     /// part of the longer.
-    #[inline]
     pub fn is_in_place(&self) -> bool {
         let starts_before_end_of = |a: &Tensor, b: &Tensor| a.offset() < b.offset() + b.size();
         self.output.shares_storage(self.input)
@@ -104,7 +103,6 @@ impl<'a> Collective<'a> {
     }
 
     /// Makes the checks that a group relies on, but for emptiness.
-    #[inline]
     pub(super) fn check(&self, ctx: &Context, rank: Rank) -> Result<()> {
         let Self { kind, output, input, .. } = *self;
         let refuse = |error, message: String| Err(Error::new(error, message).context(kind));

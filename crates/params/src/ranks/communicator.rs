@@ -65,32 +65,27 @@ impl Communicator {
 
     /// How long it waits for the other ranks at any one step. The default is five minutes.
     #[must_use]
-    #[inline]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
     /// This rank, and how many there are.
-    #[inline]
     pub fn rank(&self) -> Rank {
         self.rank
     }
 
     /// The context that its streams and tensors belong to.
-    #[inline]
     pub fn context(&self) -> &Context {
         &self.ctx
     }
 
     /// Fills `to` with every rank's `from`, in the order of the ranks. `from` can be this rank's
     /// part of `to`.
-    #[inline]
     pub fn all_gather(&self, stream: &Stream, to: &Tensor, from: &Tensor) -> Result<()> {
         self.run(stream, CollectiveKind::AllGather, to, from)
     }
 
     /// Fills `to` with the reduction of every rank's `from`. The two can be the same.
-    #[inline]
     pub fn all_reduce(
         &self,
         stream: &Stream,
@@ -102,14 +97,12 @@ impl Communicator {
     }
 
     /// Gives every rank's `tensor` the contents that it has on `root`.
-    #[inline]
     pub fn broadcast(&self, stream: &Stream, tensor: &Tensor, root: Rank) -> Result<()> {
         self.run(stream, CollectiveKind::Broadcast(root), tensor, tensor)
     }
 
     /// Fills `to` with this rank's part of the reduction of every rank's `from`. `to` can be that
     /// part of `from`.
-    #[inline]
     pub fn reduce_scatter(
         &self,
         stream: &Stream,
@@ -122,7 +115,6 @@ impl Communicator {
 
     /// Waits for all the work on `stream`. Unlike [`Stream::synchronize`], it ends if a rank has
     /// died: after the timeout it aborts the group, and fails with [`TimedOut`](ErrorKind::TimedOut).
-    #[inline]
     pub fn wait(&self, stream: &Stream) -> Result<()> {
         self.check_stream(stream)?;
         let done = stream.record_event()?;
@@ -149,18 +141,15 @@ impl Communicator {
 
     /// Ends this rank's collectives, from any thread. Every call then fails, and the outputs of the
     /// collectives that had not finished are unspecified.
-    #[inline]
     pub fn abort(&self) {
         self.fail(Error::new(ErrorKind::Aborted, format!("{} aborted the group", self.rank)));
     }
 
-    #[inline]
     fn run(&self, stream: &Stream, kind: CollectiveKind, to: &Tensor, from: &Tensor) -> Result<()> {
         let _turn = self.take_turn()?;
         self.enqueue(stream, kind, to, from)
     }
 
-    #[inline]
     pub(super) fn take_turn(&self) -> Result<MutexGuard<'_, Mailbox>> {
         match self.mailbox.try_lock() {
             Ok(mailbox) => Ok(mailbox),
@@ -173,7 +162,6 @@ impl Communicator {
     }
 
     /// The caller has the turn.
-    #[inline]
     pub(super) fn enqueue(
         &self,
         stream: &Stream,
@@ -195,7 +183,6 @@ impl Communicator {
         }
     }
 
-    #[inline]
     fn check_stream(&self, stream: &Stream) -> Result<()> {
         if *stream.context() != self.ctx {
             let message = format!("{stream:?} is not of the communicator's context");
@@ -204,7 +191,6 @@ impl Communicator {
         Ok(())
     }
 
-    #[inline]
     fn check(&self) -> Result<()> {
         match self.aborted.get() {
             Some(cause) => Err(cause.clone()),
@@ -213,7 +199,6 @@ impl Communicator {
     }
 
     /// Aborts the group unless that has been done, and returns the first cause.
-    #[inline]
     pub(super) fn fail(&self, cause: Error) -> Error {
         if self.aborted.set(cause.clone()).is_ok() {
             self.group.abort(&cause);

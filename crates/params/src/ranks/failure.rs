@@ -27,27 +27,23 @@ pub struct RankError {
 }
 
 /// Names `rank` in `cause`, and keeps the kind and the detail.
-#[inline]
 pub(crate) fn blame(rank: Rank, cause: Error) -> Error {
     Error::with_detail(cause.kind(), RankError { rank, cause })
 }
 
 /// Names `rank` in `error`, unless that is news of the other ranks.
-#[inline]
 pub(super) fn blame_if_local(rank: Rank, error: Error) -> Error {
     let is_news = matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Aborted);
     if is_news || error.detail::<RankError>().is_some() { error } else { blame(rank, error) }
 }
 
 /// `cause` as the other ranks are told it.
-#[inline]
 pub(super) fn encode(cause: &Error) -> Vec<u8> {
     let kind = SHARED_KINDS.iter().position(|&it| it == cause.kind()).unwrap_or(0);
     [&[kind as u8], cause.to_string().as_bytes()].concat()
 }
 
 /// The error for what `rank` [told](encode) of its failure.
-#[inline]
 pub(super) fn decode(rank: Rank, told: &[u8]) -> Error {
     let (&kind, text) = told.split_first().unwrap_or((&0, &[]));
     let kind = SHARED_KINDS.get(usize::from(kind)).copied().unwrap_or(ErrorKind::Aborted);

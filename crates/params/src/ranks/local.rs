@@ -57,7 +57,6 @@ impl fmt::Display for Call {
 
 impl LocalGroup {
     /// The ranks of a new group of `count`, in order.
-    #[inline]
     pub fn of(count: usize) -> Result<Vec<Self>> {
         if !(1..=MOST_RANKS).contains(&count) {
             let message = format!("a local group has 1 to {MOST_RANKS} ranks, and not {count}");
@@ -70,12 +69,10 @@ impl LocalGroup {
         (0..count).map(member).collect()
     }
 
-    #[inline]
     fn state(&self) -> MutexGuard<'_, State> {
         self.meeting.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[inline]
     fn run(&self, stream: &Stream, collective: &Collective<'_>) -> Result<()> {
         let (kind, input, output) = (collective.kind(), collective.input(), collective.output());
         let is_sent = !matches!(kind, CollectiveKind::Broadcast(root) if root != self.rank);
@@ -109,7 +106,6 @@ impl LocalGroup {
     }
 
     /// Waits until every rank has posted, and returns all the posts.
-    #[inline]
     fn meet(&self, post: Post, timeout: Duration) -> Result<Arc<[Post]>> {
         let (index, mut state) = (self.rank.index(), self.state());
         self.check_whole(&state)?;
@@ -135,14 +131,12 @@ impl LocalGroup {
         Err(cause)
     }
 
-    #[inline]
     fn break_up(&self, state: &mut State, cause: &Error) {
         state.broken.get_or_insert_with(|| (self.rank, cause.clone()));
         state.posted.fill_with(|| None);
         self.meeting.changed.notify_all();
     }
 
-    #[inline]
     fn check_whole(&self, state: &State) -> Result<()> {
         let Some((breaker, error)) = &state.broken else { return Ok(()) };
         if *breaker == self.rank {
@@ -159,7 +153,6 @@ impl RankGroup for LocalGroup {
         self.rank
     }
 
-    #[inline]
     fn enqueue(&self, stream: &Stream, collective: &Collective<'_>) -> Result<()> {
         if stream.is_capturing() {
             let message = "a local group's collectives run on the host, and cannot be captured";
@@ -172,12 +165,10 @@ impl RankGroup for LocalGroup {
         })
     }
 
-    #[inline]
     fn check(&self) -> Result<()> {
         self.check_whole(&self.state())
     }
 
-    #[inline]
     fn abort(&self, cause: &Error) {
         self.break_up(&mut self.state(), cause);
     }

@@ -8,7 +8,6 @@ use gangway_core::{DType, bf16, f16};
 type Reduce = fn(Reduction, &[&[u8]]) -> Vec<u8>;
 
 /// The function for `dtype`, if that can be reduced.
-#[inline]
 pub(super) fn for_type(dtype: DType) -> Option<Reduce> {
     macro_rules! with {
         ($stored:ty as $wide:ty, $add:expr, $mul:expr, $narrow:expr) => {

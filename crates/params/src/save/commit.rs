@@ -22,7 +22,6 @@ const STAGED: &str = ".gangway-model-";
 const MOST_OPEN: usize = 64;
 
 /// A new file beside `path`, with the permissions of the one that is there.
-#[inline]
 pub(super) fn stage_file(path: &Path, size: u64, durability: Durability) -> Result<Output> {
     let old = fs::metadata(path).ok();
     let Some(name) = path.file_name().filter(|_| old.as_ref().is_none_or(|it| it.is_file())) else {
@@ -49,7 +48,6 @@ pub(super) fn stage_file(path: &Path, size: u64, durability: Durability) -> Resu
     Ok(output)
 }
 
-#[inline]
 pub(super) fn replace_file(mut output: Output, path: &Path, durability: Durability) -> Result<()> {
     fs::rename(output.path(), path)?;
     output.keep();
@@ -64,7 +62,6 @@ fn names_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<S
     Ok(names)
 }
 
-#[inline]
 fn sync_folder(folder: &Path, durability: Durability) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     if durability == Durability::PageCache {
@@ -87,7 +84,6 @@ pub(super) enum Names {
 }
 
 /// Whether a save could have written a file of weights with this name.
-#[inline]
 fn is_weights(name: &str) -> bool {
     let numbers = name.strip_prefix("model-").and_then(|it| it.strip_suffix(".safetensors"));
     let is_number = |it: &str| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_digit());
@@ -110,20 +106,17 @@ pub(super) struct Folder<'a> {
 struct Lock(File);
 
 impl Drop for Lock {
-    #[inline]
     fn drop(&mut self) {
         _ = self.0.unlock();
     }
 }
 
 /// Takes the lock of `file`, if that is free and its file system has locks.
-#[inline]
 fn is_held_by_another(file: &File) -> bool {
     matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
 /// A shard may be opened again for each write, so its owner must be able to write it.
-#[inline]
 fn writable(permissions: Permissions) -> Option<Permissions> {
     #[cfg(unix)]
     let permissions: Permissions = {
@@ -133,7 +126,6 @@ fn writable(permissions: Permissions) -> Option<Permissions> {
     Some(permissions).filter(|it| !it.readonly())
 }
 
-#[inline]
 fn busy() -> Error {
     Error::new(ErrorKind::InUse, "another save is writing this folder")
 }
@@ -156,7 +148,6 @@ pub(super) struct Commit<'f> {
 
 impl<'a> Folder<'a> {
     /// Locks it, and removes what a crash left of an unfinished save.
-    #[inline]
     pub(super) fn open(path: &'a Path, durability: Durability) -> Result<Self> {
         if !path.is_dir() {
             fs::create_dir_all(path)?;
@@ -193,7 +184,6 @@ impl<'a> Folder<'a> {
         Ok(Self { path, durability, old, permissions, _lock: lock })
     }
 
-    #[inline]
     fn create(&self, size: u64) -> Result<Output> {
         let output = Output::create(self.path, STAGED, size, self.durability)?;
         // Some file systems have no permissions to set.
@@ -202,7 +192,6 @@ impl<'a> Folder<'a> {
     }
 
     /// A hidden file for each of `layouts`.
-    #[inline]
     pub(super) fn stage(&self, layouts: &[Layout<'_>]) -> Result<Vec<Output>> {
         let create = |layout: &Layout<'_>| {
             let mut output = self.create(layout.size)?;
@@ -256,7 +245,6 @@ impl<'a> Folder<'a> {
         Ok(Commit { folder: self, steps, shards, _indexes: indexes })
     }
 
-    #[inline]
     fn take(&self, step: &Step) -> Result<()> {
         match step {
             Step::Rename(from, to) => Ok(fs::rename(from, to)?),
@@ -270,7 +258,6 @@ impl<'a> Folder<'a> {
     }
 
     /// For a file system with no hard links. The old shards are gone by now, which makes room.
-    #[inline]
     fn copy(&self, from: &Path, to: &Path) -> Result<()> {
         let mut copy = self.create(0)?;
         copy.close();
@@ -281,7 +268,6 @@ impl<'a> Folder<'a> {
 }
 
 impl Commit<'_> {
-    #[inline]
     pub(super) fn run(self) -> Result<()> {
         self.run_watched(|| {})
     }

@@ -64,7 +64,6 @@ pub(super) fn of<'a>(
     shards.into_iter().map(|shard| Layout::new(shard.to_vec(), metadata)).collect()
 }
 
-#[inline]
 fn check_name(name: &str, is_new: bool) -> Result<()> {
     let problem = match name {
         METADATA => "the format keeps this name for its metadata",
@@ -76,12 +75,10 @@ fn check_name(name: &str, is_new: bool) -> Result<()> {
     Err(Error::new(ErrorKind::InvalidArgument, problem))
 }
 
-#[inline]
 fn check(limit: Limit, count: usize) -> Result<()> {
     limit.check(count as u64).map_err(|it| Error::new(ErrorKind::LimitExceeded, it.to_string()))
 }
 
-#[inline]
 fn json(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(value).map_err(io::Error::from)?)
 }

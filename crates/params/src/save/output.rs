@@ -18,7 +18,6 @@ pub(super) struct Output {
 impl Output {
     /// A new file of `size` bytes in `folder`, whose name starts with `prefix`. It is locked while
     /// it is open, which tells it from what a crash left.
-    #[inline]
     pub(super) fn create(
         folder: &Path,
         prefix: &str,
@@ -61,7 +60,6 @@ impl Output {
         }?)
     }
 
-    #[inline]
     pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.with_file(|file| {
             write_all_at(file, offset, bytes)?;
@@ -73,7 +71,6 @@ impl Output {
     }
 
     /// Waits for the disk, if its durability asks for that.
-    #[inline]
     pub(super) fn sync(&self) -> Result<()> {
         match self.durability {
             Durability::Disk => self.with_file(File::sync_all),
@@ -83,7 +80,6 @@ impl Output {
 }
 
 impl Drop for Output {
-    #[inline]
     fn drop(&mut self) {
         self.close();
         if !self.is_kept {
@@ -95,7 +91,6 @@ impl Drop for Output {
 
 /// Finds a full disk before any download, and spares the writes their allocations.
 #[cfg(target_os = "linux")]
-#[inline]
 fn reserve(file: &File, size: u64) -> io::Result<()> {
     let len = size.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
     // SAFETY: the descriptor is open, and the call takes no pointer.
@@ -111,14 +106,12 @@ fn reserve(file: &File, size: u64) -> io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-#[inline]
 fn reserve(file: &File, size: u64) -> io::Result<()> {
     file.set_len(size)
 }
 
 /// Has the disk work during the download, and not only in the final wait.
 #[cfg(target_os = "linux")]
-#[inline]
 fn start_writing_back(file: &File, offset: u64, len: usize) {
     /// A shorter write is likely to share its pages with the next.
     const SHORTEST: usize = 256 << 10;
@@ -133,13 +126,11 @@ fn start_writing_back(file: &File, offset: u64, len: usize) {
 fn start_writing_back(_: &File, _: u64, _: usize) {}
 
 #[cfg(unix)]
-#[inline]
 fn write_all_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
 }
 
 #[cfg(windows)]
-#[inline]
 fn write_all_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {

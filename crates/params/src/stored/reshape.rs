@@ -31,7 +31,6 @@ impl StoredTensor {
         self.reshape_to(shape.into())
     }
 
-    #[inline]
     fn reshape_to(&self, shape: Shape) -> Result<Self> {
         if shape.size(self.dtype).ok() != Some(self.size()) {
             let message = format!("shape {} has other elements than {shape}", self.shape);
@@ -63,7 +62,6 @@ impl StoredTensor {
 }
 
 /// The smallest groups, for two shapes that have equally many elements, and more than none.
-#[inline]
 fn groups(from: &[usize], to: &[usize]) -> Vec<Group> {
     let (mut groups, mut old, mut new) = (Vec::new(), 0..0, 0..0);
     let (mut old_len, mut new_len) = (1, 1);
@@ -98,7 +96,6 @@ struct Outer {
 }
 
 impl Runs {
-    #[inline]
     fn of(piece: &Piece, shape: &[usize], dims: Range<usize>) -> Result<Self> {
         let (mut start, mut len, mut run_stride, mut outer) = (0, 1, 0_usize, Vec::new());
         let mut step = 1;
@@ -126,7 +123,6 @@ impl Runs {
 
     /// Adds to `pieces`, which may grow to `room`, a copy of `partial` for each box of the runs in
     /// the group's new `dims`.
-    #[inline]
     fn extend(
         &self,
         partial: &Piece,

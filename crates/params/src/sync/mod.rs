@@ -74,7 +74,6 @@ pub struct ParameterSync<'a> {
 
 impl<'a> ParameterSync<'a> {
     /// A sync of the variables that `selection` takes.
-    #[inline]
     pub fn new(selection: Selection<'a>) -> Self {
         Self {
             selection,
@@ -138,7 +137,6 @@ impl<'a> ParameterSync<'a> {
 
     /// Gives, for each device, the scope that [`run`](Self::run) would leave. Every parameter is
     /// read once, however many devices there are.
-    #[inline]
     pub fn run_on_each(
         &mut self,
         scope: &Scope,
@@ -158,7 +156,6 @@ impl<'a> ParameterSync<'a> {
     }
 
     /// Does all that can fail, and leaves the scope alone.
-    #[inline]
     fn prepare(&mut self, scope: &Scope, devices: &[&Context]) -> Result<Vec<Outcome>> {
         if self.keep_on_host
             && let Some(ctx) = devices.iter().find(|ctx| !ctx.supports(Capability::HostParameters))
@@ -172,7 +169,6 @@ impl<'a> ParameterSync<'a> {
         self.candidates(scope)?.place(&mut self.loader, devices)
     }
 
-    #[inline]
     fn candidates<'s>(&self, scope: &'s Scope) -> Result<Candidates<'s>>
     where
         'a: 's,
@@ -199,7 +195,6 @@ impl<'a> ParameterSync<'a> {
         Ok(Candidates { parameters, report })
     }
 
-    #[inline]
     fn report_for_host(&self, scope: &Scope) -> SyncReport {
         let variables = self.reachable(scope);
         let skipped = self
@@ -208,7 +203,6 @@ impl<'a> ParameterSync<'a> {
         SyncReport { skipped: skipped.collect(), ..SyncReport::default() }
     }
 
-    #[inline]
     fn selected<'s>(&self, scope: &'s Scope) -> std::vec::IntoIter<&'s str>
     where
         'a: 's,
@@ -222,7 +216,6 @@ impl<'a> ParameterSync<'a> {
     }
 
     /// The variables that the selection can find in `scope`.
-    #[inline]
     fn reachable<'s>(&self, scope: &'s Scope) -> HashMap<&'s str, &'s Variable> {
         match self.selection {
             Selection::AllBlocks(_) => scope.visible(),
@@ -233,7 +226,6 @@ impl<'a> ParameterSync<'a> {
     }
 }
 
-#[inline]
 fn missing(scope: &Scope, name: &str) -> Error {
     let place = match scope.find(name) {
         Some(_) => "is only in a parent scope, where `Selection::AllBlocks` would find it",
@@ -243,14 +235,12 @@ fn missing(scope: &Scope, name: &str) -> Error {
     Error::new(ErrorKind::NotFound, message)
 }
 
-#[inline]
 fn left_on_host(name: &str, parameter: Option<Parameter<'_>>) -> (ReportEntry, SkipReason) {
     let reason = parameter.map_or(SkipReason::NotATensor, |_| SkipReason::KeptOnHost);
     (ReportEntry::new(name, parameter), reason)
 }
 
 impl ReportEntry {
-    #[inline]
     fn new(name: &str, parameter: Option<Parameter<'_>>) -> Self {
         Self { name: name.to_owned(), size: parameter.map_or(ByteSize::ZERO, Parameter::size) }
     }
@@ -269,7 +259,6 @@ struct Outcome {
 }
 
 impl Candidates<'_> {
-    #[inline]
     fn place(self, loader: &mut Loader<'_>, devices: &[&Context]) -> Result<Vec<Outcome>> {
         let parameters: Vec<_> = self.parameters.iter().map(|&(_, parameter)| parameter).collect();
         let outcomes = plan::place(loader, &parameters, devices)?.into_iter().map(|placed| {
@@ -288,7 +277,6 @@ impl Candidates<'_> {
 }
 
 impl Outcome {
-    #[inline]
     fn commit(self, scope: &mut Scope) -> SyncReport {
         let moved = self.report.moved.iter().zip(self.moved.into_iter().flatten().map(Some));
         let erased = self.report.erased.iter().map(|entry| (entry, None));

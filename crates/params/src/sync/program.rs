@@ -37,21 +37,18 @@ pub struct Operation {
 
 impl Program {
     /// A program of one block.
-    #[inline]
     pub fn new(main: Block) -> Self {
         Self { main, others: Vec::new() }
     }
 
     /// Adds a further block.
     #[must_use]
-    #[inline]
     pub fn block(mut self, block: Block) -> Self {
         self.others.push(block);
         self
     }
 
     /// The persistable inputs of the main block's operations, each once, in the order of first use.
-    #[inline]
     pub(crate) fn used_by_main_block(&self) -> Vec<&str> {
         let persistable: HashSet<_> = self.main.persistable.iter().map(String::as_str).collect();
         let operations = self.main.in_topological_order(&persistable).into_iter();
@@ -62,7 +59,6 @@ impl Program {
     }
 
     /// The persistable variables of every block, each once.
-    #[inline]
     pub(crate) fn persistable(&self) -> Vec<&str> {
         let blocks = std::iter::once(&self.main).chain(&self.others);
         distinct(blocks.flat_map(|block| &block.persistable).map(String::as_str))
@@ -81,7 +77,6 @@ fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 
 impl Block {
     /// A block with nothing in it.
-    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
@@ -95,7 +90,6 @@ impl Block {
 
     /// Adds an operation. It may come before the one that produces its input.
     #[must_use]
-    #[inline]
     pub fn operation(mut self, operation: Operation) -> Self {
         self.operations.push(operation);
         self
@@ -103,7 +97,6 @@ impl Block {
 
     /// Producers before consumers, and otherwise as listed. A cycle is state that is carried from
     /// one run to the next, so it is entered at its first listed operation.
-    #[inline]
     fn in_topological_order(&self, persistable: &HashSet<&str>) -> Vec<&Operation> {
         let consumers = self.consumers(persistable);
         let mut awaited = vec![0_usize; consumers.len()];
@@ -136,7 +129,6 @@ impl Block {
     /// For each operation, the operations that read its outputs. An input comes from the last writer
     /// listed before its reader. If there is no such writer, a parameter has its stored value, and
     /// any other variable comes from the first writer listed after the reader.
-    #[inline]
     fn consumers(&self, persistable: &HashSet<&str>) -> Vec<Vec<usize>> {
         let mut consumers = vec![Vec::new(); self.operations.len()];
         let mut writers = HashMap::<&str, usize>::new();

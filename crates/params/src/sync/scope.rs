@@ -30,7 +30,6 @@ impl Variable {
     }
 
     /// The tensor, if it is one and is in memory.
-    #[inline]
     pub fn as_tensor(&self) -> Option<&Tensor> {
         match self {
             Self::Tensor(tensor) => Some(tensor),
@@ -38,7 +37,6 @@ impl Variable {
         }
     }
 
-    #[inline]
     pub(crate) fn as_parameter(&self) -> Option<Parameter<'_>> {
         match self {
             Self::Tensor(tensor) => Some(Parameter::Tensor(tensor)),
@@ -49,14 +47,12 @@ impl Variable {
 }
 
 impl From<Tensor> for Variable {
-    #[inline]
     fn from(tensor: Tensor) -> Self {
         Self::Tensor(tensor)
     }
 }
 
 impl From<StoredTensor> for Variable {
-    #[inline]
     fn from(tensor: StoredTensor) -> Self {
         Self::Stored(tensor)
     }
@@ -79,7 +75,6 @@ pub struct Scope {
 struct Parent(Option<Box<Scope>>);
 
 impl Drop for Parent {
-    #[inline]
     fn drop(&mut self) {
         while let Some(mut scope) = self.0.take() {
             self.0 = scope.parent.0.take();
@@ -88,7 +83,6 @@ impl Drop for Parent {
 }
 
 impl Clone for Parent {
-    #[inline]
     fn clone(&self) -> Self {
         let mut first = Self(None);
         let mut last = &mut first;
@@ -111,26 +105,22 @@ impl fmt::Debug for Scope {
 
 impl Scope {
     /// An empty scope with no parent.
-    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// This scope, under `parent`.
     #[must_use]
-    #[inline]
     pub fn with_parent(self, parent: Scope) -> Self {
         Self { parent: Parent(Some(Box::new(parent))), ..self }
     }
 
     /// The scope above this one.
-    #[inline]
     pub fn parent(&self) -> Option<&Scope> {
         self.parent.0.as_deref()
     }
 
     /// The scope above this one, to change.
-    #[inline]
     pub fn parent_mut(&mut self) -> Option<&mut Scope> {
         self.parent.0.as_deref_mut()
     }
@@ -151,19 +141,16 @@ impl Scope {
     }
 
     /// The local variable called `name`.
-    #[inline]
     pub fn local(&self, name: &str) -> Option<&Variable> {
         self.variables.get(name)
     }
 
     /// The variable called `name`, here or in the nearest scope above that has one.
-    #[inline]
     pub fn find(&self, name: &str) -> Option<&Variable> {
         self.lineage().find_map(|scope| scope.local(name))
     }
 
     /// The tensor that [`find`](Self::find) gives. If there is none, the error says why.
-    #[inline]
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
         let (kind, problem) = match self.find(name) {
             Some(Variable::Tensor(tensor)) => return Ok(tensor),
@@ -177,30 +164,25 @@ impl Scope {
     }
 
     /// The local variables, by name.
-    #[inline]
     pub fn iter(&self) -> btree_map::Iter<'_, String, Variable> {
         self.variables.iter()
     }
 
     /// The local tensors that are in memory, by name.
-    #[inline]
     pub fn tensors(&self) -> impl Iterator<Item = (&String, &Tensor)> {
         self.iter().filter_map(|(name, variable)| Some((name, variable.as_tensor()?)))
     }
 
     /// The contexts of the tensors here and in the scopes above.
-    #[inline]
     pub(crate) fn contexts(&self) -> Vec<Context> {
         distinct(self.lineage().flat_map(Self::tensors).filter_map(|(_, tensor)| tensor.context()))
     }
 
-    #[inline]
     fn lineage(&self) -> impl Iterator<Item = &Scope> {
         std::iter::successors(Some(self), |scope| scope.parent())
     }
 
     /// What [`find`](Self::find) gives for every name, from one pass over the scopes.
-    #[inline]
     pub(crate) fn visible(&self) -> HashMap<&str, &Variable> {
         let mut visible = HashMap::new();
         for (name, variable) in self.lineage().flatten() {
@@ -211,7 +193,6 @@ impl Scope {
 
     /// Replaces each named variable with its tensor, or removes it if that is `None`, in the scope
     /// where [`find`](Self::find) finds it.
-    #[inline]
     pub(crate) fn update(&mut self, mut changes: HashMap<&str, Option<Tensor>>) {
         let mut next = Some(self);
         while let Some(scope) = next.filter(|_| !changes.is_empty()) {
@@ -247,7 +228,6 @@ impl<'a> IntoIterator for &'a Scope {
     type Item = (&'a String, &'a Variable);
     type IntoIter = btree_map::Iter<'a, String, Variable>;
 
-    #[inline]
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
     }

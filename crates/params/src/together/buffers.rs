@@ -20,7 +20,6 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    #[inline]
     pub(super) fn new(budget: ByteSize, staging: Staging, rank: Rank) -> Result<Self> {
         let slots = (rank.count() + 2).max(4);
         let slot = budget.get() / slots / SMALLEST_SLOT * SMALLEST_SLOT;
@@ -33,14 +32,12 @@ impl Budget {
     }
 
     /// How many threads can read so many bytes at a time. An awaited source's reads are held twice.
-    #[inline]
     pub(super) fn threads(&self, window: usize) -> usize {
         self.most_threads.min(self.for_reading / (2 * window.max(SMALLEST_SLOT))).max(1)
     }
 }
 
 /// The slot that fits every rank's budget, and is no larger than the load has use for.
-#[inline]
 pub(super) fn slot_for(requests: &[Request]) -> usize {
     let wanted =
         |it: &Request| it.patches.iter().fold(0_usize, |sum, it| sum.saturating_add(it.len()));
@@ -50,7 +47,6 @@ pub(super) fn slot_for(requests: &[Request]) -> usize {
 }
 
 /// The least of the slots that the ranks [told](Buffers::with_message) each other of.
-#[inline]
 pub(super) fn smallest_slot(told: &[Vec<u8>]) -> Result<usize> {
     told.iter().enumerate().try_fold(usize::MAX, |least, (index, bytes)| {
         let slot = bytes[..].try_into().ok().map(u64::from_le_bytes);
@@ -70,7 +66,6 @@ pub(super) struct Buffers {
 
 impl Buffers {
     /// When memory is short, it makes do with smaller slots.
-    #[inline]
     pub(super) fn allocate(ctx: &Context, rank: Rank, mut slot: usize) -> Result<Self> {
         loop {
             match Self::with_slot(ctx, rank, slot) {
@@ -82,7 +77,6 @@ impl Buffers {
         }
     }
 
-    #[inline]
     fn with_slot(ctx: &Context, rank: Rank, slot: usize) -> Result<Self> {
         let (uploads, placing) = (ctx.stream()?, ctx.stream()?);
         // An all-gather sends a slot's unused bytes too, which must not be some freed tensor's.
@@ -95,7 +89,6 @@ impl Buffers {
     }
 
     /// Adds what tells the other ranks the size of its slots.
-    #[inline]
     pub(super) fn with_message(self) -> (Self, Vec<u8>) {
         let slot = self.pinned[0].len() as u64;
         (self, slot.to_le_bytes().into())

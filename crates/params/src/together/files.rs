@@ -38,7 +38,6 @@ pub(super) type Key = (u64, u64);
 pub(super) struct Files(pub(super) Vec<File>);
 
 impl Files {
-    #[inline]
     pub(super) fn describe(
         shards: &Shards,
         reading: Reading<'_>,
@@ -73,7 +72,6 @@ impl Files {
         Ok(Self(files.collect()))
     }
 
-    #[inline]
     pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
         self.0.iter().map(|file| (file.checkpoint, file.header))
     }
@@ -81,7 +79,6 @@ impl Files {
 
 /// What names each shard's checkpoint among the ranks: its digest, plus the number of checkpoints
 /// with that digest which were opened before it. A model and its fine-tune differ only in that.
-#[inline]
 fn checkpoint_names(shards: &Shards) -> impl Iterator<Item = u64> {
     let (mut names, mut next) = (HashMap::<u64, u64>::new(), HashMap::<u64, u64>::new());
     shards.iter().map(move |shard| {
@@ -96,7 +93,6 @@ fn checkpoint_names(shards: &Shards) -> impl Iterator<Item = u64> {
 
 /// Fails unless all the ranks that want anything use the same checkpoints, and agree on the data of
 /// each file that several use.
-#[inline]
 pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
     let refuse = |odd: usize, problem: String| {
         let message = format!("{}; give every rank the same checkpoint", Printable(problem));
@@ -147,7 +143,6 @@ pub(super) fn compare(ranks: &[&Files]) -> Result<()> {
 
 /// Of numbered `values`, in order: the first that is not the commonest, and the first that is. Of
 /// values that are equally common, the earliest counts.
-#[inline]
 fn odd_one_out(mut values: Vec<(usize, Vec<u64>)>) -> Option<(usize, usize)> {
     sort::by(&mut values, |a, b| a.1.cmp(&b.1));
     let camps = || values.chunk_by(|a, b| a.1 == b.1);

@@ -28,25 +28,21 @@ pub(super) struct Patch {
 
 impl Patch {
     /// Its size when it is packed.
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.conversion.sizes().1 * self.axes.iter().map(|axis| axis.len).product::<usize>()
     }
 
     /// The byte of the file at which its last element is.
-    #[inline]
     fn last(&self) -> u64 {
         self.start + self.axes.iter().map(reach).sum::<u64>()
     }
 
     /// The byte of the file that follows its last element.
-    #[inline]
     pub(super) fn end(&self) -> u64 {
         self.last() + self.conversion.sizes().0 as u64
     }
 
     /// Orders the patches of one file by their starts. Equal ones are the same bytes when packed.
-    #[inline]
     pub(super) fn compare(&self, other: &Self) -> Ordering {
         let key = |it: &Self| (it.start, it.conversion.from.name(), it.conversion.to.name());
         let step = |axis: &Axis| (axis.len, axis.from);
@@ -55,7 +51,6 @@ impl Patch {
     }
 
     /// Keeps the first `len` steps of an axis, and returns the others, of which there are some.
-    #[inline]
     fn split_off(&mut self, axis: usize, len: usize) -> Self {
         let (Axis { from, to, .. }, mut rest) = (self.axes[axis], self.clone());
         rest.start += len as u64 * from as u64;
@@ -87,7 +82,6 @@ impl Patch {
     }
 
     /// Its axes, with the steps of its packed form as their `to`.
-    #[inline]
     fn packed_axes(&self) -> impl Iterator<Item = Axis> {
         self.axes.iter().scan(self.len(), |step, axis| {
             *step /= axis.len;
@@ -96,7 +90,6 @@ impl Patch {
     }
 
     /// Reads it from `shard`, and packs it into `out`.
-    #[inline]
     pub(super) fn pack(
         &self,
         reader: &mut Reader<'_>,
@@ -108,7 +101,6 @@ impl Patch {
     }
 
     /// Queues the copies from its `packed` form to its place in `target`, a tensor of bytes.
-    #[inline]
     pub(super) fn place(&self, stream: &Stream, packed: &Tensor, target: &Tensor) -> Result<()> {
         let steps = self.packed_axes().zip(&self.axes);
         let mut axes = Vec::from_iter(steps.map(|(packed, it)| Axis { from: packed.to, ..*it }));

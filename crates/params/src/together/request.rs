@@ -24,7 +24,6 @@ pub(super) struct Request {
 impl Request {
     /// Also returns the targets that the patches refer to. `files` describes `shards`, and no
     /// filling is empty.
-    #[inline]
     pub(super) fn new(
         files: Files,
         slot: usize,
@@ -43,7 +42,6 @@ impl Request {
         Ok((Self { slot, files, patches }, all_targets))
     }
 
-    #[inline]
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut words = vec![self.slot as u64, self.files.0.len() as u64];
         let text = |words: &mut Vec<u64>, text: &str| {
@@ -64,7 +62,6 @@ impl Request {
         words.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
-    #[inline]
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut words = Words(bytes);
         let slot = words.size().filter(|&slot| slot >= SMALLEST_SLOT)?;
@@ -78,7 +75,6 @@ impl Request {
 }
 
 /// Every rank's request, from what each has `told`. This rank's `own` also says where things go.
-#[inline]
 pub(super) fn collect(told: Vec<Vec<u8>>, rank: Rank, own: Request) -> Result<Vec<Request>> {
     let mut own = Some(own);
     let read = |(index, bytes): (usize, Vec<u8>)| {
@@ -91,14 +87,12 @@ pub(super) fn collect(told: Vec<Vec<u8>>, rank: Rank, own: Request) -> Result<Ve
 }
 
 /// The error for a rank whose message is not the one that a load has at this step.
-#[inline]
 pub(super) fn not_loading(index: usize, count: usize) -> Error {
     let cause = Error::new(ErrorKind::Aborted, "it is making another call than this load");
     Rank::new(index, count).map_or_else(|error| error, |rank| blame(rank, cause))
 }
 
 /// Adds the patches that tile `stored`, whose elements are whole bytes. `ids` are the shards' own.
-#[inline]
 fn add_patches(patches: &mut Vec<Patch>, stored: &StoredTensor, target: usize, ids: &[u64]) {
     let mut add = |shard: &Shard, start, from, mut axes: Vec<Axis>, offset| {
         axes.retain(|axis| axis.len > 1);
@@ -130,22 +124,18 @@ fn add_patches(patches: &mut Vec<Patch>, stored: &StoredTensor, target: usize, i
 struct Words<'a>(&'a [u8]);
 
 impl Words<'_> {
-    #[inline]
     fn word(&mut self) -> Option<u64> {
         Some(u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?))
     }
 
-    #[inline]
     fn size(&mut self) -> Option<usize> {
         self.word()?.try_into().ok()
     }
 
-    #[inline]
     fn dtype(&mut self) -> Option<DType> {
         DType::ALL.get(self.size()?).copied().filter(|it| it.bits().is_multiple_of(8))
     }
 
-    #[inline]
     fn file(&mut self) -> Option<File> {
         let len = self.size()?;
         let name = &self.0.split_off(..len.checked_next_multiple_of(8)?)?[..len];
@@ -156,7 +146,6 @@ impl Words<'_> {
     }
 
     /// A patch that lies within one of `files`, and can be made.
-    #[inline]
     fn patch(&mut self, files: &[File]) -> Option<Patch> {
         let (file, start) = (self.size()?, self.word()?);
         let conversion @ Conversion { from, to } =

@@ -42,7 +42,6 @@ impl Rounds<'_> {
     }
 
     /// The outer error is one that every rank has. The inner one has yet to be told to them.
-    #[inline]
     fn exchange_all<'s>(
         &'s self,
         scope: &'s Scope<'s, '_>,
@@ -75,7 +74,6 @@ impl Rounds<'_> {
     }
 
     /// Makes this rank's parcels of `round` in one of the slots, and queues their upload.
-    #[inline]
     fn fill(&self, turn: usize, round: &Round) -> Result<()> {
         let (Schedule { slot, window, .. }, buffers) = (self.schedule, self.buffers);
         let (pinned, outbox) = (&buffers.pinned[turn], &buffers.outboxes[turn]);
@@ -100,7 +98,6 @@ impl Rounds<'_> {
         })
     }
 
-    #[inline]
     fn pack(&self, reader: &mut Reader<'_>, read: &Read, outs: Vec<&mut [u8]>) -> Result<()> {
         let (Read { bytes, parcels, .. }, shard) = (read, self.shards[read.file]);
         // One parcel can go straight to its slot, or skip its gaps. Several share a window.
@@ -111,7 +108,6 @@ impl Rounds<'_> {
     }
 
     /// Queues the copies of this rank's patches of `round`, and returns their size.
-    #[inline]
     fn place(&self, round: &Round, outbox: &Tensor, own: usize) -> Result<ByteSize> {
         let Buffers { inbox, placing, .. } = self.buffers;
         for &Delivery { ref patch, reader, at } in &round.deliveries {
@@ -127,7 +123,6 @@ impl Rounds<'_> {
     }
 }
 
-#[inline]
 fn view(tensor: &Tensor, bytes: Range<usize>) -> Result<Tensor> {
     tensor.view_bytes(ByteSize::new(bytes.start), [bytes.len()], DType::U8)
 }

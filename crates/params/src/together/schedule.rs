@@ -63,7 +63,6 @@ pub(super) struct Delivery {
 }
 
 impl Schedule {
-    #[inline]
     pub(super) fn new(requests: Vec<Request>, rank: Rank, slot: usize) -> Self {
         // A reader's window holds a cell and its overhang, and direct reads like whole blocks.
         let cell = match (slot / 4).min(LONGEST_READ - OVERHANG) {
@@ -118,7 +117,6 @@ struct Cluster {
 }
 
 impl Cluster {
-    #[inline]
     fn of(patch: Patch) -> Self {
         Self { bytes: patch.start..patch.end(), patches: vec![patch] }
     }
@@ -127,19 +125,16 @@ impl Cluster {
         self.bytes.end - self.bytes.start
     }
 
-    #[inline]
     fn absorb(&mut self, later: &mut Self) {
         self.bytes.end = self.bytes.end.max(later.bytes.end);
         self.patches.append(&mut later.patches);
     }
 
     /// The patches that are the same bytes travel once, as a parcel.
-    #[inline]
     fn parcels(&self) -> impl Iterator<Item = &[Patch]> {
         self.patches.chunk_by(|a, b| a.compare(b).is_eq())
     }
 
-    #[inline]
     fn packed_len(&self) -> usize {
         self.parcels().fold(0, |sum, parcel| sum.saturating_add(parcel[0].len()))
     }
@@ -153,7 +148,6 @@ struct Cells {
 }
 
 impl Cells {
-    #[inline]
     fn push(&mut self, cell: u64, patch: Patch) {
         let patches = self.patches.entry(cell).or_default();
         if patches.is_empty() {
@@ -162,7 +156,6 @@ impl Cells {
         patches.push(patch);
     }
 
-    #[inline]
     fn pop_first(&mut self) -> Option<(u64, Vec<Patch>)> {
         self.patches.remove_entry(&self.order.pop()?.0)
     }
@@ -170,7 +163,6 @@ impl Cells {
 
 impl Dealer {
     /// Deals out patches of one file, a cell at a time.
-    #[inline]
     fn divide(&mut self, patches: Vec<Patch>, cell: u64) {
         let mut waiting = Cells::default();
         patches.into_iter().for_each(|it| waiting.push(it.start / cell, it));
@@ -196,7 +188,6 @@ impl Dealer {
     }
 
     /// For a few bytes that are made into more than a slot, as by a stride of zero.
-    #[inline]
     fn deal_singly(&mut self, mut patches: Vec<Patch>) {
         while let Some(mut patch) = patches.pop() {
             patch.keep_at_most(self.schedule.slot, |rest| patches.push(rest));
@@ -205,7 +196,6 @@ impl Dealer {
     }
 
     /// The patch of the rank that is to read `cluster`.
-    #[inline]
     fn choose<'c>(&self, cluster: &'c Cluster) -> &'c Patch {
         // The latest reader has a head start, since a disk is quicker with long runs.
         let head_start = self.schedule.slot as u64 / 2;
@@ -217,7 +207,6 @@ impl Dealer {
     }
 
     /// Gives `cluster`, which fits a slot, to one rank.
-    #[inline]
     fn deal(&mut self, cluster: Cluster) {
         let &Patch { rank: reader, file, .. } = self.choose(&cluster);
         let (Schedule { rounds, slot, .. }, hand) = (&mut self.schedule, &mut self.hands[reader]);
@@ -253,7 +242,6 @@ impl Dealer {
 }
 
 /// Groups the patches of one cell into reads that share no bytes.
-#[inline]
 fn clusters(mut patches: Vec<Patch>, cell: u64) -> Vec<Cluster> {
     sort::by(&mut patches, Patch::compare);
     let mut clusters = Vec::from_iter(patches.into_iter().map(Cluster::of));
