@@ -90,15 +90,16 @@ fn a_reused_block_is_reported_as_its_latest_owners() -> Result<()> {
     let (_, ctx, stream) = simulated()?;
     let (mut random, mut live) = (fastrand::Rng::with_seed(0), Vec::new());
     for _ in 0..200 {
+        // The batch reuses this block, and then gives up its key.
+        drop(stream.empty([20 * ctx.info().limits.alignment.get()], DType::U8)?);
+        let mut batch = many_pinned(&ctx)?;
+        stream.move_pinned(&mut batch)?;
         for _ in 0..random.usize(..100) {
             match random.bool() && !live.is_empty() {
                 true => drop(live.swap_remove(random.usize(..live.len()))),
                 false => live.push(stream.empty([random.usize(1..=600)], DType::U8)?),
             }
         }
-        // A batch gives up the key of the block that it is cut from.
-        let mut batch = many_pinned(&ctx)?;
-        stream.move_pinned(&mut batch)?;
         let mut reported = Vec::from_iter(ctx.live_blocks().iter().map(|it| it.requested));
         let mut expected = Vec::from_iter(live.iter().chain(&batch).map(Tensor::size));
         reported.sort_unstable();
