@@ -220,7 +220,7 @@ typedef struct gw_device_info {
   uint64_t max_dynamic_shared;    /* the most shared bytes that a launch may ask for [0] */
   uint64_t max_patches_per_graph; /* after so many, Gangway instantiates afresh [0: no limit] */
 
-  /* Since the release after 0.1.0. These tune Gangway. Each arrives as 0, for its default. */
+  /* Since 0.1.1. These tune Gangway. Each arrives as 0, for its default. */
   uint32_t max_graph_width;         /* the most nodes of a graph side by side, up to 16 */
   uint32_t min_readers_to_copy;     /* a graph's input that keeps being replaced is copied, and its
                                      * nodes are not patched, if it has at least so many readers */
@@ -228,13 +228,13 @@ typedef struct gw_device_info {
   uint32_t min_batched_copies;      /* fewer copies than this are submitted one by one */
   uint64_t max_batched_copy;        /* a larger one is batched only while there is no other work */
 
-  /* Since the release after 0.1.0. Each arrives as 0, for the default in brackets. */
+  /* Since 0.1.1. Each arrives as 0, for the default in brackets. */
   uint32_t max_cluster_blocks; /* the most blocks in one cluster [8] */
   uint64_t max_param_bytes;    /* the largest packed_size of a kernel [4096] */
   uint64_t page_size;          /* the smallest page of a reservation: a power of two, at least the
                                 * alignment [2 MiB] */
 
-  /* Since the release after 0.1.0. Each arrives as zeros, which say that the device has none. */
+  /* Since 0.1.1. Each arrives as zeros, which say that the device has none. */
   uint8_t uuid[16];     /* the same in every process */
   char pci_address[32]; /* domain, bus, device and function in hexadecimal: "0000:3b:00.0" */
 } gw_device_info;
@@ -303,7 +303,7 @@ typedef struct gw_param {
   gw_access access; /* what the kernel does to a buffer; GW_ACCESS_NONE for a value */
   size_t alignment; /* of a buffer's start, or of a struct */
 
-  /* Since the release after 0.1.0. Before it, each was a scalar or a buffer. */
+  /* Since 0.1.1. Before it, each was a scalar or a buffer. */
   gw_param_kind kind;
   size_t offset;                        /* among the kernel's packed bytes, even for a field */
   size_t size;                          /* there; offset and size are 0 for what is not passed */
@@ -320,7 +320,7 @@ typedef struct gw_kernel_spec {
   const char *source; /* a whole file in the device's dialect, or null */
   const void *image;  /* what the user gave as ImageFormat::Vendor, at any alignment, or null */
   size_t image_size;
-  size_t packed_size; /* up to max_param_bytes. Since the release after 0.1.0. */
+  size_t packed_size; /* up to max_param_bytes. Since 0.1.1. */
 } gw_kernel_spec;
 
 typedef struct gw_named_text {
@@ -371,7 +371,7 @@ typedef struct gw_arg {
   uint64_t scalar;    /* SCALAR: the value is the first scalar_size bytes, and the rest are zero */
   size_t scalar_size; /* SCALAR */
 
-  /* Since the release after 0.1.0. */
+  /* Since 0.1.1. */
   gw_arg_role role;
   size_t offset; /* PASSED, in a launch that has `packed`: its place there */
 } gw_arg;
@@ -449,14 +449,14 @@ typedef struct gw_command {
   const gw_copy *copies;     /* COPY_MANY: each as for COPY */
   size_t copy_count;         /* COPY_MANY */
 
-  /* Since the release after 0.1.0. */
+  /* Since 0.1.1. */
   gw_event *event;      /* RECORD_EVENT */
   uint32_t cluster[3];  /* LAUNCH: blocks of one cluster, which divide the grid's, or all 0 */
   uint32_t cooperative; /* LAUNCH: 1 if all blocks must run at once, to wait for each other */
   const void *packed;   /* LAUNCH: at any alignment, or null */
   size_t packed_size;   /* LAUNCH: 0 if `packed` is null */
 
-  /* Since the release after 0.1.0. */
+  /* Since 0.1.1. */
   const gw_region *untouched; /* LAUNCH: bytes that the kernel neither reads nor writes, or null.
                                * They come in any order, can overlap, and can lie anywhere. */
   size_t untouched_count;     /* LAUNCH */
@@ -728,7 +728,7 @@ typedef struct gw_node {
   const uint32_t *after; /* the indices of earlier nodes that must finish first, each named once */
   size_t after_count;
   gw_origin origin;
-  gw_node_flags flags; /* Since the release after 0.1.0. */
+  gw_node_flags flags; /* Since 0.1.1. */
 } gw_node;
 
 typedef struct gw_recording {
