@@ -2,6 +2,7 @@
 
 use crate::allocator::Memory;
 use crate::calls::{call, make};
+use crate::gather::Gather;
 use crate::kernel::Kernel;
 use crate::module::Module;
 use crate::operation::Arguments;
@@ -249,6 +250,8 @@ unsafe fn copies_across_mappings(command: &Command<'_>) -> bool {
     let spans = |start, len| unsafe { Memory::may_span_mappings(start, len) };
     match *command {
         Command::Copy { to, from } => spans(to, to.len) || spans(from, from.len),
+        Command::CopyMany(pairs) => (pairs.iter().filter(|(to, _)| Gather::may_leave(to.len)))
+            .any(|&(to, from)| spans(to, to.len) || spans(from, from.len)),
         Command::CopyPitched(ref copy) => [copy.to, copy.from]
             .into_iter()
             .any(|end| spans(end.first_row, end.pitch.saturating_mul(copy.rows))),

@@ -27,6 +27,11 @@ impl Gather {
         D::with_prebuilt_image(KernelSpec::new("gw_gather", [table]))
     }
 
+    /// Whether a copy of `len` bytes is left to the driver if its ends are misaligned.
+    pub(crate) fn may_leave(len: usize) -> bool {
+        len > BYTES_PER_BLOCK
+    }
+
     /// # Safety
     ///
     /// That of [`gangway_core::Device::submit`], for a `CopyMany` of `pairs`.
@@ -50,7 +55,7 @@ impl Gather {
             let (len, to, from) = unsafe { (to.len, Memory::at(to), Memory::at(from)) };
             let is_misaligned = !(to.device.get() | from.device.get()).is_multiple_of(VECTOR);
             if is_misaligned
-                && len > BYTES_PER_BLOCK
+                && Self::may_leave(len)
                 && let Some(transfer) = Transfer::between(to, from, len)
             {
                 // SAFETY: the caller vouches for the stream and both ends.

@@ -4,6 +4,7 @@ use super::parameter_sync::checkpoint_of_ints;
 use super::support::{KERNELS, copy_of, delay, filled, holds, holds_only, in_each_pool, refused};
 use super::{Case, Fixture, Outcome};
 use crate::rig::kernels::count_blocks;
+use crate::rig::noise;
 use gangway_core::ErrorKind::*;
 use gangway_core::kernel::LaunchConfig;
 use gangway_core::{Access, ByteSize, Capability, DType, Result};
@@ -22,6 +23,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("foreign_work_that_touches_all", "Foreign work that says it touches all of its tensors is refused one with uncommitted rows, eagerly and at each replay.", foreign_work_that_touches_all),
     Case::new("replays_need_their_rows", "A replay or a replacement that names uncommitted rows is refused, and works once they are committed.", replays_need_their_rows),
     Case::new("block_copies_need_their_rows", "A block copy needs just its listed rows to be committed, eagerly and in a graph whose lists change.", block_copies_need_their_rows),
+    Case::new("uploads_cross_pages", "A large upload to an odd offset crosses pages that were committed apart, on a thread that has not used the device.", uploads_cross_pages),
     Case::new("decommit_waits", "Decommitting or dropping waits for the work on every stream.", decommit_waits),
     Case::new("held_rows_stay", "Rows cannot be decommitted while the tensor is lent or a capture uses it.", held_rows_stay),
     Case::new("decommit_beside_work", "Work and replays that race with a decommit on another thread run whole or are refused.", decommit_beside_work),
@@ -236,6 +238,18 @@ fn block_copies_need_their_rows(fx: &Fixture) -> Outcome {
         graph.set_blocks(&slot, &[1], &[5]).and(graph.replay())?;
         holds(&host, &[[6; ROW], [7; ROW]].concat())
     })
+}
+
+fn uploads_cross_pages(fx: &Fixture) -> Outcome {
+    const MIB: usize = 1 << 20;
+    let ((ctx, s), bytes) = (fx.open()?, noise(1, 3 * MIB));
+    let cache = ctx.growable([4, MIB], DType::U8)?;
+    (0..4).try_for_each(|row| cache.commit(row..=row))?;
+    let view = cache.tensor().view_bytes(ByteSize::new(1), [bytes.len()], DType::U8)?;
+    let uploaded = std::thread::scope(|scope| scope.spawn(|| s.upload_into(&view, &bytes)).join());
+    uploaded.expect("an upload does not panic")?;
+    assert!(view.to_bytes()? == bytes, "the upload's bytes differ");
+    Ok(())
 }
 
 fn decommit_waits(fx: &Fixture) -> Outcome {
