@@ -90,7 +90,7 @@ impl Kernel {
         }
         let (args, addresses): (Vec<_>, Vec<_>) = args.into_iter().unzip();
         // SAFETY: each buffer is mapped memory. A race on it is the fault of the code under test.
-        unsafe { spec.run_on_host_tracked(config, &args, extras, &addresses, &[], &[]) }
+        unsafe { spec.run_launch_on_host(config, &args, extras, &addresses, &[], &[]) }
             .unwrap_or_else(|error| fault(error));
     }
 

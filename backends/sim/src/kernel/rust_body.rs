@@ -31,7 +31,7 @@ pub(super) unsafe fn run(call: &Call<'_>) -> Checked {
     let (spec, config) = (&call.kernel.spec, call.config());
     let holes = call.holes.host_ranges();
     // SAFETY: the caller vouches for the buffers, apart from their holes.
-    unsafe { spec.run_on_host_tracked(config, &args, call.extras(), &addresses, &sets, &holes) }
+    unsafe { spec.run_launch_on_host(config, &args, call.extras(), &addresses, &sets, &holes) }
         .map_err(|error| report(&error, call))?;
     for (span, set) in spans.iter().zip(&sets) {
         span.add_written(&set.ranges());

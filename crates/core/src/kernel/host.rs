@@ -60,7 +60,7 @@ impl KernelSpec {
     /// touches in conflict with that during the call. Buffers can overlap each other.
     pub unsafe fn run_on_host(&self, config: LaunchConfig, args: &[HostArg]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.run_on_host_tracked(config, args, None, &[], &[], &[]) }
+        unsafe { self.run_on_host_tracked(config, args, &[], &[]) }
     }
 
     /// Like [`run_on_host`](Self::run_on_host), for a backend that knows which bytes were never
@@ -68,14 +68,31 @@ impl KernelSpec {
     /// writing it takes it out of the set. `addresses` has, for each argument, what
     /// [`HostCall::kernel_address`] says of it. `unwritten` is in the order of addresses.
     ///
-    /// `extras` are the launch's. `holes` are ranges of host addresses, in order and apart, that it
-    /// is a fault to touch. Each of `unwritten` lies between holes.
+    /// # Safety
+    ///
+    /// As for [`run_on_host`](Self::run_on_host).
+    // Backends that were written against 0.1.0 call it, so its signature stays.
+    #[doc(hidden)]
+    pub unsafe fn run_on_host_tracked(
+        &self,
+        config: LaunchConfig,
+        args: &[HostArg],
+        addresses: &[DeviceAddress],
+        unwritten: &[UnwrittenBytes],
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.run_launch_on_host(config, args, None, addresses, unwritten, &[]) }
+    }
+
+    /// Like [`run_on_host_tracked`](Self::run_on_host_tracked), with the launch's `extras`. `holes`
+    /// are ranges of host addresses, in order and apart, that it is a fault to touch. Each of
+    /// `unwritten` lies between holes.
     ///
     /// # Safety
     ///
     /// As for [`run_on_host`](Self::run_on_host), except that nothing is asked of the holes.
     #[doc(hidden)]
-    pub unsafe fn run_on_host_tracked(
+    pub unsafe fn run_launch_on_host(
         &self,
         config: LaunchConfig,
         args: &[HostArg],
