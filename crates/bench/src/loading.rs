@@ -23,7 +23,7 @@ const SMALL_TENSORS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Loading {
-    Stream,
+    Iterate,
     Convert,
     Rank,
     Format(Format),
@@ -33,7 +33,7 @@ pub(crate) enum Loading {
 
 impl Loading {
     pub(crate) const ALL: [(&str, Self); 8] = [
-        ("stream", Self::Stream),
+        ("iterate", Self::Iterate),
         ("convert", Self::Convert),
         ("rank", Self::Rank),
         ("format-pytorch", Self::Format(Format::PyTorch)),
@@ -59,7 +59,7 @@ impl Loading {
 
     fn goals(self) -> &'static [Goal] {
         match self {
-            Self::Stream | Self::Convert => &[(&[PLAIN], Speed(0.85))],
+            Self::Iterate | Self::Convert => &[(&[PLAIN], Speed(0.85))],
             Self::Rank => &[(&[PLAIN], Time(0.333)), (&["safetensors"], Speed(3.0))],
             Self::Format(_) => &[(&[PLAIN], Speed(0.9))],
             Self::Small => &[(LOADERS, Speed(1.0))],
@@ -101,9 +101,9 @@ impl Loading {
         checkpoint.cache()?;
         let size = format!("{:.2} GB", checkpoint.size().get() as f64 / 1e9);
         let (work, ours) = match self {
-            Self::Stream => (
-                format!("Stream {size} through a budget of {}", setup.transfer),
-                Ok(plans::stream(setup, checkpoint)),
+            Self::Iterate => (
+                format!("Iterate over {size} within a budget of {}", setup.transfer),
+                Ok(plans::iterate(setup, checkpoint)),
             ),
             Self::Convert => {
                 (format!("Load {size} of bf16 as f16"), Ok(plans::convert(setup, checkpoint)))

@@ -50,7 +50,7 @@ struct Options {
     /// Run the rows that swap a paged cache's blocks instead
     #[arg(long, conflicts_with = "scaling")]
     swaps: bool,
-    /// Run the rows that stream, convert, shard and save a model instead
+    /// Run the rows that iterate over, convert, shard and save a model instead
     #[arg(long, conflicts_with_all = ["scaling", "swaps"])]
     loading: bool,
     /// Run nothing, and print the users' tables from these files of `--json`

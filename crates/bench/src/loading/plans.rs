@@ -1,4 +1,4 @@
-//! Gangway's side of the rows that stream, convert and shard.
+//! Gangway's side of the rows that iterate, convert and shard.
 
 use gangway::{
     Checkpoint, DType, Loader, Parameters, Rank, Result, StoredTensor, Tensor, bf16, f16,
@@ -29,9 +29,9 @@ pub(super) fn load<'a>(
     )
 }
 
-/// Each tensor is dropped as it comes. One more stream, which keeps them, is checked.
-pub(super) fn stream<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Workload<'a> {
-    let start_stream = move || {
+/// Each tensor is dropped as it comes. One more pass, which keeps them, is checked.
+pub(super) fn iterate<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Workload<'a> {
+    let tensors = move || {
         Loader::new().iterate(&Checkpoint::open(model.folder())?, &setup.ctx, setup.transfer)
     };
     Workload::once(
@@ -39,11 +39,11 @@ pub(super) fn stream<'a>(setup: &'a Setup, model: &'a RandomCheckpoint) -> Workl
         move |()| {
             setup.trim()?;
             let start = Instant::now();
-            start_stream()?.try_for_each(|item| item.map(drop))?;
+            tensors()?.try_for_each(|item| item.map(drop))?;
             setup.ctx.synchronize()?;
             Ok(start.elapsed())
         },
-        move |()| model.check(&start_stream()?.collect::<Result<_>>()?),
+        move |()| model.check(&tensors()?.collect::<Result<_>>()?),
     )
 }
 

@@ -1,4 +1,4 @@
-//! Uploads whose targets come into being while the ring runs, as a stream of tensors needs.
+//! Uploads whose targets come into being while the ring runs, as a `TensorIter` needs.
 
 use super::upload::sorted_targets;
 use super::uploader::Unfilled;
