@@ -77,7 +77,9 @@ impl Transfer {
         let spans = self.on_host.spans();
         let mut outs = spans.spans().iter().map(Tensor::write_bytes).collect::<Result<Vec<_>>>()?;
 
-        let (staging, spare) = self.shards.staging(loader, self.inputs.is_buffered());
+        let (mut staging, spare) = self.shards.staging(loader, self.inputs.is_buffered());
+        // Threads that share slots wait for each other, which pays only if the link is the limit.
+        staging.may_share_slots &= !self.inputs.is_slow_to_gather();
         let mut callback = loader.progress.take();
         let reading = Reading::of(loader);
         let task = reading.relay.filter(|_| self.shards.has_sources()).map(|it| it.task.clone());

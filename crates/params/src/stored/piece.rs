@@ -22,7 +22,7 @@ pub(crate) struct Piece {
 }
 
 impl Piece {
-    pub(super) fn is_row_major(&self) -> bool {
+    pub(crate) fn is_row_major(&self) -> bool {
         let mut inner = 1;
         self.ranges.iter().zip(&self.strides).rev().all(|(range, &stride)| {
             let step = inner;

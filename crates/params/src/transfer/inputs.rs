@@ -67,6 +67,11 @@ impl Inputs {
         !self.jobs.is_empty() || self.spans.iter().any(|(_, span)| span.place() == Place::Device)
     }
 
+    /// Whether the threads will fill slots more slowly than a link empties them.
+    pub(super) fn is_slow_to_gather(&self) -> bool {
+        self.jobs.iter().any(|(_, job)| job.is_large_and_strided())
+    }
+
     /// A guard for each span that is not on a device.
     pub(super) fn guards(&self) -> Result<Vec<Option<ReadGuard<'_, u8>>>> {
         let spans = self.spans.iter().map(|(_, span)| span);

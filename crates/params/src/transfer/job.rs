@@ -39,6 +39,12 @@ impl Job {
         self.tensor.size().get()
     }
 
+    /// Whether it is large, and is picked out of its shards with gaps or in another order.
+    pub(super) fn is_large_and_strided(&self) -> bool {
+        let pieces = self.tensor.recipe().filter(|_| self.len() > LONGEST_READ);
+        pieces.is_some_and(|pieces| !pieces.all().iter().all(Piece::is_row_major))
+    }
+
     pub(super) fn strips(&self) -> Option<Strips> {
         let Cut { dim, len, step } = self.strips?;
         Some(Strips { pitch: self.tensor.shape().dims()[dim] * step, width: len * step })

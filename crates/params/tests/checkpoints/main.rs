@@ -19,6 +19,7 @@ mod reshaping;
 mod samples;
 mod saving;
 mod selecting;
+mod staging;
 
 use gangway_core::Error;
 use gangway_params::{Checkpoint, CheckpointError};

@@ -12,6 +12,9 @@ use std::pin::Pin;
 
 /// Up to this size an upload takes one pinned buffer, and waits only if its stream's backlog is full.
 pub(super) const SMALL_UPLOAD: usize = 2 << 20;
+/// Shared slots start and end more slowly, above all on a busy host. A shorter upload does not win
+/// that back.
+const SHORTEST_SHARED_UPLOAD: usize = 512 << 20;
 
 impl Stream {
     /// A new device tensor that holds `values`. They can be reused as soon as the call returns.
@@ -80,8 +83,10 @@ impl Stream {
             }
         }
         let uploads = [Upload::new(SourceIndex(0), 0, [tensor.clone()])];
+        let may_share_slots = bytes.len() >= SHORTEST_SHARED_UPLOAD;
+        let staging = Staging { may_share_slots, ..Staging::DEFAULT };
         let uploading =
-            Staging::DEFAULT.start_leasing(&uploads, |it| it.used(Access::Write), None, origin)?;
+            staging.start_leasing(&uploads, |it| it.used(Access::Write), None, origin)?;
         uploading.run(|uploader| {
             while let Some(mut slot) = uploader.next_slot()? {
                 let (start, part) = (slot.wants.1 as usize, slot.bytes());
