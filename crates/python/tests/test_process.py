@@ -1,5 +1,6 @@
 """Imports, the GIL, Ctrl-C, forks and exit."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -29,8 +30,19 @@ def huge(tmp_path_factory):
 
 
 def loading_threads():
-    names = [it.read_text() for it in Path("/proc/self/task").glob("*/comm") if it.exists()]
+    names = []
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            names.append((thread / "comm").read_text())
     return [name for name in names if name.startswith("gangway")]
+
+
+def lasting_threads():
+    """Linux lists a thread for a moment after its work has ended."""
+    deadline = time.monotonic() + 2
+    while (threads := loading_threads()) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return threads
 
 
 def test_importing_and_loading_need_no_framework(python, checkpoint):
@@ -56,7 +68,7 @@ def test_ctrl_c_stops_a_save_and_leaves_the_old_files(tmp_path):
     assert 0 < reports[0][0] < reports[0][1] == 1 << 30
     assert os.listdir(tmp_path) == ["model.safetensors"]
     assert list(gangway.load(tmp_path, "cpu")) == ["old"]
-    assert not loading_threads()
+    assert not lasting_threads()
 
 
 @pytest.mark.parametrize(("place", "framework"), PLACES)
@@ -90,7 +102,7 @@ def test_ctrl_c_stops_a_load_and_leaves_nothing_held(monkeypatch, huge, call, pl
     assert done < total and traceback_is_alive
     are_freed = [block() is None for block in blocks]  # Printing a storage would take minutes.
     assert are_freed == [True]
-    assert not loading_threads()
+    assert not lasting_threads()
 
 
 @pytest.mark.parametrize(("place", "framework"), PLACES)
@@ -104,7 +116,7 @@ def test_a_dropped_iterator_stops(large):
     next(tensors)
     assert loading_threads()
     del tensors
-    assert not loading_threads()
+    assert not lasting_threads()
 
 
 def test_a_file_that_changes_under_an_iterator_is_an_error(tmp_path):
