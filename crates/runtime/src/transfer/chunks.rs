@@ -25,13 +25,6 @@ pub(super) struct Cut {
     pub(super) part_len: usize,
 }
 
-impl Cut {
-    /// A transfer of nothing has slots of no bytes, which count as one part.
-    pub(super) fn parts_per_slot(self) -> usize {
-        self.slot_len.checked_div(self.part_len).unwrap_or(1)
-    }
-}
-
 /// What one slot holds: neighbouring bytes of a source.
 pub(super) struct Chunk {
     pub(super) source: SourceIndex,
@@ -43,7 +36,7 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    /// For each run: its position in the list, its bytes, and where those are in the chunk.
+    /// For each run: its position in the list, its bytes, and where those are in the slot.
     pub(super) fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
         self.runs.iter().scan(0, |end, (run, bytes)| {
             *end += bytes.len();
@@ -56,12 +49,11 @@ impl Chunk {
 pub(super) struct Chunks {
     runs: Vec<Run>,
     stripes: VecDeque<Stripe>,
-    /// How many bytes are still to be yielded.
-    left: usize,
+    cut: Cut,
 }
 
 impl Chunks {
-    pub(super) fn new(runs: impl Iterator<Item = Run>) -> Self {
+    pub(super) fn new(runs: impl Iterator<Item = Run>, cut: Cut) -> Self {
         let runs: Vec<_> = runs.collect();
         let total: usize = runs.iter().map(|run| run.len).sum();
         let (share, mut filled) = (total.div_ceil(STRIPES).max(SHORTEST_STRIPE), 0);
@@ -75,18 +67,17 @@ impl Chunks {
             *end += runs.len();
             Some(Stripe { rest: *end - runs.len()..*end, consumed: 0 })
         });
-        Self { stripes: stripes.collect(), runs, left: total }
+        Self { stripes: stripes.collect(), runs, cut }
     }
+}
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.left == 0
-    }
+impl Iterator for Chunks {
+    type Item = Chunk;
 
-    pub(super) fn next(&mut self, cut: Cut) -> Option<Chunk> {
+    fn next(&mut self) -> Option<Chunk> {
         loop {
             let mut stripe = self.stripes.pop_front()?;
-            if let Some(chunk) = stripe.next(&self.runs, cut) {
-                self.left -= chunk.len;
+            if let Some(chunk) = stripe.next(&self.runs, self.cut) {
                 self.stripes.push_back(stripe);
                 return Some(chunk);
             }

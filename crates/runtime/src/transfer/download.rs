@@ -89,11 +89,11 @@ fn drain(
         len: tensor.byte_len,
         strips: None,
     });
-    let chunks = Mutex::<rank::Leaf, _>::new(Chunks::new(runs));
+    let chunks = Mutex::<rank::Leaf, _>::new(Chunks::new(runs, ring.cut));
     let fetch = |port: &Port, part: &Part| {
-        let view = |(index, bytes, in_chunk)| {
+        let view = |(index, bytes, in_slot)| {
             let Extract { tensor, .. }: Extract<'_> = extracts[index];
-            (port.memory_of_chunk(part, in_chunk), tensor.byte_view(bytes))
+            (port.slots[part.slot()].byte_view(in_slot), tensor.byte_view(bytes))
         };
         let views: Vec<_> = part.chunk().runs().map(view).collect();
         let pairs = views.iter().map(|(to, from)| Pair { to, from }).collect();
@@ -107,9 +107,9 @@ fn drain(
         ring.workers.iter().map(|_| Mutex::default()).collect();
     let next_part = |Worker { index, ports, spare }: &Worker| {
         let mut fetched = fetched[*index].lock();
-        while let Some(room) = if fetched.is_empty() { spare.take() } else { spare.try_take() } {
-            let Some(chunk) = chunks.lock().next(room.cut()) else { break };
-            let mut parts = Part::all(room, chunk).peekable();
+        while let Some(slot) = if fetched.is_empty() { spare.take() } else { spare.try_take() } {
+            let Some(chunk) = chunks.lock().next() else { break };
+            let mut parts = Part::all(slot, chunk, ring.cut.part_len).peekable();
             parts.peek().map_or(Ok(()), |part| fetch(&ports[0], part))?;
             fetched.extend(parts);
         }

@@ -10,7 +10,6 @@ use crate::sync::on_threads;
 use crate::tensor::Tensor;
 use gangway_core::{ByteSize, Capability, Error, ErrorKind, Origin, Result};
 use std::num::NonZeroUsize;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -41,7 +40,7 @@ pub struct Staging {
     /// The most threads, the caller's included. `None` is one for each core, up to 16.
     pub threads: Option<NonZeroUsize>,
     /// Whether threads may share slots, so that the device makes fewer and longer copies. A thread
-    /// that stalls then keeps its whole slot from the others.
+    /// that stalls then holds up the others in its slot.
     pub may_share_slots: bool,
 }
 
@@ -153,13 +152,8 @@ pub(super) struct Port {
 impl Port {
     /// The view of its slot that starts where `part` does. A chunk's last part can be shorter.
     pub(super) fn memory_of(&self, part: &Part) -> &Tensor {
-        &self.parts[part.index()]
-    }
-
-    /// The view of its slot that holds `bytes` of the chunk of `part`.
-    pub(super) fn memory_of_chunk(&self, part: &Part, bytes: Range<usize>) -> Tensor {
-        let (slot, start) = part.place_of_chunk();
-        self.slots[slot].byte_view(start + bytes.start..start + bytes.end)
+        let first = part.slot() * (self.parts.len() / self.slots.len());
+        &self.parts[first + part.bytes.start / self.parts[0].byte_len]
     }
 }
 
@@ -168,9 +162,8 @@ impl Ring {
         let (RingSize { threads, part_len, .. }, parts) = (size, size.parts_per_slot());
         let (slot_len, slots) = (parts * part_len, threads * size.parts_per_thread / parts);
         let slots_each = if parts > 1 { slots } else { size.parts_per_thread };
-        let cut = Cut { slot_len, part_len };
         let worker =
-            |index| Worker { index, ports: Vec::new(), spare: SpareSlots::new(slots_each, cut) };
+            |index| Worker { index, ports: Vec::new(), spare: SpareSlots::new(slots_each) };
         let mut workers: Vec<_> = (0..slots / slots_each.max(1)).map(worker).collect();
         let lens = vec![slot_len; slots];
         for context in contexts {
@@ -185,7 +178,7 @@ impl Ring {
                 worker.ports.push(Port { stream: context.stream()?, slots, parts });
             }
         }
-        Ok(Self { cut, threads, workers, failure: OnceLock::new() })
+        Ok(Self { cut: Cut { slot_len, part_len }, threads, workers, failure: OnceLock::new() })
     }
 
     pub(super) fn shares_slots(&self) -> bool {

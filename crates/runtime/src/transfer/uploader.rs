@@ -1,7 +1,7 @@
 //! One thread's work in an upload: filling parts of slots, and sending the slots that are full.
 
 use super::chunks::{Chunks, Cut};
-use super::ring::Worker;
+use super::ring::{Port, Worker};
 use super::slots::Part;
 use super::{SourceIndex, Upload, Uploading};
 use crate::context::Context;
@@ -22,16 +22,15 @@ pub(super) struct Unfilled {
 
 impl Unfilled {
     pub(super) fn new(uploads: &[Upload], cut: Cut) -> Self {
-        let chunks = Chunks::new(uploads.iter().map(Upload::run));
+        let chunks = Chunks::new(uploads.iter().map(Upload::run), cut);
         Self { cut, rest: Mutex::new((VecDeque::new(), chunks)) }
     }
 
     fn next(&self, worker: &Worker) -> Option<Part> {
         let (parts, chunks) = &mut *self.rest.lock();
-        if parts.is_empty() && !chunks.is_empty() {
-            let room = worker.spare.take()?;
-            let chunk = chunks.next(room.cut())?;
-            parts.extend(Part::all(room, chunk));
+        if parts.is_empty() {
+            let chunk = chunks.next()?;
+            parts.extend(Part::all(worker.spare.take()?, chunk, self.cut.part_len));
         }
         parts.pop_front()
     }
@@ -101,15 +100,15 @@ impl<'u> Uploader<'_, 'u> {
         uploads: &[Upload],
         lease: Option<&Lease<'_>>,
     ) -> Result<()> {
-        let (port, origin) = (&self.worker.ports[index], self.uploading.origin);
-        let stream = &port.stream;
+        let (Port { stream, slots, .. }, origin) =
+            (&self.worker.ports[index], self.uploading.origin);
         let mut views = Vec::new();
-        for (upload, bytes, in_chunk) in part.chunk().runs() {
+        for (upload, bytes, in_slot) in part.chunk().runs() {
             let upload = &uploads[upload];
             let at = upload.strips.map(|strips| strips.locate(upload.len(), bytes.start));
             let start = at.as_ref().map_or(bytes.start, |at| at.offset);
             for to in upload.targets.iter().filter(|it| it.context() == Some(stream.context())) {
-                let from = port.memory_of_chunk(part, in_chunk.clone());
+                let from = slots[part.slot()].byte_view(in_slot.clone());
                 match at.as_ref().and_then(|at| at.rows(bytes.len())) {
                     Some(rows) => {
                         let ends = Pair { to, from: &from };

@@ -8,9 +8,8 @@ use gangway_sim::{Options, Profile, Simulator};
 use rstest::rstest;
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 const MIB: usize = 1 << 20;
 /// Its ring has six slots of 4 MiB.
@@ -91,72 +90,12 @@ fn a_stalled_thread_holds_up_only_its_own_slot() -> Result<()> {
     crate::upload(EIGHT_THREADS, &uploads, |offset, part| {
         // The others go round the ring meanwhile, and must leave this slot alone.
         while offset == MIB as u64 && reads.load(SeqCst) < 39 {
-            std::thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(std::time::Duration::from_millis(1));
         }
         part.copy_from_slice(&bytes[offset as usize..][..part.len()]);
         reads.fetch_add(1, SeqCst);
     })?;
     assert!(all.to_bytes()? == bytes);
-    Ok(())
-}
-
-/// Stalls a thread in each of the six slots, and then another in the first slot that comes back. The
-/// last two threads have only the rest of that slot, and must move all the other parts through it.
-#[derive(Default)]
-struct Stalls {
-    parts_done: AtomicUsize,
-    were_waited_for: AtomicBool,
-}
-
-impl Stalls {
-    const PARTS: usize = 40;
-
-    fn at(&self, offset: u64) {
-        let wait_for = |parts| {
-            let deadline = Instant::now() + Duration::from_secs(20);
-            while self.parts_done.load(SeqCst) < parts && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            self.were_waited_for.fetch_or(self.parts_done.load(SeqCst) < parts, SeqCst);
-        };
-        match offset as usize / MIB {
-            0 => {
-                wait_for(6 * 3);
-                crate::pause();
-            }
-            4 | 8 | 12 | 16 | 20 | 24 => wait_for(Self::PARTS - 6),
-            _ => {}
-        }
-        self.parts_done.fetch_add(1, SeqCst);
-    }
-}
-
-#[test]
-fn stalls_in_every_slot_do_not_stop_an_upload() -> Result<()> {
-    let ((ctx, _), bytes) = (watched(Profile::Discrete)?, pattern(Stalls::PARTS * MIB));
-    let ((uploads, all), stalls) = (uploads(&ctx, 1, bytes.len())?, Stalls::default());
-    crate::upload(EIGHT_THREADS, &uploads, |offset, part| {
-        stalls.at(offset);
-        part.copy_from_slice(&bytes[offset as usize..][..part.len()]);
-    })?;
-    assert!(!stalls.were_waited_for.into_inner());
-    assert!(all.to_bytes()? == bytes);
-    Ok(())
-}
-
-#[test]
-fn stalls_in_every_slot_do_not_stop_a_download() -> Result<()> {
-    let ((ctx, _), bytes) = (watched(Profile::Discrete)?, pattern(Stalls::PARTS * MIB));
-    let (all, stalls) = (ctx.stream()?.upload([bytes.len()], &bytes)?, Stalls::default());
-    let write = |_, offset: u64, part: &[u8]| {
-        stalls.at(offset);
-        assert!(*part == bytes[offset as usize..][..MIB], "wrong bytes at {offset}");
-        Ok(())
-    };
-    let extract = Extract { tensor: &all, to: (SourceIndex(0), 0) };
-    EIGHT_THREADS.download(&ctx, &[extract], write, None, Origin::caller())?;
-    assert!(!stalls.were_waited_for.into_inner());
-    assert_eq!(stalls.parts_done.into_inner(), Stalls::PARTS);
     Ok(())
 }
 
