@@ -79,6 +79,7 @@ pub(crate) const CASES: &[Case] = &[
     Case::new("adopted_memory_is_loaded", "A load into adopted memory follows its owner's queued work, and is refused if that is read-only.", plans::adopted_memory_is_loaded).needs(&[AdoptedStreams, AdoptedMemory]),
     Case::new("iterator_reads_ahead_within_budget", "An iterator gives tensors in file order, reads ahead as far as its budget and no further, and passes a tensor that is larger.", iterating::iterator_reads_ahead_within_budget),
     Case::new("iterator_passes_more_than_fits", "A model far larger than the device passes through it a tensor at a time, and a tensor that can never fit is refused first.", iterating::iterator_passes_more_than_fits),
+    Case::new("iterator_leaves_pinned_memory", "Under any pinned cap that holds two slots, an iterator leaves its caller the memory to read each tensor.", iterating::iterator_leaves_pinned_memory),
     Case::new("ended_iterator_holds_nothing", "An iterator that fails, is cancelled or is dropped gives only whole tensors, and holds no memory afterwards.", iterating::ended_iterator_holds_nothing),
     Case::new("iterator_reports_backend_failures", "A failure at any backend call ends an iterator with an error or changes nothing, and leaks no tensor.", iterating::iterator_reports_backend_failures),
     Case::new("collectives_follow_queued_work", "The four collectives of an in-process group follow queued work, and give every rank its result, apart and in place.", ranks::collectives_follow_queued_work),

@@ -75,6 +75,22 @@ pub(super) fn iterator_passes_more_than_fits(fx: &Fixture) -> Outcome {
     Ok(())
 }
 
+pub(super) fn iterator_leaves_pinned_memory(fx: &Fixture) -> Outcome {
+    let weights = layers(3, LAYER);
+    let checkpoint = checkpoint_of(&weights)?;
+    for cap in (4..=52).step_by(4) {
+        let (ctx, _) = fx.open_capped(MemoryKind::Pinned, ByteSize::kib(cap))?;
+        let mut tensors = Loader::new().iterate(&checkpoint, &ctx, ByteSize::new(LAYER))?;
+        let (_, first) = tensors.next().expect("a tensor is left")?;
+        // The smallest cap holds one slot, which the iterator needs.
+        if cap > 4 {
+            weights[0].expect_on(&ctx, &first)?;
+        }
+        assert_eq!(tensors.collect::<Result<Vec<_>>>()?.len(), 2);
+    }
+    Ok(())
+}
+
 pub(super) fn ended_iterator_holds_nothing(fx: &Fixture) -> Outcome {
     let (Watched { ctx, .. }, weights) = (Watched::open(fx)?, layers(8, LAYER));
     let budget = ByteSize::new(2 * LAYER);

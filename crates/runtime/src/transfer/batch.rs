@@ -29,7 +29,8 @@ impl Staging {
         context.check("upload", Effect::RunsEagerly)?;
         let span = tracing::debug_span!("upload", bytes = total.get());
         let staging = self.for_runs(count, total.get());
-        let ring = span.in_scope(|| staging.ring(&[context], total.get().max(1), origin))?;
+        let ring =
+            span.in_scope(|| staging.ring_with_headroom(context, total.get().max(1), origin))?;
         Ok(Uploading::new(&[], Vec::new(), ring, origin, span))
     }
 }

@@ -72,7 +72,12 @@ impl Staging {
         };
         while size.bytes().saturating_mul(contexts.len()) > self.budget.get() {
             let Some(smaller) = size.smaller() else {
-                refuse!(InvalidArgument, "a staging budget of {} holds no slot", self.budget);
+                refuse!(
+                    InvalidArgument,
+                    "the budget is too small: it leaves {} for staging slots, which need {}",
+                    self.budget,
+                    ByteSize::new(size.bytes() * contexts.len())
+                );
             };
             size = smaller;
         }
@@ -83,6 +88,23 @@ impl Staging {
                 }
                 (ring, _) => return ring,
             }
+        }
+    }
+
+    /// Like [`ring`](Self::ring), for a caller that makes transfers of its own while the ring lasts.
+    /// It leaves room for the smallest of rings, unless there is only room for one.
+    pub(super) fn ring_with_headroom(
+        &self,
+        context: &Context,
+        total: usize,
+        origin: Origin,
+    ) -> Result<Ring> {
+        let ring = || self.ring(&[context], total, origin);
+        let headroom =
+            context.allocate_many(PoolKind::PINNED, &[SMALLEST_PART], Reuse::Idle, origin);
+        match headroom.and_then(|_held| ring()) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => ring(),
+            ring => ring,
         }
     }
 }
