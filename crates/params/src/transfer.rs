@@ -186,10 +186,14 @@ impl<'a, 'c> Meter<'a, 'c> {
         self.relay.map_or(Ok(()), Relay::check_awaited)?;
         let (so_far, report) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         so_far.done = so_far.done + bytes;
-        if report.as_mut().is_some_and(|report| report(*so_far).is_break()) {
+        // It is put back only if it says to go on, so the threads that are still finishing do not call
+        // one that broke or panicked.
+        let Some(callback) = report.take() else { return Ok(()) };
+        if callback(*so_far).is_break() {
             let message = format!("cancelled after {} of {}", so_far.done, so_far.total);
             return Err(Error::new(ErrorKind::Cancelled, message));
         }
+        *report = Some(callback);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const TENSOR: ByteSize = ByteSize::kib(4);
 
-fn sim() -> Result<Context> {
+pub(crate) fn sim() -> Result<Context> {
     Context::new(gangway_sim::open(Default::default())?)
 }
 
