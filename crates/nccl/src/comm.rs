@@ -3,6 +3,7 @@
 //! NCCL's own ends can block for good. Destroying waits for other ranks, and both that and aborting
 //! wait until every graph that captured the communicator is gone. So a thread of its own ends it.
 
+use crate::exit::Ending;
 use crate::library::{Api, RawComm, Status};
 use gangway::params::poll_until;
 use gangway::{Error, ErrorKind, Result};
@@ -12,8 +13,8 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-/// How long a caller waits for the end. A process that exits sooner can take with it the last bytes
-/// that NCCL has yet to send.
+/// How long a caller waits for the end. A process that is killed sooner can take with it the last
+/// bytes that NCCL has yet to send.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// Who ends a communicator.
@@ -27,7 +28,7 @@ pub(crate) enum Owner {
 pub(crate) struct Comm {
     state: Arc<State>,
     /// Tells the closing thread to end the communicator.
-    close: mpsc::Sender<()>,
+    close: mpsc::Sender<Ending>,
     /// A forked child lacks that thread.
     process: u32,
 }
@@ -48,7 +49,7 @@ impl Comm {
         let state = Arc::new(State { api, raw, failure, has_ended });
         let ((close, closing), shared) = (mpsc::channel(), state.clone());
         thread::Builder::new().name("gangway-nccl".into()).spawn(move || {
-            _ = closing.recv();
+            let _ending = closing.recv();
             shared.end(owner);
         })?;
         Ok(Self { state, close, process: std::process::id() })
@@ -102,7 +103,7 @@ impl Comm {
     /// Starts to abort it, and returns the first cause.
     pub(crate) fn abort(&self, cause: Error) -> Error {
         let first = self.state.failure.get_or_init(|| cause).clone();
-        _ = self.close.send(());
+        self.start_to_end();
         first
     }
 
@@ -117,6 +118,11 @@ impl Comm {
         Ok(())
     }
 
+    /// Returns false if it has ended, and in a forked child, where nothing would end it.
+    fn start_to_end(&self) -> bool {
+        self.check_process().is_ok() && self.close.send(Ending::begin()).is_ok()
+    }
+
     fn await_end(&self) {
         poll_until(GRACE, || self.state.has_ended.load(Ordering::Acquire).then_some(()));
     }
@@ -124,8 +130,7 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        if self.check_process().is_ok() {
-            _ = self.close.send(());
+        if self.start_to_end() {
             self.await_end();
         }
     }

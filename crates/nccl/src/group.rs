@@ -14,7 +14,8 @@ use std::time::Duration;
 /// One rank's NCCL communicator. Use it through a [`Communicator`](gangway::Communicator).
 ///
 /// A graph that has one of its collectives keeps the communicator alive. Dropping the last of them
-/// waits up to three seconds for NCCL to finish, and leaves the rest to a background thread.
+/// waits up to three seconds for NCCL to finish, and leaves the rest to a background thread. A
+/// process that exits waits up to 30 seconds for that thread.
 pub struct NcclGroup {
     comm: Arc<Comm>,
     rank: Rank,

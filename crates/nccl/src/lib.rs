@@ -30,6 +30,7 @@ struct Manual;
 
 mod collective;
 mod comm;
+mod exit;
 mod group;
 mod id;
 mod library;

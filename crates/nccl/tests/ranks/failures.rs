@@ -1,4 +1,4 @@
-//! Programs in which rank 1 dies or never comes, and rank 0 must not hang.
+//! Programs in which a rank dies, aborts or never comes, and rank 0 must neither hang nor crash.
 
 use crate::collectives::checkpoint;
 use crate::launcher::{Process, wait_until};
@@ -114,4 +114,12 @@ pub(crate) fn is_aborted_by_another_thread(process: Process) -> Result<()> {
     assert_eq!(error.to_string(), "rank 0 of 2 aborted the group");
     check_aftermath(&process, &ranks, &error)?;
     Ok(fs::write(done, "")?)
+}
+
+/// NCCL's destructors must not run while another thread is aborting.
+pub(crate) fn exits_during_an_abort(process: Process) -> Result<()> {
+    let ranks = process.join()?;
+    sum(&ranks, &process.ctx.stream()?)?;
+    ranks.abort();
+    std::process::exit(0)
 }

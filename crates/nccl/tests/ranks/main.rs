@@ -38,8 +38,10 @@ const PROGRAMS: &[(&str, Program, &[usize], &str)] = programs! {
     failures::dies_before_a_replay: [2], ABORTED;
     failures::dies_during_a_load: [2], ABORTED;
     failures::is_aborted_by_another_thread: [2], ABORTED;
+    failures::exits_during_an_abort: [1], ABORTED;
     wrapping::is_left_to_its_owner: [2], DESTROYED;
     wrapping::is_aborted_by_its_owner: [2], ABORTED;
+    wrapping::exits_during_a_slow_abort: [1], ABORTED;
 };
 
 /// `variables` are those in which the launcher gives the rank and the count.

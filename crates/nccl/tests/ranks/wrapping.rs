@@ -6,6 +6,7 @@ use gangway::{Communicator, ErrorKind, RawHandle, Result};
 use gangway_nccl::NcclGroup;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 #[repr(C)]
 struct Id([u8; 128]);
@@ -87,4 +88,19 @@ pub(crate) fn is_left_to_its_owner(process: Process) -> Result<()> {
 
 pub(crate) fn is_aborted_by_its_owner(process: Process) -> Result<()> {
     use_and_end(&process, |ranks| ranks.abort(), "ncclCommAbort")
+}
+
+/// The launcher requires the abort to have finished.
+pub(crate) fn exits_during_a_slow_abort(process: Process) -> Result<()> {
+    let theirs = Theirs::new(&process)?;
+    let raw = theirs.raw;
+    let abort = move || {
+        std::thread::sleep(Duration::from_millis(300));
+        theirs.abort();
+    };
+    // SAFETY: the closure owns the communicator, and nothing else uses it.
+    let group = unsafe { NcclGroup::wrap(&process.ctx, raw, abort) }?;
+    let ranks = Communicator::new(&process.ctx, group)?;
+    ranks.abort();
+    std::process::exit(0)
 }
