@@ -242,7 +242,8 @@ impl Executable {
     }
 
     fn release(&mut self, closures: Vec<Arc<Foreign>>) {
-        let urgency = if closures.is_empty() { Urgency::WhenFound } else { Urgency::Now };
+        // What a closure owns must also outlive the native graphs that were discarded earlier.
+        let urgency = if closures.is_empty() { Urgency::WhenFound } else { Urgency::NowAndLast };
         self.context.tracker().forget_complete(&mut self.replays);
         // A tuple is dropped in order, so a graph goes before the kernels that it names.
         let resources = (self.native.take(), self.kernels.clone(), closures);

@@ -22,6 +22,8 @@ pub(crate) enum Urgency {
     WhenFound,
     /// Before the call returns, which therefore waits for them.
     Now,
+    /// The same, and after every queued resource whose uses have finished by then.
+    NowAndLast,
 }
 
 struct Entry {
@@ -106,7 +108,10 @@ impl Tracker {
     }
 
     fn release_entry(&self, entry: Entry, urgency: Urgency) {
-        if urgency == Urgency::Now && self.drain(&entry.uses) {
+        if urgency != Urgency::WhenFound && self.drain(&entry.uses) {
+            if urgency == Urgency::NowAndLast {
+                self.collect();
+            }
             return;
         }
         entry.uses.iter().for_each(|point| self.expect_wait(point));

@@ -1,12 +1,15 @@
 //! Tables and moving rows, where they meet each other and older features.
 
 use crate::simulated;
+use gangway_core::fault::FaultInjector;
 use gangway_core::kernel::{KernelSpec, LaunchConfig, Param};
 use gangway_core::layer::Layer;
 use gangway_core::{
     Access, Backend, Capability, DType, ErrorKind, GraphHandle, Recording, Result, Work,
 };
-use gangway_runtime::{CaptureMode, Context, Graph, ImportedInput, Stream, Tensor, args};
+use gangway_runtime::{
+    CaptureMode, Context, ForeignCall, Graph, ImportedInput, Stream, Tensor, args,
+};
 use gangway_sim::{Options, Simulator};
 use std::sync::mpsc::{Sender, channel};
 
@@ -128,5 +131,37 @@ fn an_imported_graph_is_built_with_even_its_unmoved_pointers_set() -> Result<()>
     // SAFETY: each capture fills its input.
     unsafe { stream.graph().import(captures, &[ImportedInput::tensors(&a, &b, Access::Write)]) }?;
     assert_eq!(Vec::from_iter(counts.try_iter()), [1]);
+    Ok(())
+}
+
+/// NCCL cannot end a communicator, which the closure owns, while any graph that captured it lives.
+#[test]
+fn foreign_work_outlives_the_native_graphs_that_were_rebuilt() -> Result<()> {
+    struct Witness(FaultInjector, Sender<usize>);
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            _ = self.1.send(self.0.live().graphs);
+        }
+    }
+
+    let sim = Simulator::new(Options::new())?;
+    let (backend, faults) = FaultInjector::wrap(sim.backend());
+    let stream = Context::new(backend)?.stream()?;
+    let [x, y, z] = [(); 3].map(|()| stream.zeros([4], DType::F32).unwrap());
+    let (report, graphs_alive) = channel();
+    let witness = Witness(faults.clone(), report);
+    let library = move |_: &ForeignCall<'_>| Ok(_ = std::hint::black_box(&witness));
+    let (mut graph, ()) = stream.graph().replaceable().capture(|s| {
+        // SAFETY: it queues nothing.
+        unsafe { s.foreign("nothing", &[(&y, Access::Write)], library) }?;
+        s.copy(&x, &z)
+    })?;
+    let hold = sim.hold(stream.handle());
+    graph.replay()?;
+    graph.replace(&[(&z, &y)])?;
+    graph.replay()?;
+    assert_eq!(faults.live().graphs, 2, "the new order needs a new graph");
+    drop((hold, graph));
+    assert_eq!(graphs_alive.try_recv(), Ok(0));
     Ok(())
 }
