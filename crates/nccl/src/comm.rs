@@ -3,7 +3,7 @@
 //! NCCL's own ends can block for good. Destroying waits for other ranks, and both that and aborting
 //! wait until every graph that captured the communicator is gone. So a thread of its own ends it.
 
-use crate::exit::Ending;
+use crate::exit::{self, Ending};
 use crate::library::{Api, RawComm, Status};
 use gangway::params::poll_until;
 use gangway::{Error, ErrorKind, Result};
@@ -175,6 +175,9 @@ impl State {
         }
         // SAFETY: the contracts are the same.
         let settled = poll_until(timeout, || match unsafe { self.status(raw) } {
+            Status::IN_PROGRESS if exit::is_overdue() => {
+                Some(Err(Error::new(ErrorKind::Aborted, "the process is exiting")))
+            }
             Status::IN_PROGRESS => self.failure.get().cloned().map(Err),
             status => Some(self.api.check(name, status)),
         });

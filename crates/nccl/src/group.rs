@@ -57,7 +57,8 @@ impl NcclGroup {
     ///
     /// `abort` owns whatever keeps the communicator alive. If the group is aborted, it is called,
     /// and has that library call `ncclCommAbort`. Otherwise it is dropped, after Gangway's last
-    /// call on the communicator or when this call fails. Either can be on another thread.
+    /// call on the communicator or when this call fails. Either can be on another thread, and
+    /// a process that exits waits up to 30 seconds for it.
     ///
     /// A blocking communicator's calls wait on the host when they first connect to a rank. Neither a
     /// timeout nor an abort ends that wait.

@@ -123,3 +123,10 @@ pub(crate) fn exits_during_an_abort(process: Process) -> Result<()> {
     ranks.abort();
     std::process::exit(0)
 }
+
+/// The stand-in's end waits for the dead rank, for longer than an exit does.
+pub(crate) fn dies_before_an_exit(process: Process) -> Result<()> {
+    let ranks = process.join()?;
+    sum(&ranks, &process.ctx.stream()?)?;
+    lose_a_rank(&process)
+}

@@ -37,11 +37,13 @@ const PROGRAMS: &[(&str, Program, &[usize], &str)] = programs! {
     failures::dies_before_the_first_collective: [2], ABORTED;
     failures::dies_before_a_replay: [2], ABORTED;
     failures::dies_during_a_load: [2], ABORTED;
+    failures::dies_before_an_exit: [2], ABORTED;
     failures::is_aborted_by_another_thread: [2], ABORTED;
     failures::exits_during_an_abort: [1], ABORTED;
     wrapping::is_left_to_its_owner: [2], DESTROYED;
     wrapping::is_aborted_by_its_owner: [2], ABORTED;
     wrapping::exits_during_a_slow_abort: [1], ABORTED;
+    wrapping::exits_after_a_late_destructor: [1], "stand-in: destroyed\nstand-in: aborted\n";
 };
 
 /// `variables` are those in which the launcher gives the rank and the count.

@@ -160,7 +160,7 @@ int ncclCommGetAsyncError(Comm *comm, int *status) {
 int ncclCommCount(Comm *comm, int *count) { return *count = comm->count, SUCCESS; }
 int ncclCommUserRank(Comm *comm, int *rank) { return *rank = comm->rank, SUCCESS; }
 int ncclCommCuDevice(Comm *comm, int *device) { return *device = comm->device, SUCCESS; }
-int ncclCommFinalize(Comm *comm) { return SUCCESS; }
+int ncclCommFinalize(Comm *comm) { return start(comm, (Call){JOIN}); }
 
 // The tests read from standard error how each communicator ended.
 int ncclCommDestroy(Comm *comm) { return fputs("stand-in: destroyed\n", stderr), free(comm), SUCCESS; }

@@ -1,9 +1,9 @@
 //! Programs that have a blocking communicator of their own.
 
-use crate::launcher::{Process, wait_until};
+use crate::launcher::{PATIENCE, Process, wait_until};
 use gangway::params::Reduction;
 use gangway::{Communicator, ErrorKind, RawHandle, Result};
-use gangway_nccl::NcclGroup;
+use gangway_nccl::{NcclGroup, UniqueId};
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -103,4 +103,16 @@ pub(crate) fn exits_during_a_slow_abort(process: Process) -> Result<()> {
     let ranks = Communicator::new(&process.ctx, group)?;
     ranks.abort();
     std::process::exit(0)
+}
+
+/// Exit runs the latest handler first, and a library may register one after a first group has ended.
+pub(crate) fn exits_after_a_late_destructor(process: Process) -> Result<()> {
+    extern "C" fn destructor() {
+        // SAFETY: it has no requirement.
+        unsafe { libc::_exit(0) }
+    }
+    drop(NcclGroup::join(&process.ctx, &UniqueId::generate()?, process.rank, PATIENCE)?);
+    // SAFETY: the handler does not unwind.
+    unsafe { libc::atexit(destructor) };
+    exits_during_a_slow_abort(process)
 }
