@@ -22,7 +22,8 @@ pub(crate) enum Urgency {
     WhenFound,
     /// Before the call returns, which therefore waits for them.
     Now,
-    /// The same, and after every queued resource whose uses have finished by then.
+    /// The same, and after the queued resources whose uses have finished by then, except any that
+    /// another thread is collecting at that moment.
     NowAndLast,
 }
 
